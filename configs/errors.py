@@ -1,0 +1,17 @@
+"""The error for anything that the user must correct before a run can start."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad config or usage. The message says what is wrong, where, and what to do; exit code 2."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest right one, or else all of them."""
+    known = sorted(choices)
+    by_lower = {choice.lower(): choice for choice in known}
+    if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"did you mean {by_lower[near[0]]}?"
+    return f"choose from {', '.join(known)}" if known else "there are none to choose from"

@@ -1,0 +1,111 @@
+"""The kinds of value that settings have, shared by run configs and site profiles."""
+
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from ringleader.configs.units import (
+    Duration,
+    format_seconds,
+    parse_megabytes,
+    parse_seconds,
+    parse_time_limit,
+)
+
+
+class Section(BaseModel):
+    """A group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return getattr(value, "text", str(value)) if isinstance(value, int | float) else value
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot hold a NUL character")
+    return text
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if hasattr(value, "text"):
+        return int(value) if isinstance(value, int) else float(value)
+    return value
+
+
+def _positive(duration: Duration) -> Duration:
+    if not duration.amount:
+        raise ValueError("must be more than zero")
+    return duration
+
+
+def _not_timed(duration: Duration) -> Duration:
+    if duration.unit == "seconds":
+        raise ValueError("give this in steps or epochs: the result may not depend on the clock")
+    return duration
+
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def none_is_empty(value: Any) -> Any:
+    return {} if value is None else value
+
+
+AnyCase = BeforeValidator(lower_case)
+OrEmpty = BeforeValidator(none_is_empty)
+
+Text = Annotated[str, BeforeValidator(_as_written), AfterValidator(_no_nul)]
+Free = Annotated[Any, AfterValidator(_plain)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_truth_value)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_truth_value)]
+
+_Duration = Annotated[
+    Duration,
+    PlainValidator(Duration.parse, json_schema_input_type=int | str),
+    PlainSerializer(str, return_type=str),
+]
+Interval = Annotated[_Duration, AfterValidator(_positive)]
+Offset = Annotated[_Duration, AfterValidator(_not_timed)]
+Span = Annotated[Offset, AfterValidator(_positive)]
+
+_AS_TIME = PlainSerializer(format_seconds, return_type=str)
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds), _AS_TIME]
+TimeLimit = Annotated[float, Field(gt=0), BeforeValidator(parse_time_limit), _AS_TIME]
+Megabytes = Annotated[int, BeforeValidator(parse_megabytes)]

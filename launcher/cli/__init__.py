@@ -1,0 +1,1 @@
+"""Arguments only: each command hands over to the module that does the work."""

@@ -1,0 +1,1 @@
+"""Building and proving the real Horovod for the active TensorFlow and MPI."""

@@ -1,0 +1,1 @@
+"""A Job, and the local and Slurm back ends that run one."""

@@ -1,0 +1,1 @@
+"""Data only: the batch template, an example script and the site profiles."""

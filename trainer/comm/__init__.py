@@ -1,0 +1,1 @@
+"""Communication between ranks. Horovod carries tensors; mpi4py carries control."""

@@ -1,0 +1,1 @@
+"""Data as a function of position."""

@@ -1,0 +1,1 @@
+"""Private entry points through which the launcher asks what only TensorFlow can answer."""

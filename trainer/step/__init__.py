@@ -1,0 +1,1 @@
+"""One training step: gradients, exchange, update."""
