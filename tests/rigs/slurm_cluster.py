@@ -1,0 +1,346 @@
+"""A real Slurm cluster on one machine: a login node, and compute nodes with slurmd and sshd.
+
+Nothing of it shows in the machine's network or configuration, so several can run at once.
+By hand, as root: python -m tests.rigs.slurm_cluster up | down | shell [-- command]
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.rigs import cluster_config as config
+from tests.rigs.hosts import RIG, SYSTEM_PATH, Host, RigError, Switch, wait_for
+
+_PACKAGES = {
+    "slurmctld": "slurmctld",
+    "slurmd": "slurmd",
+    "sbatch": "slurm-client",
+    "munged": "munge",
+    "sshd": "openssh-server",
+    "ssh": "openssh-client",
+    "ip": "iproute2",
+    "tc": "iproute2",
+    "nsenter": "util-linux",
+    "unshare": "util-linux",
+    "mount": "mount",
+}
+_BY_HAND = Path(__file__).resolve().parents[2] / ".cluster"
+_COMMAND = "python -m tests.rigs.slurm_cluster"
+
+
+def unavailable():
+    """Why the cluster cannot run here, or None if it can."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return "the test cluster needs root on Linux, to make namespaces"
+    missing = [name for name in _PACKAGES if not shutil.which(name, path=SYSTEM_PATH)]
+    if missing:
+        packages = " ".join(sorted({_PACKAGES[name] for name in missing}))
+        return f"the test cluster needs {', '.join(missing)}: apt-get install {packages}"
+    attempt = "mount -n -t tmpfs tmpfs /run; ip link add type bridge; ip link add type veth"
+    probe = subprocess.run(
+        ["unshare", "--net", "--uts", "--mount", "--propagation=private", "sh", "-ec", attempt],
+        env={"PATH": SYSTEM_PATH},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if probe.returncode != 0:
+        return f"the test cluster may not make its namespaces here: {probe.stderr.strip()}"
+    return None
+
+
+def require():
+    """Skip the calling test if the cluster cannot run; fail in CI, where a skip goes unseen."""
+    reason = unavailable()
+    if reason is None:
+        return
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+class Cluster:
+    """The cluster whose configuration and logs are in `folder`, which `stop` removes.
+
+    If `folder` already holds a cluster, this object controls that one and ignores `nodes`.
+    """
+
+    def __init__(self, folder, nodes=2):
+        self.folder = Path(folder).resolve()
+        # Also the proof that the folder is a cluster's, and so may be removed.
+        self._node_list = self.folder / "cluster-nodes"
+        if self._node_list.exists():
+            self.nodes = self._node_list.read_text().split()
+        elif 1 <= nodes <= 253:
+            self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
+        else:
+            raise ValueError(f"a cluster has 1 to 253 nodes, not {nodes}")
+        self.env = dict(config.ENV)
+        self._login = Host(self.folder, config.LOGIN)
+        self._hosts = {node: Host(self.folder, node) for node in self.nodes}
+        self._switch = Switch(self._login)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    @property
+    def running(self):
+        return self._login.exists
+
+    def start(self):
+        """Return once every node is idle. The folder must be missing or empty."""
+        if self.folder.exists() and any(self.folder.iterdir()):
+            raise RigError(f"{self.folder} is not empty; a cluster needs a folder of its own")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._node_list.write_text("\n".join(self.nodes))
+        try:
+            self._boot()
+        except BaseException as error:
+            error.add_note(self.logs())
+            self.stop()
+            raise
+        return self
+
+    def stop(self):
+        """Kill every process in the cluster, jobs included, and remove its folder."""
+        with contextlib.ExitStack() as hosts:
+            for host in [self._login, *self._hosts.values()]:
+                hosts.callback(host.destroy)
+        if self._node_list.exists():
+            shutil.rmtree(self.folder)
+
+    def logs(self, lines=15):
+        """The end of each daemon's log, for a failure's message."""
+        tails = {
+            log.name: log.read_text(errors="replace").splitlines()[-lines:]
+            for log in sorted(self.folder.glob("*.log"))
+        }
+        return "\n".join("\n".join([f"--- {name}", *tail]) for name, tail in tails.items() if tail)
+
+    @property
+    def prefix(self):
+        """Arguments that run a command on the login node, with the same pid and directory."""
+        return self._login.prefix
+
+    def node_prefix(self, node):
+        """Like `prefix`, for a compute node. It works even while the node is cut off."""
+        return self._host(node).prefix
+
+    def run(self, argv, node=None, **subprocess_kwargs):
+        """`subprocess.run` on the login node or on `node`, with `self.env` added."""
+        prefix = self.prefix if node is None else self.node_prefix(node)
+        env = subprocess_kwargs.pop("env", None)
+        env = {**os.environ, **self.env} if env is None else {**self.env, **env}
+        check = subprocess_kwargs.pop("check", False)
+        return subprocess.run([*prefix, *argv], env=env, check=check, **subprocess_kwargs)
+
+    def processes(self, node):
+        """The pids on `node` other than its daemons: tasks, slurmstepd and ssh sessions."""
+        return self._host(node).guests()
+
+    def cut(self, node):
+        """Unplug the node's cable. Its processes go on, and nobody is told."""
+        self._switch.cut(self._host(node))
+
+    def mend(self, node):
+        """Plug the cable back in. If Slurm gave the node up, it is back at the next ping.
+
+        Slurm then aborts the job that it finds left there, and may hit that job's next run too.
+        `kill_node` and `revive` bring the node back without that race.
+        """
+        self._switch.mend(self._host(node))
+
+    def kill_node(self, node):
+        """SIGKILL everything on the node, and empty its local disk and /dev/shm.
+
+        The kernel still closes the node's connections. `cut` it first for a silent death.
+        """
+        self._host(node).power_off()
+
+    def revive(self, node):
+        """Boot a killed node, plug it in, and wait until Slurm will schedule on it."""
+        host = self._host(node)
+        if host.listens_on(config.SLURMD_PORT):
+            raise RigError(f"{node} is running; only a killed node can be revived")
+        self._switch.mend(host)
+        # A node can be back here sooner than any real one, before Slurm has missed it. Its dead
+        # jobs would then stay RUNNING.
+        self._slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=killed")
+        self._start_node(host)
+        self._wait_for_service(node)
+
+    def limit_bandwidth(self, node, rate):
+        """Limit each direction of the node's link to `rate`, in tc's units: "100mbit"."""
+        self._switch.limit(self._host(node), rate)
+
+    def unlimit_bandwidth(self, node):
+        self._switch.unlimit(self._host(node))
+
+    def hurry(self, job_id, timeout=90):
+        """Wait until a requeued job is pending, then let it start at once.
+
+        A job that is already running again is left alone.
+        """
+
+        def states():
+            return set(self._slurm("squeue", "-h", "-j", job_id, "-o", "%T").split())
+
+        # Slurm sets the delay when the last run has completed, overwriting an earlier update.
+        wait_for(lambda: "COMPLETING" not in states(), f"job {job_id} to complete", timeout)
+        # slurmd refuses a credential made in the same second as it revoked the last one.
+        time.sleep(1)
+        try:
+            self._slurm("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+        except RigError:
+            if "RUNNING" not in states():
+                raise
+
+    def drain_jobs(self, timeout=90):
+        """Cancel every job; wait until the queue is empty and all nodes are idle.
+
+        Mend or revive nodes first.
+        """
+
+        def drained():
+            jobs = self._slurm("squeue", "-h", "-o", "%F").split()
+            if jobs:
+                # This fails for a job that has just ended; the next round sees any that is left.
+                with contextlib.suppress(RigError):
+                    self._slurm("scancel", *set(jobs))
+                # Even `scancel --signal=KILL` gives a job that traps SIGTERM all of KillWait.
+                for host in self._hosts.values():
+                    _kill_tasks(host)
+            return not jobs and set(self._states().values()) == {"idle"}
+
+        try:
+            wait_for(drained, "an empty queue and idle nodes", timeout)
+        except RigError as error:
+            error.add_note(self._slurm("squeue") + self._slurm("sinfo"))
+            raise
+
+    def _boot(self):
+        config.write(self.folder, self.nodes)
+        for host in [self._login, *self._hosts.values()]:
+            host.create()
+        self._switch.create(list(self._hosts.values()))
+        self._start_munge(self._login)
+        self._login.start_daemon(
+            ["slurmctld", "-D", "-c"],
+            ready=lambda: self._login.listens_on(config.SLURMCTLD_PORT),
+            env=config.ENV,
+        )
+        for host in self._hosts.values():
+            self._start_node(host)
+        for node in self.nodes:
+            self._wait_for_service(node)
+
+    def _start_munge(self, host):
+        options = [
+            f"--key-file={RIG}/munge.key",
+            "--pid-file=/run/munge/pid",
+            "--seed-file=/run/munge/seed",
+        ]
+        # --force accepts a key in a folder that was made under any umask.
+        host.start_daemon(
+            ["munged", "--foreground", "--force", *options],
+            ready=host.path("/run/munge/pid").exists,
+        )
+
+    def _start_node(self, host):
+        self._start_munge(host)
+        host.start_daemon(
+            [shutil.which("sshd", path=SYSTEM_PATH), "-D", "-e", "-f", f"{RIG}/sshd_config"],
+            ready=lambda: host.listens_on(config.SSH_PORT),
+        )
+        host.path(config.SPOOL).mkdir(exist_ok=True)
+        host.start_daemon(
+            ["slurmd", "-D", "-N", host.name],
+            ready=lambda: host.listens_on(config.SLURMD_PORT),
+            env=config.ENV,
+        )
+
+    def _wait_for_service(self, node):
+        serving = ("idle", "mixed", "allocated", "completing")
+        wait_for(lambda: self._states()[node] in serving, f"Slurm to accept {node}")
+
+    def _states(self):
+        # Asked about one node (-n), sinfo can go on showing CPUs that were freed long ago.
+        lines = self._slurm("sinfo", "-h", "-N", "-p", "main", "-o", "%N %T").splitlines()
+        return dict(line.split() for line in lines)
+
+    def _slurm(self, *argv):
+        return self._login.admin(*argv, env=config.ENV)
+
+    def _host(self, node):
+        if node not in self._hosts:
+            raise ValueError(f"no node {node!r}; the cluster has {', '.join(self.nodes)}")
+        return self._hosts[node]
+
+
+def _kill_tasks(host):
+    """SIGKILL what Slurm's jobs run on `host`, but not slurmstepd, which reports their end."""
+    for pid in host.guests():
+        with contextlib.suppress(OSError):
+            process = Path(f"/proc/{pid}")
+            in_job = b"\0SLURM_JOB_ID=" in b"\0" + (process / "environ").read_bytes()
+            if in_job and (process / "comm").read_text() != "slurmstepd\n":
+                os.kill(pid, signal.SIGKILL)
+
+
+def _up(cluster):
+    if not cluster.running:
+        if reason := unavailable():
+            raise RigError(reason)
+        # Clears what a reboot of the machine left behind.
+        cluster.stop()
+        cluster.start()
+    print(f"The cluster is up, with {', '.join(cluster.nodes)}; its logs are in {cluster.folder}")
+    print(f"  a shell on the login node:  {_COMMAND} shell")
+    print(f"  remove it:                  {_COMMAND} down")
+
+
+def _shell(cluster, command):
+    if not cluster.running:
+        raise RigError(f"no cluster is up; start one with: {_COMMAND} up")
+    argv = [*cluster.prefix, *(command or [os.environ.get("SHELL", "bash")])]
+    # Python ignores these two, and exec would pass that on.
+    for signum in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(signum, signal.SIG_DFL)
+    os.execvpe(argv[0], argv, {**os.environ, **cluster.env})
+
+
+def main():
+    parser = argparse.ArgumentParser(prog=_COMMAND, description="A Slurm cluster on this machine.")
+    actions = parser.add_subparsers(dest="action", required=True)
+    actions.add_parser("up", help="start the cluster and leave it running")
+    actions.add_parser("down", help="kill its processes and remove its folder")
+    shell = actions.add_parser("shell", help="open a shell, or run a command, on the login node")
+    shell.add_argument("command", nargs="*", help="a command to run instead, after --")
+    arguments = parser.parse_args()
+    try:
+        cluster = Cluster(_BY_HAND)
+        if arguments.action == "up":
+            _up(cluster)
+        elif arguments.action == "down":
+            cluster.stop()
+        else:
+            _shell(cluster, arguments.command)
+    except PermissionError as error:
+        sys.exit(f"{error}; the test cluster needs root")
+    except RigError as error:
+        sys.exit("\n".join([str(error), *getattr(error, "__notes__", [])]))
+
+
+if __name__ == "__main__":
+    main()
