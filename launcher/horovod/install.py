@@ -1,0 +1,50 @@
+"""What the commands ask about Horovod. Every `run` imports this, so the rest loads on demand."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ringleader.configs.errors import UsageError
+from ringleader.launcher.horovod import installed
+from ringleader.launcher.horovod.errors import SetupError
+from ringleader.launcher.horovod.installed import has_silent_keras_fault
+
+__all__ = ["SetupError", "ensure", "has_silent_keras_fault", "setup"]
+
+
+def setup(
+    say: Callable[[str], None],
+    *,
+    source: Path | None = None,
+    force: bool = False,
+    gpu: bool | None = None,
+    cuda_arch: Sequence[int] = (),
+) -> None:
+    """Leaves this Python with a Horovod that has passed a 2-rank all-reduce.
+
+    `gpu=None` means NCCL where there are a GPU and a toolkit; `cuda_arch` implies `gpu=True`.
+    """
+    from ringleader.launcher.horovod.procedure import Procedure
+
+    if gpu is False and cuda_arch:
+        raise UsageError("--cuda-arch is for a GPU build; leave it out, or ask for --gpu")
+    Procedure(say, source, force, True if cuda_arch else gpu, tuple(sorted(set(cuda_arch)))).run()
+
+
+def ensure(say: Callable[[str], None]) -> None:
+    """Sets Horovod up if there is none at all and doing so would surprise nobody."""
+    if installed.package_folder("horovod"):
+        return
+    if "SLURM_JOB_ID" in os.environ:
+        raise UsageError(
+            f"Horovod is not installed for {sys.executable}, and a Slurm job does not build it; "
+            "run `ringleader setup` on the login node, or load the site's Horovod module"
+        )
+    if sys.prefix == sys.base_prefix:
+        raise UsageError(
+            f"Horovod is not installed for {sys.executable}, which is not in a virtual "
+            "environment; run `ringleader setup` to install it there, or activate an environment"
+        )
+    say("This environment has no Horovod yet, so `ringleader setup` runs first.")
+    setup(say)

@@ -1,0 +1,72 @@
+"""What is installed, read from files: importing Horovod or TensorFlow would take seconds."""
+
+import importlib.util
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Label:
+    """How one of our builds was made. It travels in the wheel's local version."""
+
+    patches: str
+    key: str
+    cuda_arch: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        # The letters keep a digest of digits alone from being normalised as a number.
+        devices = [f"sm{arch}" for arch in self.cuda_arch] or ["cpu"]
+        return ".".join(["ringleader", *devices, f"p{self.patches}", f"k{self.key}"])
+
+    @classmethod
+    def parse(cls, version: str) -> "Label | None":
+        match = re.search(r"\+ringleader\.(.+)\.p(\w+)\.k(\w+)$", version)
+        if not match:
+            return None
+        return cls(match[2], match[3], tuple(map(int, re.findall(r"sm(\d+)", match[1]))))
+
+
+@dataclass(frozen=True)
+class Horovod:
+    folder: Path
+    label: Label | None
+    """None for a Horovod that someone else built."""
+
+
+def package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    # A bare folder of that name, such as one left by an uninstall, has no origin.
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _version(folder: Path) -> str:
+    """From the record beside the package, so that it is the version of this very copy."""
+    record = next(folder.parent.glob(f"{folder.name}-*.dist-info"), None)
+    return record.stem.partition("-")[2] if record else ""
+
+
+def horovod() -> Horovod | None:
+    folder = package_folder("horovod")
+    return Horovod(folder, Label.parse(_version(folder))) if folder else None
+
+
+def has_silent_keras_fault() -> bool | None:
+    """Whether Horovod's DistributedOptimizer would let each rank train its own model.
+
+    None where there is no Horovod or no Keras, or their files do not tell.
+    """
+    found, keras = horovod(), package_folder("keras")
+    if found is None or keras is None:
+        return None
+    legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+    is_keras_3 = (keras / "src" / "ops").is_dir()
+    if not is_keras_3 or (legacy and package_folder("tf_keras")):
+        return False
+    try:
+        wrapper = (found.folder / "_keras" / "__init__.py").read_text(encoding="utf-8")
+    except OSError:
+        return None
+    # Keras 3 updates through `apply`, so a site's own mend has to override that.
+    return "keras3.distributed_copy" not in wrapper and "def apply(" not in wrapper
