@@ -1,0 +1,180 @@
+"""Every path in a run folder, and writing a file so that readers see all of it or none."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringleader.configs.errors import UsageError
+
+_CHECKPOINT = re.compile(r"step-(\d{9,})")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | Path) -> "RunFolder":
+        return cls(Path(os.path.abspath(path)))
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls.at(path)
+        if not folder.is_run():
+            raise UsageError(f"{path} is not a run folder; `ringleader runs` lists them")
+        return folder
+
+    def is_run(self) -> bool:
+        return self.record.is_file() or (self.config.is_file() and self.failures.is_dir())
+
+    def refuse_if_foreign(self) -> None:
+        """A run must not mix its files with a user's own, least of all with their config.yaml."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"the run folder {self.path} is a file")
+        if self.config.exists() and not self.is_run():
+            raise UsageError(
+                f"{self.path} has a config.yaml that is not a run's; choose another --run-dir"
+            )
+
+    def create(self) -> None:
+        try:
+            for path in (self.failures, self.logs):
+                path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make the run folder {self.path}: {error.strerror}") from None
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def lease(self) -> Path:
+        return self.path / "lease"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def pictures(self) -> Path:
+        return self.path / "pictures"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations"
+
+    @property
+    def jobs(self) -> Path:
+        return self.path / "jobs"
+
+    @property
+    def code(self) -> Path:
+        return self.path / "code"
+
+    @property
+    def batch_script(self) -> Path:
+        return self.path / "job.sbatch"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def launches(self) -> Path:
+        return self.logs / "launches"
+
+    @property
+    def failures(self) -> Path:
+        return self.path / "failures"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:09}"
+
+    def checkpoint_steps(self) -> list[int]:
+        names = os.listdir(self.checkpoints) if self.checkpoints.is_dir() else []
+        return sorted(int(match[1]) for match in map(_CHECKPOINT.fullmatch, names) if match)
+
+    def table(self, split: str) -> Path:
+        return self.metrics / f"{split}.csv"
+
+    def log(self, rank: int) -> Path:
+        return self.logs / f"rank-{rank}.log"
+
+    def rank_record(self, launch: str, rank: int) -> Path:
+        return self.launches / launch / f"rank-{rank}.json"
+
+    def failure_record(self, launch: str, rank: int) -> Path:
+        return self.failures / f"{launch}.rank-{rank}.json"
+
+    def failure_records(self, launch: str) -> list[Path]:
+        return sorted(self.failures.glob(f"{launch}.rank-*.json"))
+
+    def job_record(self, job: str) -> Path:
+        return self.jobs / f"{job}.job.json"
+
+    def job_config(self, job: str) -> Path:
+        """The config as it was when the job was made, whatever happens to the user's file."""
+        return self.jobs / f"{job}.yaml"
+
+    def launch_record(self, launch: str) -> Path:
+        return self.jobs / f"{launch}.launch.json"
+
+    def stop_request(self, job: str) -> Path:
+        """Asks a job to save and end for good. It holds the reason."""
+        return self.jobs / f"{job}.stop"
+
+    def yield_request(self, launch: str) -> Path:
+        """Asks a launch to save and end, so that it can be continued. It holds the reason."""
+        return self.jobs / f"{launch}.yield"
+
+    def new_set_aside(self, reason: str) -> Path:
+        """A new folder for what a run no longer uses but must not lose."""
+        path = unused(self.path / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{reason}")
+        path.mkdir(parents=True)
+        return path
+
+
+def unused(path: Path) -> Path:
+    candidate, number = path, 1
+    while candidate.exists():
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")
+    return candidate
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Each file has one writer, so the next write replaces whatever a killed one left here.
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def sync(path: Path) -> None:
+    """Force a file, or a folder's list of names, onto the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The small parent process of every rank, which owns its log, signals, watchdog and record."""

@@ -1,0 +1,76 @@
+"""From what a guard saw of its rank to a failure with a cause."""
+
+import signal
+from pathlib import Path
+
+import psutil
+
+from ringleader.cluster import protocol
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.watchdog import Watchdog
+from ringleader.cluster.records import Failure, Role
+from ringleader.configs.units import in_words
+
+_MPI_ADVICE = (
+    "MPI could not start. The command that starts the ranks must suit the MPI library that "
+    "mpi4py and Horovod use: its own mpirun, or srun with a PMI that it supports, such as "
+    "--mpi=pmix (`srun --mpi=list`). `ringleader doctor` checks this."
+)
+# What a rank prints when MPI or Horovod brings it down because another rank is gone.
+VICTIM_SIGNS = (
+    "Horovod has been shut down",
+    "Horovod background loop uncaught exception",
+    "failed, see MPI output for details",
+    "Connection reset by peer",
+    "ncclRemoteError",
+)
+
+
+def of_exit(code: int, pulse: Pulse, tail: str, terminated: bool, oom: bool) -> Failure:
+    """Why a rank ended early. `code` is negative for a signal; `oom`: the OOM killer struck."""
+    during = f" while {pulse.phase}" if pulse.watched else ""
+    role: Role = "victim" if terminated else "culprit"
+    if code == -signal.SIGKILL and oom:
+        cause = f"the kernel killed it for lack of memory{during}"
+        return Failure(kind="out_of_memory", cause=cause, details=tail)
+    if code == -signal.SIGKILL or -code in protocol.STOP_SIGNALS:
+        cause = f"it was killed by {signal.Signals(-code).name}{during}"
+        return Failure(kind="killed", cause=cause, details=tail, role=role)
+    if pulse.phase == protocol.STARTING_MPI:
+        return Failure(kind="launch", cause=_MPI_ADVICE, details=tail, role=role)
+    # MPI aborts a rank whose peer is gone.
+    aborted = code != 0 and code != -signal.SIGSEGV
+    brought_down = aborted and (pulse.waiting or any(sign in tail for sign in VICTIM_SIGNS))
+    role = "victim" if brought_down else "culprit"
+    if code < 0:
+        cause = f"it crashed with signal {-code} ({signal.strsignal(-code)}){during}"
+        return Failure(kind="crash", cause=cause, details=tail, role=role)
+    early = " early" if pulse.watched else ""
+    cause = f"it exited{early} with code {code}{during}"
+    return Failure(kind="exit", cause=cause, details=tail, role=role)
+
+
+def of_stall(watchdog: Watchdog, pulse: Pulse) -> Failure:
+    if watchdog.frozen > 1:
+        cause = f"it was stopped by a signal for {in_words(watchdog.frozen)} while {pulse.phase}"
+        return Failure(kind="hang", cause=cause)
+    span = in_words(watchdog.stalled)
+    if pulse.waiting or watchdog.stalled < watchdog.limit / 2:
+        cause = f"it waited {span} for the other ranks while {pulse.phase}, as they did for it"
+        return Failure(kind="hang", cause=cause, role="victim")
+    setting = "startup_timeout" if pulse.patient else "timeout"
+    cause = f"it made no progress for {span} while {pulse.phase} (watchdog.{setting})"
+    return Failure(kind="hang", cause=cause, role="suspect")
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory since the machine started."""
+    lines = Path("/proc/vmstat").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))
+
+
+def links_up() -> set[str]:
+    try:
+        return {name for name, link in psutil.net_if_stats().items() if link.isup}
+    except OSError:
+        return set()

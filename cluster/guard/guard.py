@@ -1,0 +1,240 @@
+"""Runs one rank as a child process, watches it, and records how it ended."""
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from ringleader.cluster import processes, protocol
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.guard import diagnosis
+from ringleader.cluster.guard.output import Output
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.requests import read_request
+from ringleader.cluster.guard.watchdog import Watchdog
+from ringleader.cluster.history import read_launch
+from ringleader.cluster.placement import Started
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.records import Failure, RankRecord
+from ringleader.cluster.verdict import describe, judge
+from ringleader.configs.schema import Watchdog as Limits
+
+TICK_SECONDS = 0.1
+# Once one guard exits, mpirun or srun kills the rest. A victim's guard therefore lingers, so
+# that the others can record what they saw.
+VICTIM_GRACE_SECONDS = 4.0
+SHUTDOWN_SECONDS = 10.0
+ORPHAN_SECONDS = 20.0
+# The record is overwritten in place, in room taken at the start, so it survives a full disk.
+_RECORD_BYTES = 16384
+
+
+def heed_signals(pulse: Pulse, rank: int) -> None:
+    """From now on, a stop signal to this process only sets the flag."""
+
+    def handle(number: int, frame: object) -> None:
+        name = signal.Signals(number)
+        pulse.ask_to_stop(protocol.STOP_SIGNALS[name], f"{name.name} to rank {rank}")
+
+    for number in protocol.STOP_SIGNALS:
+        signal.signal(number, handle)
+    faulthandler.enable()
+    faulthandler.register(protocol.STACK_SIGNAL, all_threads=True)
+    pulse.watched = True
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
+
+
+class Guard:
+    def __init__(self, folder: RunFolder, started: Started, limits: Limits) -> None:
+        self._folder = folder
+        self._started = started
+        self._pulse = Pulse.create()
+        self._watchdog = Watchdog(self._pulse, limits)
+        self._output = Output(folder.log(started.rank), to_console=started.rank == 0)
+        self._oom_kills = diagnosis.oom_kills()
+        self._links = diagnosis.links_up()
+        self._parent = os.getppid()
+        self._tether = [0] if started.rank == 0 and protocol.TETHER in os.environ else []
+        self._signals: list[signal.Signals] = []
+        self._orphaned = False
+        self._next_look = 0.0
+
+    def run(self, rank_main: Callable[[Pulse], NoReturn]) -> int:
+        """Run `rank_main` in a child process. Returns the code for this process to exit with."""
+        processes.adopt_orphans()
+        self._child = psutil.Process(self._fork(rank_main))
+        self._record = RankRecord(
+            rank=self._started.rank,
+            size=self._started.size,
+            host=socket.gethostname(),
+            pid=self._child.pid,
+            guard_pid=os.getpid(),
+            started=time.time(),
+        )
+        try:
+            self._open_record()
+            ending = self._watch()
+            self._output.drain()
+            if isinstance(ending, Failure):
+                return self._fail(ending)
+            self._record.exit, self._record.ended = ending, time.time()
+            self._write_record(padded=False)
+            # mpirun answers any other code with a page of warnings. The launcher reads records.
+            return 0 if self._started.by_launcher else ending
+        finally:
+            processes.kill_descendants()
+
+    def _fork(self, rank_main: Callable[[Pulse], NoReturn]) -> int:
+        guard = os.getpid()
+        # Blocked until each process has its handlers, so that no early signal is fatal or lost.
+        signal.pthread_sigmask(signal.SIG_BLOCK, protocol.STOP_SIGNALS)
+        sys.stdout.flush()
+        if child := os.fork():
+            self._output.become_sink()
+            for number in protocol.STOP_SIGNALS:
+                signal.signal(number, lambda n, _: self._signals.append(signal.Signals(n)))
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
+            return child
+        try:
+            processes.die_with(guard)
+            self._output.become_source()
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            rank_main(self._pulse)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(Exit.FAILED)
+
+    def _watch(self) -> Exit | Failure:
+        wake, wake_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake_end, warn_on_full_buffer=False)
+        then, launch = time.monotonic(), self._started.launch
+        while True:
+            ready = self._output.pump(TICK_SECONDS, [wake, *self._tether])
+            if wake in ready:
+                os.read(wake, 4096)
+            self._take_signals()
+            if failure := self._pulse.failure:
+                return failure
+            pid, status = os.waitpid(self._child.pid, os.WNOHANG)
+            if pid:
+                return self._pulse.failure or self._of_exit(os.waitstatus_to_exitcode(status))
+            if os.getppid() != self._parent:
+                return Failure(kind="lost", cause="mpirun or srun died", role="victim")
+            if 0 in ready and not os.read(0, 4096):
+                self._tether, self._orphaned, self._output.to_console = [], True, False
+                self._pulse.ask_to_stop(Exit.STOPPED, "the launcher died")
+            now = time.monotonic()
+            if now - then < TICK_SECONDS:
+                continue
+            self._watchdog.tick(now - then, self._child.status() == psutil.STATUS_STOPPED)
+            then = now
+            if self._started.rank == 0 and (asked := read_request(self._folder, launch)):
+                self._pulse.ask_to_stop(*asked)
+            if (ending := self._pulse.ending) is None:
+                if self._is_stuck(now):
+                    return self._of_stall()
+            elif self._watchdog.stalled > SHUTDOWN_SECONDS:
+                return ending  # all is saved; only MPI's farewell is stuck
+
+    def _is_stuck(self, now: float) -> bool:
+        if self._orphaned and not self._pulse.patient and self._watchdog.stalled > ORPHAN_SECONDS:
+            return True
+        if self._watchdog.uneasy and now > self._next_look:
+            self._next_look = now + 1
+            if self._folder.failure_records(self._started.launch):
+                return True
+        return self._watchdog.expired
+
+    def _take_signals(self) -> None:
+        while self._signals:
+            number = self._signals.pop(0)
+            if number == signal.SIGTERM and self._record.terminated is None:
+                self._record.terminated = time.time()
+                self._write_record()
+            reason = f"{number.name} to rank {self._started.rank}"
+            self._pulse.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
+
+    def _of_exit(self, code: int) -> Exit | Failure:
+        if (ending := self._pulse.ending) is not None:
+            return ending
+        self._output.drain()
+        terminated = self._record.terminated is not None
+        oom = diagnosis.oom_kills() > self._oom_kills and not terminated
+        return diagnosis.of_exit(code, self._pulse, self._output.tail(), terminated, oom)
+
+    def _of_stall(self) -> Failure:
+        failure = diagnosis.of_stall(self._watchdog, self._pulse)
+        failure.step = self._pulse.step
+        self._record.unheard = self._pulse.unheard
+        failure.details = (self._pulse.watched and self._stack()) or self._output.tail()
+        return failure
+
+    def _stack(self) -> str:
+        self._output.drain()
+        before = self._output.recent
+        self._output.recent = type(before)(maxlen=before.maxlen)
+        with suppress(psutil.Error):
+            self._child.send_signal(protocol.STACK_SIGNAL)
+            self._child.resume()
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            if not self._output.pump(TICK_SECONDS, []) and self._output.recent:
+                break
+        stack, self._output.recent = self._output.tail(200), before
+        return stack
+
+    def _fail(self, failure: Failure) -> int:
+        rank, launch = self._started.rank, self._started.launch
+        failure.rank = rank if failure.rank is None else failure.rank
+        failure.step = self._pulse.step if failure.step is None else failure.step
+        failure.host = self._record.host
+        self._record.failure, self._record.ended = failure, time.time()
+        self._record.links_down = sorted(self._links - diagnosis.links_up())
+        self._write_record(padded=False)
+        with suppress(OSError):
+            self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))
+        role = "brought down" if failure.role == "victim" else "ended"
+        self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
+        if failure.role == "victim":
+            time.sleep(VICTIM_GRACE_SECONDS)
+        if not self._started.by_launcher:
+            self._announce(failure)
+        return Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
+
+    def _announce(self, own: Failure) -> None:
+        """With no launcher to do it, the first guard to get here prints the verdict."""
+        try:
+            (self._folder.launches / self._started.launch / "announced").touch(exist_ok=False)
+        except FileExistsError:
+            time.sleep(0.5)  # let that one finish
+            return
+        except OSError:
+            pass
+        failure = judge(read_launch(self._folder, self._started.launch)).failure or own
+        print(describe(failure), file=sys.stderr, flush=True)
+
+    def _open_record(self) -> None:
+        path = self._folder.rank_record(self._started.launch, self._started.rank)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._record_file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        self._write_record()
+        self._output.note(
+            f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: rank {self._started.rank} of "
+            f"{self._started.size} on {self._record.host}, process {self._child.pid}"
+        )
+
+    def _write_record(self, padded: bool = True) -> None:
+        text = f"{self._record.model_dump_json(indent=1)}\n".encode()
+        with suppress(OSError):
+            os.pwrite(self._record_file, text.ljust(_RECORD_BYTES), 0)
+            if not padded:
+                os.ftruncate(self._record_file, len(text))

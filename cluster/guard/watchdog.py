@@ -1,0 +1,44 @@
+"""How long a rank has stood still, and whether that is too long."""
+
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.configs.schema import Watchdog as Limits
+
+# A longer gap between looks means that the guard itself was suspended, with the whole job.
+_MAX_TICK = 1.0
+
+
+class Watchdog:
+    def __init__(self, pulse: Pulse, limits: Limits) -> None:
+        self.stalled = 0.0
+        self.frozen = 0.0
+        self._pulse = pulse
+        self._limits = limits
+        self._beats = pulse.beats
+        self._patient = True
+        self._longest = 0.0
+
+    def tick(self, seconds: float, frozen: bool) -> None:
+        """`frozen`: the process is stopped, as by SIGSTOP, which no phase excuses."""
+        seconds = min(seconds, _MAX_TICK)
+        self.frozen = self.frozen + seconds if frozen else 0.0
+        if self._pulse.beats == self._beats and self._pulse.watched:
+            self.stalled += seconds
+            return
+        if not self._patient:
+            self._longest = max(self._longest, self.stalled)
+        self._beats, self._patient, self.stalled = self._pulse.beats, self._pulse.patient, 0.0
+
+    @property
+    def limit(self) -> float:
+        timeout = self._limits.timeout
+        return max(timeout, self._limits.startup_timeout) if self._patient else timeout
+
+    @property
+    def expired(self) -> bool:
+        return self.stalled > self.limit or self.frozen > self._limits.timeout
+
+    @property
+    def uneasy(self) -> bool:
+        """Whether this pause is unlike any before, and so worth a look at the other guards."""
+        unusual = not self._patient and self.stalled > 2 * self._longest + 2
+        return unusual or self.stalled > self.limit / 2

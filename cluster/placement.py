@@ -1,0 +1,133 @@
+"""Which rank this process is, and which cores, threads and GPU are its share."""
+
+import hashlib
+import math
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ringleader.cluster import protocol
+
+# Most specific first: ranks that mpirun starts inside a job inherit Slurm's variables too.
+_RANK_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_JOB_VARIABLES = (
+    "PMIX_NAMESPACE",
+    "OMPI_MCA_orte_precondition_transports",
+    "OMPI_MCA_orte_hnp_uri",
+    "SLURM_JOB_ID",
+    "SLURM_RESTART_COUNT",
+)
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+@dataclass(frozen=True)
+class Started:
+    """What the starter of this process said, before MPI has had its say."""
+
+    rank: int
+    size: int
+    launch: str
+    by_launcher: bool
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str] = os.environ) -> "Started":
+        rank, size = 0, 1
+        for rank_name, size_name in _RANK_VARIABLES:
+            if rank_name in environment and size_name in environment:
+                rank, size = int(environment[rank_name]), int(environment[size_name])
+                break
+        size = int(environment.get(protocol.RANKS, size))
+        launch = environment.get(protocol.LAUNCH)
+        return cls(rank, size, launch or _own_launch_name(environment, size), launch is not None)
+
+
+def _own_launch_name(environment: Mapping[str, str], size: int) -> str:
+    """A name that ranks started together arrive at without talking to each other."""
+    shared = [environment.get(name, "") for name in _JOB_VARIABLES]
+    if size > 1 and "SLURM_STEP_ID" in environment and "OMPI_COMM_WORLD_RANK" not in environment:
+        shared.append(environment["SLURM_STEP_ID"])
+    elif size == 1 or "PMIX_NAMESPACE" not in environment:
+        starter = psutil.Process(os.getppid() if size > 1 else None)
+        shared += [socket.gethostname(), str(starter.pid), str(starter.create_time())]
+    return f"direct-{hashlib.sha256(' '.join(shared).encode()).hexdigest()[:12]}.0"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one rank was given."""
+
+    host: str
+    cores: tuple[tuple[int, ...], ...]  # physical cores, each with its hardware threads
+    devices: str
+    cpus_per_task: int | None = None  # Slurm's word, which holds even where it binds nothing
+    quota: int | None = None  # a container's CPU limit
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str] = os.environ) -> "Offer":
+        cpus = environment.get("SLURM_CPUS_PER_TASK", "")
+        return cls(
+            host=socket.gethostname(),
+            cores=_physical_cores(os.sched_getaffinity(0)),
+            devices=" ".join(environment.get(name, "all") for name in _DEVICE_VARIABLES),
+            cpus_per_task=int(cpus) if cpus.isdigit() else None,
+            quota=_quota(),
+        )
+
+
+@dataclass(frozen=True)
+class Placement:
+    cpus: tuple[int, ...]
+    threads: int
+    device: int  # among the devices that this rank sees, modulo their number
+
+    def bind(self) -> None:
+        for thread in psutil.Process().threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, self.cpus)
+
+
+def place(rank: int, offers: list[Offer]) -> Placement:
+    """Ranks that were given the same cores or devices divide them; the others keep their own."""
+    mine = offers[rank]
+    local = [(number, offer) for number, offer in enumerate(offers) if offer.host == mine.host]
+    device = [number for number, offer in local if offer.devices == mine.devices].index(rank)
+    sharers = [number for number, offer in local if offer.cores == mine.cores]
+    units = mine.cores
+    if len(units) < len(sharers):
+        units = tuple((cpu,) for core in units for cpu in core)
+    share = len(units) // len(sharers)
+    first = sharers.index(rank) * share
+    # With more ranks than CPUs, pinning would make some ranks always the slow ones.
+    own = units[first : first + share] or units
+    limits = (share, mine.cpus_per_task, mine.quota and mine.quota // len(local))
+    threads = max(1, min(limit for limit in limits if limit is not None))
+    return Placement(tuple(cpu for unit in own for cpu in unit), threads, device)
+
+
+def _physical_cores(cpus: set[int]) -> tuple[tuple[int, ...], ...]:
+    cores: dict[tuple[int, ...], list[int]] = {}
+    for cpu in sorted(cpus):
+        topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        try:
+            key = tuple(int((topology / n).read_text()) for n in ("physical_package_id", "core_id"))
+        except (OSError, ValueError):
+            key = (0, cpu)
+        cores.setdefault(key, []).append(cpu)
+    return tuple(tuple(cores[key]) for key in sorted(cores))
+
+
+def _quota() -> int | None:
+    try:
+        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(allowed) / int(period))
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,49 @@
+"""Making sure that no process outlives its job. Only descendants are ever signalled."""
+
+import ctypes
+import os
+import signal
+from contextlib import suppress
+
+import psutil
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+
+
+def die_with(parent: int, how: int = signal.SIGKILL) -> None:
+    """Have the kernel signal this process when the thread that started it ends."""
+    _prctl(_SET_PARENT_DEATH_SIGNAL, how)
+    if os.getppid() != parent:
+        os.kill(os.getpid(), how)
+
+
+def adopt_orphans() -> None:
+    """Keep descendants that lose their parent, so that `kill_descendants` still finds them."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants() -> None:
+    for _ in range(5):  # one may have forked since the list was made
+        descendants = psutil.Process().children(recursive=True)
+        if not descendants:
+            return
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=1)
+
+
+def is_alive(pid: int, started: float) -> bool:
+    """Whether this very process runs, and not a later one with its number."""
+    try:
+        process = psutil.Process(pid)
+        same = abs(process.create_time() - started) < 2
+        return same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _prctl(option: int, value: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, ctypes.c_ulong(value), 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl failed")

@@ -1,0 +1,45 @@
+"""Exit codes, signals and environment variables that launcher, guard and rank agree on."""
+
+import signal
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    FINISHED = 0
+    FAILED = 1
+    USAGE = 2
+    INTERRUPTED = 75  # by the scheduler: continue me
+    STOPPED = 130  # on purpose: resumable, never continued automatically
+
+
+# What each signal to a rank asks for. SIGTERM comes from schedulers; the launcher turns its own
+# SIGTERM into a stop request instead of passing it on.
+STOP_SIGNALS = {
+    signal.SIGINT: Exit.STOPPED,
+    signal.SIGTERM: Exit.INTERRUPTED,
+    signal.SIGUSR1: Exit.INTERRUPTED,
+    signal.SIGUSR2: Exit.INTERRUPTED,
+}
+# Makes a rank print the Python stack of every thread.
+STACK_SIGNAL = signal.SIGRTMIN + 7
+
+# Set by the launcher. A job is one `run` or `submit`; each time that it starts the ranks is a
+# launch, named `<job>.<suffix>`.
+LAUNCH = "RINGLEADER_LAUNCH"
+RANKS = "RINGLEADER_RANKS"
+# Rank 0's standard input is a pipe from the launcher; its end means that the launcher died.
+TETHER = "RINGLEADER_TETHER"
+# The launcher draws a progress bar: rank 0 prints progress as PROGRESS_MARK and one JSON object.
+PROGRESS = "RINGLEADER_PROGRESS"
+PROGRESS_MARK = "\x1e"
+# A private trainer mode answers with this mark and one JSON object, among whatever else is printed.
+ANSWER_MARK = "ringleader-answer: "
+# Set by the guard: the file behind its rank's Pulse.
+PULSE = "RINGLEADER_PULSE"
+
+# The phase in which a rank dies when it was started in a way that its MPI does not understand.
+STARTING_MPI = "starting MPI"
+
+
+def job_of(launch: str) -> str:
+    return launch.partition(".")[0]

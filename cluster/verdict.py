@@ -1,0 +1,155 @@
+"""How a launch ended, who is at fault, and whether the job goes on. Pure functions of records.
+
+The exit code of mpirun or srun plays no part: they mix the ranks' codes and blame victims.
+"""
+
+import textwrap
+from dataclasses import dataclass
+
+from ringleader.cluster.history import Launch
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.records import Failure, RankRecord
+from ringleader.configs.schema import Resources
+from ringleader.configs.units import in_words
+
+UNSAVED = "ended by SIGTERM before it could save"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit: Exit
+    stop_reason: str | None = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    go_on: bool
+    reason: str | None = None  # why it goes on, or why not where one might expect it to
+
+
+def judge(launch: Launch, stop_request: str | None = None) -> Outcome:
+    """The outcome of a launch that is over. `stop_request` is the reason in its job's request."""
+    if launch.attempt and launch.attempt.exit is not None:
+        outcome = Outcome(launch.attempt.exit, launch.attempt.stop_reason)
+    elif launch.ranks and len(exits := _exits(launch)) == launch.ranks[0].size:
+        outcome = Outcome(max(exits))
+    elif failure := _blame(launch):
+        if stop_request and failure.rank is None and failure.kind in ("lost", "launch"):
+            return Outcome(Exit.STOPPED, f"{stop_request}, without a save")
+        code = Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
+        return Outcome(code, failure=failure)
+    else:
+        outcome = Outcome(Exit.INTERRUPTED, UNSAVED)
+    if stop_request and outcome.exit == Exit.INTERRUPTED:
+        unsaved = ", without a save" if outcome.stop_reason == UNSAVED else ""
+        return Outcome(Exit.STOPPED, stop_request + unsaved)
+    return outcome
+
+
+def decide(launches: list[Launch], resources: Resources, spent: float) -> Decision:
+    """Whether a job starts its ranks again. `spent` is the seconds that the whole run has used."""
+    outcomes = [judge(launch) for launch in launches]
+    last = outcomes[-1]
+    if last.failure and _may_pass(last.failure):
+        restarts = sum(outcome.failure is not None for outcome in outcomes)
+        if restarts > resources.max_restarts:
+            used_up = f"resources.max_restarts ({resources.max_restarts}) is used up"
+            return Decision(False, used_up if resources.max_restarts else None)
+        reason = f"restart {restarts} of at most {resources.max_restarts}"
+    elif last.exit == Exit.INTERRUPTED:
+        allowed = resources.max_restarts + 1
+        if len(launches) >= allowed and not any(map(_advanced, launches[-allowed:])):
+            return Decision(False, f"the last {allowed} attempts saved no new step")
+        reason = "continuing"
+    else:
+        return Decision(False)
+    if resources.max_total_time is not None and spent >= resources.max_total_time:
+        limit = in_words(resources.max_total_time)
+        return Decision(False, f"resources.max_total_time ({limit}) is used up")
+    return Decision(True, reason)
+
+
+def describe(failure: Failure) -> str:
+    """The verdict as people read it."""
+    if failure.kind in ("config", "busy"):
+        return f"error: {failure.cause}"
+    who = "the job" if failure.rank is None else f"rank {failure.rank}"
+    where = f" on {failure.host}" if failure.host else ""
+    when = "" if failure.step is None else f" at step {failure.step}"
+    headline = f"failed ({failure.kind}): {who}{where}{when}: {failure.cause}"
+    details = textwrap.indent(failure.details.rstrip(), "  ")
+    return f"{details}\n{headline}" if details else headline
+
+
+def _exits(launch: Launch) -> list[Exit]:
+    return [rank.exit for rank in launch.ranks if rank.exit is not None]
+
+
+def _may_pass(failure: Failure) -> bool:
+    """A lost rank or node may not be lost again. A fault in the user's code would come back."""
+    return failure.kind in ("killed", "lost", "network") or (
+        failure.kind == "hang" and failure.role != "suspect"
+    )
+
+
+def _advanced(launch: Launch) -> bool:
+    if launch.attempt is None:
+        return bool(_exits(launch))  # another program's word is all there is
+    return launch.attempt.saved_step > launch.attempt.first_step
+
+
+def _blame(launch: Launch) -> Failure | None:
+    """The one failure to report, or None if every rank was ended from outside."""
+    if not launch.ranks:
+        output = launch.record.output if launch.record else ""
+        if launch.attempt or (launch.record and launch.record.ended is None):
+            return Failure(kind="lost", cause="it ended and left no record")
+        return Failure(kind="launch", cause="no rank started", details=output)
+    ranks = sorted(launch.ranks, key=lambda rank: rank.ended or 0)
+    failures = [rank.failure for rank in ranks if rank.failure]
+    for role in ("culprit", "suspect"):
+        for failure in failures:
+            if failure.role == role:
+                return failure.model_copy(update={"host": _host(launch, failure.rank)})
+    step = min((failure.step for failure in failures if failure.step is not None), default=None)
+    if step is None and launch.attempt:
+        step = launch.attempt.step
+    witnesses = {rank.rank for rank in ranks if rank.ended or rank.terminated}
+    if not witnesses:
+        return Failure(kind="lost", step=step, cause="all its processes were killed at once")
+    if silent := sorted(set(range(ranks[0].size)) - witnesses):
+        others = f", like {len(silent) - 1} more" if silent[1:] else ""
+        cause = f"it vanished with its guard{others}: killed, or its node was lost"
+        return Failure(
+            kind="lost", rank=silent[0], host=_host(launch, silent[0]), step=step, cause=cause
+        )
+    if all(rank.terminated for rank in ranks if rank.failure) and (
+        not failures or all(rank.terminated for rank in ranks)
+    ):
+        return None
+    if cut_off := _cut_off(launch):
+        rank, cause = cut_off
+        stack = rank.failure.details if rank.failure else ""
+        return Failure(
+            kind="network", rank=rank.rank, host=rank.host, step=step, cause=cause, details=stack
+        )
+    return failures[0]
+
+
+def _cut_off(launch: Launch) -> tuple[RankRecord, str] | None:
+    """Who lost touch, when every rank is alive and waits for the others."""
+    chief, unheard = launch.ranks[0], launch.ranks[0].unheard
+    for rank in launch.ranks:
+        if rank.links_down and (rank.host == chief.host or rank.rank in unheard or not unheard):
+            return rank, f"its network link {', '.join(rank.links_down)} went down"
+    if not unheard:
+        return None
+    hosts = {rank.host for rank in launch.ranks if rank.rank in unheard}
+    if len(hosts) > 1 and hosts == {rank.host for rank in launch.ranks} - {chief.host}:
+        return chief, "it is cut off from all other hosts"
+    return launch.ranks[unheard[0]], f"it is alive, but cut off from rank 0 on {chief.host}"
+
+
+def _host(launch: Launch, number: int | None) -> str | None:
+    return next((rank.host for rank in launch.ranks if rank.rank == number), None)
