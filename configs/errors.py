@@ -1,4 +1,4 @@
-"""The error for anything that the user must correct before a run can start."""
+"""The errors that reach the user as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UsageError(Exception):
     """Bad config or usage. The message says what is wrong, where, and what to do; exit code 2."""
+
+
+class WorkError(Exception):
+    """Work that was rightly asked for has failed, and the message says why; exit code 1."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -29,6 +29,16 @@ class Loaded:
     def default_folder(self) -> Path:
         return self.runs / folder_name(self.config)
 
+    def check_task_file(self) -> None:
+        task = TaskName.parse(self.config.task)
+        if task.is_file and not os.path.isfile(task.location):
+            raise self.document.error(("task",), f"there is no file {task.location}")
+
+    def check_ranks(self, ranks: int) -> None:
+        if self.config.train.batch_size < ranks:
+            message = f"the batch is global, and {ranks} ranks need at least {ranks} examples"
+            raise self.document.error(("train", "batch_size"), message)
+
 
 def load(reference: str | Path, overrides: Sequence[str] = ()) -> Loaded:
     """Load a config by path or shipped name, with `key=value` overrides."""

@@ -46,7 +46,7 @@ class Optimizer(Section):
     """Any Keras optimizer by name. Further keys go to its constructor."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Free]
+    __pydantic_extra__: dict[str, Free] = Field(init=False)
 
     name: Annotated[Text, AnyCase] = "adam"
     lr: Amount = 1e-3

@@ -1,0 +1,36 @@
+"""One rank of a training run. The names in `__all__` are the public API; the rest may change.
+
+They load on first use, because a rank must take its cores and its GPU before TensorFlow starts.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ringleader.configs.errors import UsageError
+    from ringleader.trainer.data.dataset import Data
+    from ringleader.trainer.data.sources.idx import read_idx
+    from ringleader.trainer.metrics import WholeSet
+    from ringleader.trainer.task import Objective, Output, Task
+
+__all__ = ["Data", "Objective", "Output", "Task", "UsageError", "WholeSet", "read_idx"]
+
+_MODULES = {
+    "Data": "data.dataset",
+    "Objective": "task",
+    "Output": "task",
+    "Task": "task",
+    "UsageError": "failures",
+    "WholeSet": "metrics",
+    "read_idx": "data.sources.idx",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,114 @@
+"""The ranks as a group, and control messages between them. The only importer of mpi4py."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ringleader.cluster import protocol
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.placement import Started
+from ringleader.cluster.protocol import Exit
+from ringleader.trainer.comm.tuning import tune
+from ringleader.trainer.failures import RunFailure
+
+Value = TypeVar("Value")
+
+_SENTRY_SECONDS = 0.25
+
+
+class World:
+    def __init__(self, pulse: Pulse, started: Started, algorithm: str, timeout: float) -> None:
+        """Start MPI. This must come before Horovod, and before TensorFlow is imported."""
+        self.pulse = pulse
+        self.launch = started.launch
+        self.algorithm = algorithm
+        # Tells, from another thread, whether a compiled step has reached its all-reduce.
+        self.at_exchange: Callable[[], bool] | None = None
+        self.on_leaving: list[Callable[[], None]] = []
+        tune(algorithm)
+        pulse.beat(protocol.STARTING_MPI, patient=True)
+        with pulse.waiting_for_others():
+            from mpi4py import MPI
+
+            self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+            self.library = MPI.Get_library_version().split(",")[0].split("\n")[0].strip("\0 ")
+            self.expect(started.rank, started.size, self.rank, self.size, "MPI")
+            if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+                raise RunFailure("launch", f"{self.library} lacks MPI_THREAD_MULTIPLE")
+            self._control, roll_call = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+        pulse.beat("starting", patient=True)
+        self._finalize = MPI.Finalize
+        self._leaving = threading.Event()
+        self._sentry = threading.Thread(
+            target=self._stand_sentry, args=(roll_call, timeout), name="sentry", daemon=True
+        )
+        self._sentry.start()
+
+    def expect(self, rank: int, size: int, seen_rank: int, seen_size: int, library: str) -> None:
+        if (rank, size) != (seen_rank, seen_size):
+            raise RunFailure(
+                "launch",
+                f"it was started as rank {rank} of {size}, but {library} sees rank {seen_rank} of "
+                f"{seen_size}, so the ranks would not train one model. mpirun or srun, mpi4py and "
+                f"Horovod must all use one MPI (here {self.library}); srun also needs a PMI, as in "
+                "--mpi=pmix",
+            )
+
+    def broadcast(self, value: Value | None) -> Value:
+        """Rank 0's value."""
+        with self.pulse.waiting_for_others():
+            result: Value = self._control.bcast(value)
+        return result
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value on rank 0, and nothing on the others."""
+        with self.pulse.waiting_for_others():
+            return self._control.gather(value) or []
+
+    def all_gather(self, value: Value) -> list[Value]:
+        with self.pulse.waiting_for_others():
+            return self._control.allgather(value)
+
+    def highest(self, value: int) -> int:
+        from mpi4py import MPI
+
+        with self.pulse.waiting_for_others():
+            return int(self._control.allreduce(value, MPI.MAX))
+
+    def leave(self, how: Exit) -> None:
+        """Wait for every rank, since one that exits early gets rank 0 killed in mid-save."""
+        self.pulse.beat("ending", patient=True)
+        self.highest(0)
+        self.pulse.end(how)
+        self.pulse.beat("shutting down")
+        self._leaving.set()
+        self._sentry.join()
+        for finish in self.on_leaving:
+            finish()
+        self._finalize()
+
+    def _stand_sentry(self, roll_call: Any, timeout: float) -> None:
+        """While the rank stands still, find out for its guard who is waiting for whom."""
+        beats, since = self.pulse.beats, time.monotonic()
+        heard = dict.fromkeys(range(1, self.size), 0.0)
+        answers: list[Any] = []
+        calls = 0
+        while not self._leaving.wait(_SENTRY_SECONDS):
+            now = time.monotonic()
+            while self.rank == 0 and (message := roll_call.improbe()):
+                heard[message.recv()] = now
+            if self.pulse.beats != beats:
+                beats, since, calls = self.pulse.beats, now, 0
+                self.pulse.set_unheard([])
+                continue
+            if (probe := self.at_exchange) and probe() and self.pulse.beats == beats:
+                self.pulse.waiting = True
+            if now - since > timeout / 3 * (calls + 1):
+                calls += 1
+                if self.rank:
+                    answers = [answer for answer in answers if not answer.Test()]
+                    answers.append(roll_call.isend(self.rank, dest=0))
+            if self.rank == 0 and calls > 1:
+                overdue = now - timeout / 2
+                self.pulse.set_unheard([rank for rank in heard if heard[rank] < overdue])

@@ -1,0 +1,165 @@
+"""From Data and positions to prefetched batches."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import tee
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.dataset import Data, Transform
+from ringleader.trainer.data.order import Order, Positions
+from ringleader.trainer.data.sources.source import Nest
+
+_PREFETCH = 2
+
+
+class Feed:
+    def __init__(self, data: Data, split: str, seed: int, shuffled: bool, threads: int = 1) -> None:
+        self.count = len(data)
+        self.split = split
+        self._data = data
+        self._source = data._source
+        self._threads = threads
+        self._order = Order(self._source.count, data._copies, seed, split, shuffled)
+        self._mapped = bool(data._item_maps or data._copies > 1 or self._source.varying)
+
+    def batches(self, plan: Iterable[Positions], size: int) -> Iterator[Nest]:
+        """One batch for each array of `size` positions."""
+        in_flight: deque[Positions] = deque()
+        errors: list[BaseException] = []
+
+        def remembered() -> Iterator[Positions]:
+            for positions in plan:
+                in_flight.append(positions)
+                yield positions
+
+        dataset = self._dataset(remembered(), size, errors).prefetch(_PREFETCH)
+        try:
+            for batch in dataset:
+                in_flight.popleft()
+                yield batch
+        except tf.errors.OpError as error:
+            # TensorFlow flattens a Python exception into text, and names no example for its own.
+            raise errors[0] if errors else self._traced(error, in_flight[0], size) from None
+
+    def spec(self, size: int) -> Nest:
+        """The types and shapes of a batch; an axis that varies is None."""
+        return self._dataset((), size, []).element_spec
+
+    @cached_property
+    def varying(self) -> bool:
+        return not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self.spec(1)))
+
+    def describe(self, position: int) -> str:
+        return self._source.describe(int(self._order.items(np.array([position]))[0]))
+
+    @cached_property
+    def _first(self) -> Nest:
+        start = np.zeros(1, np.int64)
+        return self._source.read(start, self._order.seeds(start))
+
+    def _dataset(
+        self, plan: Iterable[Positions], size: int, errors: list[BaseException]
+    ) -> tf.data.Dataset:
+        def read() -> Iterator[Nest]:
+            try:
+                yield from self._chunks(plan)
+            except (Exception, SystemExit) as error:
+                errors.append(error)
+                raise RuntimeError("the source failed") from None
+
+        def item_spec(array: np.ndarray) -> tf.TensorSpec:
+            axes = [None] * (array.ndim - 1) if self._source.varying else array.shape[1:]
+            return tf.TensorSpec([None if self._mapped else size, *axes], array.dtype)
+
+        spec = tf.nest.map_structure(item_spec, self._first)
+        if self._mapped:
+            copies = self._data._copies
+            seeds = tf.TensorSpec([None, copies, 2], tf.int32)
+            spec = (spec, seeds, tf.TensorSpec([None, copies], tf.bool))
+        dataset = tf.data.Dataset.from_generator(read, output_signature=spec)
+        if self._mapped:
+            dataset = self._examples(dataset.unbatch()).batch(size, drop_remainder=True)
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.deterministic = True
+        options.threading.private_threadpool_size = self._threads
+        return dataset.with_options(options)
+
+    def _chunks(self, plan: Iterable[Positions]) -> Iterator[Nest]:
+        """Stored items; where maps follow, with each copy's seed and whether it is wanted."""
+        copies = self._data._copies
+        requests, for_source = tee(self._requests(plan))
+        answers = self._source.read_each(
+            (self._order.items(firsts), self._order.seeds(firsts)) for firsts, _ in for_source
+        )
+        for (firsts, wanted), items in zip(requests, answers, strict=True):
+            self._check(items, firsts)
+            if self._mapped:
+                yield items, self._order.seeds(firsts[:, None] + np.arange(copies)), wanted
+            else:
+                yield items
+
+    def _requests(self, plan: Iterable[Positions]) -> Iterator[tuple[Positions, np.ndarray]]:
+        """The position of each needed item's first copy, and a mask of the copies to keep."""
+        copies = self._data._copies
+        for positions in plan:
+            copy = positions % copies
+            opens = np.r_[True, (np.diff(positions) != 1) | (copy[1:] == 0)]
+            firsts = (positions - copy)[opens]
+            wanted = np.zeros((len(firsts), copies), bool)
+            wanted[np.cumsum(opens) - 1, copy] = True
+            if self._source.varying:
+                yield from zip(firsts[:, None], wanted[:, None], strict=True)
+            else:
+                yield firsts, wanted
+
+    def _check(self, items: Nest, firsts: Positions) -> None:
+        for found, first in zip(tf.nest.flatten(items), tf.nest.flatten(self._first), strict=True):
+            if not self._source.varying and found.shape[1:] != first.shape[1:]:
+                raise UsageError(
+                    f"{self.describe(int(firsts[0]))} has shape {found.shape[1:]}, but "
+                    f"{self._source.describe(0)} has {first.shape[1:]}; "
+                    "pass varying=True if items may differ in shape"
+                )
+
+    def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
+        data = self._data
+        parallel = self._threads if self._threads > 1 else None
+        if data._copies == 1:
+            return items.map(lambda x, seeds, _: _apply(data._item_maps, x, seeds[0], 0), parallel)
+
+        def copy(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> tf.data.Dataset:
+            kept = tf.data.Dataset.from_tensor_slices(tf.boolean_mask(seeds, wanted))
+            return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(item).repeat(), kept)
+
+        done = len(data._item_maps)
+        return (
+            items.map(
+                lambda x, seeds, w: (_apply(data._item_maps, x, seeds[0], 0), seeds, w), parallel
+            )
+            .flat_map(copy)
+            .map(lambda x, seed: _apply(data._example_maps, x, seed, done), parallel)
+        )
+
+    def _traced(self, error: Exception, positions: Positions, size: int) -> Exception:
+        """Find the example that a map failed on, by trying each of the batch alone."""
+        if size == 1:
+            error.add_note(f"in {self.describe(int(positions[0]))} of the {self.split} data")
+            return error
+        try:
+            deque(self.batches(positions[:, None], 1), maxlen=0)
+        except Exception as alone:
+            return alone
+        error.add_note(f"in a batch of the {self.split} data, whose examples must have one shape")
+        return error
+
+
+def _apply(transforms: Sequence[Transform], example: Nest, seed: tf.Tensor, done: int) -> Nest:
+    for number, transform in enumerate(transforms, done + 1):
+        # Two maps that draw from one seed would make the same draws.
+        example = transform(example, tf.bitwise.bitwise_xor(seed, [number * 0x3779B1, 0]))
+    return example

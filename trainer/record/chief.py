@@ -1,0 +1,210 @@
+"""Rank 0's recorder: the lease, run.json, checkpoints, tables, summaries and the console."""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from ringleader.cluster import checkpoints, standing
+from ringleader.cluster.folder import RunFolder, write_atomically
+from ringleader.cluster.history import read_manifests
+from ringleader.cluster.lease import Lease
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.records import AttemptRecord, Manifest, RunRecord
+from ringleader.cluster.tables import Row
+from ringleader.configs.errors import UsageError
+from ringleader.configs.identity import difference, mathematics
+from ringleader.configs.loader import resolved_text
+from ringleader.configs.schema import Config
+from ringleader.configs.task_name import TaskName
+from ringleader.configs.units import in_words
+from ringleader.trainer.comm.world import World
+from ringleader.trainer.record.console import Console, format_scores
+from ringleader.trainer.record.recorder import Earlier, Recorder
+
+if TYPE_CHECKING:
+    from ringleader.trainer.state.variables import State
+
+_REFRESH_SECONDS = 10.0
+
+
+class ChiefRecorder(Recorder):
+    def __init__(self, world: World, folder: RunFolder, config: Config) -> None:
+        super().__init__(world)
+        self._folder = folder
+        self._config = config
+        self._console = Console()
+        self._started = psutil.Process().create_time()
+        self._fraction = 0.0
+        self._pace: tuple[float, float] | None = None  # a time, and the fraction done by then
+        self._per_second = 0.0
+
+    def claim(self) -> Earlier:
+        folder, config = self._folder, self._config
+        self._lease = Lease(folder, self._world.launch)
+        standing.refuse_other_mathematics(folder, config)
+        if warning := standing.source_warning(folder, config):
+            self.say(warning)
+        if standing.is_complete(folder, config):
+            self.say(f"{folder.path} has already finished")
+            return Earlier(complete=True)
+        if not folder.config.exists():
+            write_atomically(folder.config, resolved_text(config))
+        self._run = RunRecord.read(folder.record) or RunRecord(mathematics={})
+        last = self._run.attempts[-1] if self._run.attempts else None
+        previous = self._lease.previous_owner
+        if last and previous and previous.launch == last.launch:  # it died holding the lease
+            last.updated = max(last.updated, self._lease.previous_beat)
+        self._spent_before = sum(item.updated - item.started for item in self._run.attempts)
+        if (
+            config.resources.max_total_time
+            and self._spent_before >= config.resources.max_total_time
+        ):
+            raise UsageError(
+                f"this run has taken {in_words(self._spent_before)}, which uses up "
+                "resources.max_total_time; raise that to go on"
+            )
+        if last is None or last.world_size != self._world.size or not folder.checkpoint_steps():
+            return Earlier()
+        return Earlier(threads=last.threads, xla=last.xla)
+
+    def release(self) -> None:
+        self._lease.release()
+
+    def restore(self, state: "State", examples: Mapping[str, int]) -> Manifest | None:
+        from ringleader.trainer.state.checkpoints import Store, load, saved_shapes
+
+        self._store = Store(self._folder, self._config, self._lease.check)
+        manifest = self._store.newest_whole(self.say)
+        if manifest is None:
+            self._run.mathematics = mathematics(self._config)
+            self._run.task_sha256 = TaskName.parse(self._config.task).source_digest()
+            self._run.examples = dict(examples)
+            return None
+        checkpoint, known = self._folder.checkpoint(manifest.step), self._run.examples
+        if not self._run.mathematics:
+            raise UsageError(f"{self._folder.path} has checkpoints, but its run.json is missing")
+        both = known.keys() & examples.keys()
+        counts = difference({s: known[s] for s in both}, {s: examples[s] for s in both})
+        standing.refuse_changes(self._folder, "example counts", counts)
+        shapes = difference(saved_shapes(checkpoint), state.shapes(), absent="absent")
+        standing.refuse_changes(self._folder, "variables", shapes)
+        known.update(examples)
+        load(checkpoint, state)
+        return manifest
+
+    def restore_best(self, state: "State") -> int | None:
+        from ringleader.trainer.state.checkpoints import load
+
+        self._collect_save(wait=True)
+        if self._run.best is None:
+            self.warn("no checkpoint has a score, so the test uses the last weights")
+            return None
+        checkpoint = self._folder.checkpoint(self._run.best.step)
+        checkpoints.verify(checkpoint)
+        load(checkpoint, state)
+        return self._run.best.step
+
+    def begin(self, resumed: Manifest | None, facts: Mapping[str, Any]) -> None:
+        from ringleader.trainer.record.writers import Writers
+
+        step = resumed.step if resumed else 0
+        self._attempt = AttemptRecord(
+            launch=self._world.launch,
+            started=self._started,
+            updated=time.time(),
+            first_step=step,
+            step=step,
+            saved_step=step,
+            world_size=self._world.size,
+            directory=os.getcwd(),
+            slurm_job_id=os.environ.get("SLURM_JOB_ID"),
+            **facts,
+        )
+        self._run.attempts.append(self._attempt)
+        checkpoints.prune(self._folder, self._config)
+        self._note_best()
+        write_atomically(self._folder.config, resolved_text(self._config))
+        self._write_record()
+        self._writers = Writers(self._folder, step if resumed else -1)
+        attempt, ranks = self._attempt, self._world.size
+        self.say(
+            f"{f'resuming from step {step}' if resumed else 'training'} in {self._folder.path}\n"
+            f"{ranks} rank{'s' * (ranks > 1)} on {attempt.device.upper()}, "
+            f"{attempt.threads} thread{'s' * (attempt.threads > 1)} each; "
+            f"{attempt.allreduce['algorithm']} all-reduce by Horovod over "
+            f"{attempt.allreduce['library']}"
+        )
+
+    def say(self, text: str) -> None:
+        self._console.say(text)
+
+    def progress(self, step: int, fraction: float) -> None:
+        now = time.time()
+        self._attempt.step, self._fraction = step, fraction
+        self._pace = self._pace or (now, fraction)
+        self._console.progress(step, fraction)
+        self._collect_save(wait=False)
+        if now - self._attempt.updated > _REFRESH_SECONDS:
+            self._write_record()
+        cap = self._config.resources.max_total_time
+        if cap and self._spent_before + now - self._started >= cap:
+            self._world.pulse.ask_to_stop(Exit.STOPPED, "resources.max_total_time is used up")
+
+    def row(self, split: str, position: Row, scores: Row, note: str = "") -> None:
+        self._writers.row(split, position, scores)
+        where = f"step {position['step']:.0f}  epoch {position['epoch']:.2f}"
+        if split != "train":
+            self.say(f"{where}  {split}: {format_scores(scores)}{note}")
+            return
+        speed = f"{self._per_second:,.0f} examples/s"
+        line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
+        self._console.training(line, f"loss {scores['loss']:.4g}  {speed}")
+
+    def throughput(self, step: int, per_second: float, seconds: Mapping[str, float]) -> None:
+        self._per_second = per_second
+        self._writers.events("train").scalars(step, {"examples_per_second": per_second})
+        self._attempt.seconds = {name: round(value, 3) for name, value in seconds.items()}
+        # The first step compiles, and is not timed.
+        steps = step - self._attempt.first_step - 1
+        if steps > 0 and seconds["training"]:
+            examples = steps * self._config.train.batch_size
+            self._attempt.examples_per_second = round(examples / seconds["training"], 1)
+
+    def save(self, state: "State", manifest: Manifest) -> None:
+        self._collect_save(wait=True)
+        self._store.copy(state)
+        others: list[dict[str, int]] = self._world.gather({})
+        self._store.write(manifest, others[1:])
+
+    def end(self, how: Exit, reason: str | None) -> None:
+        self._collect_save(wait=True)
+        self._attempt.exit, self._attempt.stop_reason = how, reason
+        self._write_record()
+        self.release()
+        word = "finished" if how == Exit.FINISHED else "saved and stopped"
+        self.say(f"{word} at step {self._attempt.step}" + (f": {reason}" if reason else ""))
+
+    def _collect_save(self, wait: bool) -> None:
+        if manifest := self._store.finished(wait):
+            self._attempt.saved_step = manifest.step
+            self._note_best()
+            self._write_record()
+
+    def _note_best(self) -> None:
+        manifests = read_manifests(self._folder)
+        self._run.best = standing.best_checkpoint(self._folder, self._config.validation, manifests)
+
+    def _write_record(self) -> None:
+        self._lease.check()
+        self._attempt.updated = time.time()
+        self._run.write(self._folder.record)
+
+    def _time_left(self) -> str:
+        if self._pace is None or not self._pace[1] < self._fraction < 1:
+            return ""
+        then, done = self._pace
+        left = (time.time() - then) * (1 - self._fraction) / (self._fraction - done)
+        return f"  ETA {in_words(left if left < 600 else round(left / 60) * 60)}"

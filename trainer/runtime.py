@@ -1,0 +1,91 @@
+"""Starting TensorFlow and Horovod on this rank's cores and device."""
+
+import gc
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from typing import TYPE_CHECKING
+
+from ringleader.cluster.placement import Offer, place
+from ringleader.configs.schema import Train
+from ringleader.trainer.comm.world import World
+
+if TYPE_CHECKING:
+    from ringleader.trainer.comm.collectives import Collectives
+
+_DEFAULTS = {
+    # TensorFlow leaves oneDNN off on some processors where it is nearly twice as fast.
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "1",
+}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    world: World
+    collectives: "Collectives"
+    hosts: list[str]  # by rank
+    threads: int
+    on_gpu: bool
+    versions: dict[str, str]
+
+
+def load_tensorflow() -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever ~/.keras/keras.json says
+    # The import makes half a million lasting objects, which the collector would scan again and
+    # again: a fifth of the start-up, and later a pause in which every rank waits for one.
+    gc.disable()
+    try:
+        import keras  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def start_runtime(world: World, train: Train, threads: int | None = None) -> Runtime:
+    """`threads` repeats an earlier attempt's count, on which the last bits of a result depend."""
+    offers = world.all_gather(Offer.read())
+    placement = place(world.rank, offers)
+    placement.bind()
+    threads = threads or min(world.all_gather(placement.threads))
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[name] = str(threads)
+
+    world.pulse.beat("loading TensorFlow", patient=True)
+    load_tensorflow()
+    import keras
+    import tensorflow as tf
+
+    from ringleader.trainer.comm.collectives import Collectives
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
+        own = gpus[placement.device % len(gpus)]
+        tf.config.set_visible_devices(own, "GPU")
+        tf.config.experimental.set_memory_growth(own, True)
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    tf.config.threading.set_inter_op_parallelism_threads(min(threads, 2))
+    if train.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    collectives = Collectives(world)
+    versions = {
+        "python": platform.python_version(),
+        "ringleader": _own_version(),
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        "horovod": collectives.version,
+        "numpy": version("numpy"),
+        "mpi": world.library,
+    }
+    hosts = [offer.host for offer in offers]
+    return Runtime(world, collectives, hosts, threads, bool(gpus), versions)
+
+
+def _own_version() -> str:
+    try:
+        return version("ringleader")
+    except PackageNotFoundError:
+        return "not installed"

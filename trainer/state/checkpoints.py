@@ -1,0 +1,111 @@
+"""Saving the state in the background, and loading it. Only rank 0 has a Store."""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from ringleader.cluster import checkpoints
+from ringleader.cluster.folder import RunFolder, sync
+from ringleader.cluster.records import TENSORS, DamagedRecord, Manifest
+from ringleader.configs.schema import Config
+from ringleader.trainer.state.snapshot import Digests, Snapshot
+
+if TYPE_CHECKING:
+    from ringleader.trainer.state.variables import State
+
+
+def saved_shapes(checkpoint: Path) -> dict[str, list[int]]:
+    with safe_open(checkpoint / TENSORS, "numpy") as file:
+        return {key: file.get_slice(key).get_shape() for key in file.offset_keys()}
+
+
+def load(checkpoint: Path, state: "State") -> None:
+    """Fill the state, one tensor in memory at a time."""
+    with safe_open(checkpoint / TENSORS, "numpy") as file:
+        state.assign((key, file.get_tensor(key)) for key in state.variables)
+
+
+class Store:
+    def __init__(self, folder: RunFolder, config: Config, may_write: Callable[[], None]) -> None:
+        """`may_write` raises if the folder is no longer ours."""
+        self._folder = folder
+        self._config = config
+        self._may_write = may_write
+        self._snapshot = Snapshot()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._saving: Future[Manifest] | None = None
+
+    def newest_whole(self, say: Callable[[str], None]) -> Manifest | None:
+        """Damaged checkpoints on the way to it are reported and set aside."""
+        for step in reversed(self._folder.checkpoint_steps()):
+            try:
+                return checkpoints.verify(self._folder.checkpoint(step))
+            except DamagedRecord as error:
+                place = checkpoints.set_aside(self._folder, [step], "damaged")
+                say(f"warning: {error}; this damaged checkpoint was moved to {place}")
+        return None
+
+    def copy(self, state: "State") -> None:
+        """The only part of a save that training waits for. The last save must be finished."""
+        assert self._saving is None
+        self._snapshot.take(state)
+
+    def write(self, manifest: Manifest, others: list[Digests]) -> None:
+        self._saving = self._writer.submit(self._write, manifest, others)
+
+    def finished(self, wait: bool) -> Manifest | None:
+        """The save that has completed since the last call. Its error, if any, is raised here."""
+        if self._saving is None or not (wait or self._saving.done()):
+            return None
+        saving, self._saving = self._saving, None
+        return saving.result()
+
+    def _write(self, manifest: Manifest, others: list[Digests]) -> Manifest:
+        self._snapshot.check(manifest.step, others)
+        manifest.weights_sha256 = self._snapshot.weights_sha256()
+        self._may_write()
+        # A resume keeps the rows up to its checkpoint, so they must not be less durable.
+        for table in self._folder.metrics.glob("*.csv"):
+            sync(table)
+        target = self._folder.checkpoint(manifest.step)
+        if target.exists():  # saved before its validation: only the scores are new
+            manifest.checksums = checkpoints.verify(target).checksums
+            checkpoints.seal(manifest, target)
+        else:
+            self._publish(manifest, target)
+        sync(self._folder.checkpoints)
+        checkpoints.prune(self._folder, self._config)
+        return manifest
+
+    def _publish(self, manifest: Manifest, target: Path) -> None:
+        partial = checkpoints.partial(self._folder, manifest.step)
+        try:
+            partial.mkdir(parents=True, exist_ok=True)
+            self._write_tensors(partial / TENSORS)
+            manifest.checksums = {TENSORS: checkpoints.file_sha256(partial / TENSORS)}
+            checkpoints.seal(manifest, partial)
+            sync(partial)
+            self._may_write()
+            partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _write_tensors(self, path: Path) -> None:
+        try:
+            save_file(self._snapshot.arrays, path)
+        except SafetensorError as error:
+            number = int(match[1]) if (match := re.search(r"os error (\d+)", str(error))) else 0
+            raise OSError(
+                number or errno.EIO, os.strerror(number or errno.EIO), str(path)
+            ) from error
+        # safetensors makes the file private; the folder shows what the user's umask allows.
+        path.chmod(path.parent.stat().st_mode & 0o666)
+        sync(path)

@@ -1,0 +1,76 @@
+"""A copy of the state in host memory, and the checks that it must pass to become a checkpoint."""
+
+import hashlib
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xxhash
+
+from ringleader.trainer.failures import RunFailure
+
+if TYPE_CHECKING:
+    from ringleader.trainer.state.variables import State
+
+MODEL = "model/"
+
+Digests = dict[str, int]
+
+
+def digests(state: "State") -> Digests:
+    return {key: _digest(state.view(key)) for key in state.replicated}
+
+
+class Snapshot:
+    """Its memory is reused, since touching new pages would take longer than the copy itself."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._replicated: set[str] = set()
+
+    def take(self, state: "State") -> None:
+        self._replicated = state.replicated
+        for key in state.variables:
+            if key in self.arrays:
+                np.copyto(self.arrays[key], state.view(key))
+            else:
+                self.arrays[key] = np.array(state.view(key), order="C")
+
+    def check(self, step: int, others: list[Digests]) -> None:
+        """`others` are the digests of ranks 1 and up."""
+        for key, array in self.arrays.items():
+            if array.size and array.dtype.kind not in "biu":
+                low, high = array.min(), array.max()
+                # A constant such as an attention mask may hold infinities on purpose.
+                infinite = key in self._replicated and (np.isinf(low) or np.isinf(high))
+                if np.isnan(low) or infinite:
+                    cause = f"{key} is not finite, so this step was not saved"
+                    raise RunFailure("non_finite", cause, step=step)
+            if others and key in self._replicated:
+                _compare(key, step, [_digest(array), *(other[key] for other in others)])
+
+    def weights_sha256(self) -> str:
+        digest = hashlib.sha256()
+        for key in sorted(key for key in self.arrays if key.startswith(MODEL)):
+            array = self.arrays[key]
+            digest.update(f"{key} {array.dtype.name} {list(array.shape)}\n".encode())
+            digest.update(_bytes(array))
+        return digest.hexdigest()
+
+
+def _compare(key: str, step: int, by_rank: list[int]) -> None:
+    usual = Counter(by_rank).most_common(1)[0][0]
+    if odd := [rank for rank, digest in enumerate(by_rank) if digest != usual]:
+        cause = (
+            f"its {key} differs from rank {by_rank.index(usual)}'s, so this step was not saved. "
+            "Does the task assign to a trainable variable, or do the ranks' processors differ?"
+        )
+        raise RunFailure("drift", cause, rank=odd[0], step=step)
+
+
+def _digest(array: np.ndarray) -> int:
+    return xxhash.xxh3_128_intdigest(_bytes(array))
+
+
+def _bytes(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

@@ -1,0 +1,61 @@
+"""Task: all that a user writes. docs/tasks.md is the guide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from pydantic import BaseModel, ConfigDict
+
+from ringleader.trainer.data.dataset import Data
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a task computes for a batch. Every tensor has one value for each example."""
+
+    loss: Any = None  # a tensor, or a dict of named terms that are added up
+    metrics: Mapping[str, Any] = field(default_factory=dict)  # tensor, (sum, count) or WholeSet
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Loss terms, and the variables that one optimizer moves to lower their sum."""
+
+    terms: Sequence[str] | None = None  # None: every term
+    variables: Sequence[Any] | None = None  # variables, layers or models; None: all trainable
+
+
+class Task:
+    class Params(BaseModel):
+        """A task's own settings, filled from `params:` in the config."""
+
+        model_config = ConfigDict(extra="forbid", protected_namespaces=())
+
+    params: Any
+    paths: Mapping[str, Path]
+    step: tf.Variable  # how many steps are complete
+
+    def __init__(self, params: Any = None, paths: Mapping[str, Path] | None = None) -> None:
+        self.params = self.Params() if params is None else params
+        self.paths = {} if paths is None else paths
+        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def build(self) -> None:
+        """Make the models. Those kept as attributes, and variables too, are the saved state."""
+        raise NotImplementedError
+
+    def data(self, split: str) -> Data | None:
+        """The "train", "validation", "test" or any other split; None if there is none."""
+        raise NotImplementedError
+
+    def loss(self, batch: Any, training: bool) -> Output:
+        raise NotImplementedError
+
+    def evaluate(self, batch: Any) -> Output:
+        """Override this where scoring differs from the loss."""
+        return self.loss(batch, False)
+
+    def objectives(self) -> Mapping[str, Objective]:
+        return {"main": Objective()}
