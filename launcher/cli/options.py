@@ -1,0 +1,83 @@
+"""Arguments that several commands share. Nothing slow is imported, so that --help is quick."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ringleader.launcher.jobs.target import Target
+
+ConfigName = Annotated[
+    str, Argument(metavar="CONFIG", help="A YAML file, or a shipped config such as quickstart.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    Argument(metavar="[key=value]...", help="Settings to change, such as train.batch_size=64."),
+]
+RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+RunDir = Annotated[
+    str | None,
+    Option("--run-dir", metavar="DIR", help="The run folder.", show_default="runs/<name>-<hash>"),
+]
+Fresh = Annotated[bool, Option("--fresh", help="Set the old run aside and start over.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only print the command or the batch script.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Command = Callable[..., None]
+
+
+def _option(
+    panel: str, kind: Any, *names: str, default: Any = None, **more: Any
+) -> tuple[Any, Any]:
+    return Annotated[kind, Option(*names, rich_help_panel=panel, **more)], default
+
+
+_here = functools.partial(_option, "Ranks started from here")
+_slurm = functools.partial(_option, "Slurm job")
+
+# By the field of Target that each option fills.
+LOCAL = {
+    "ranks": _here(int | None, "-n", "--ranks", min=1, help="How many; by default one per GPU."),
+    "hosts": _here(str | None, "-H", "--hosts", metavar="HOST:SLOTS,...", help="Start over ssh."),
+    "hostfile": _here(str | None, "--hostfile", metavar="FILE", help="Read the hosts from a file."),
+}
+SLURM = {
+    "site": _slurm(str | None, "--site", metavar="NAME|FILE", help="The cluster's profile."),
+    "nodes": _slurm(int | None, "--nodes", min=1, help="How many nodes."),
+    "ranks_per_node": _slurm(int | None, "--ranks-per-node", min=1, help="Ranks on each node."),
+    "time": _slurm(str | None, "--time", metavar="T", help="One job's limit, such as 12:00:00."),
+    "account": _slurm(str | None, "--account", help="The account to charge."),
+    "partition": _slurm(str | None, "--partition", help="The partition to queue in."),
+    "sbatch_args": _slurm(list[str] | None, "--sbatch-arg", help="For sbatch; may be repeated."),
+    "wait": _slurm(bool, "--wait", default=False, help="Follow the job and return its result."),
+}
+ANYWHERE = {
+    **LOCAL,
+    "submit": _slurm(bool, "--submit", default=False, help="Use Slurm, as any option here does."),
+    **SLURM,
+}
+
+
+def placed(options: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:
+    """Give a command these placement options. It receives them as one argument, `target`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_target(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in options}
+            target = Target(**{name: value for name, value in given.items() if value is not None})
+            command(target=target, **arguments)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "target"]
+        added = [
+            inspect.Parameter(name, keyword, annotation=annotation, default=default)
+            for name, (annotation, default) in options.items()
+        ]
+        with_target.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        with_target.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        return with_target
+
+    return decorate

@@ -1,0 +1,116 @@
+"""Starting, asking about and stopping a run, on either back end."""
+
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster import lease, standing
+from ringleader.cluster.folder import RunFolder, unused, write_atomically
+from ringleader.cluster.guard.requests import request_stop
+from ringleader.cluster.history import read_jobs
+from ringleader.cluster.protocol import Exit, job_of
+from ringleader.cluster.status import Activity, read_status
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import resolved_text
+from ringleader.launcher import summary
+from ringleader.launcher.console import say, tell
+from ringleader.launcher.jobs import local
+from ringleader.launcher.jobs.job import Backend, Job
+
+
+def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = False) -> Exit:
+    folder, config = job.folder, job.loaded.config
+    if dry_run:
+        say(backend.render(job).rstrip("\n"))
+        return Exit.FINISHED
+    folder.refuse_if_foreign()
+    refuse_if_active(folder)
+    if job.trains and not fresh:
+        standing.refuse_other_mathematics(folder, config)
+        if standing.is_complete(folder, config):
+            if warning := standing.source_warning(folder, config):
+                tell(warning)
+            say("this run has already finished; a longer train.length continues it")
+            say(summary.result(folder))
+            return Exit.FINISHED
+    backend.check(job)
+
+    old = _set_aside(folder) if fresh and folder.is_run() else None
+    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
+    folder.create()
+    if not folder.checkpoint_steps():
+        write_atomically(folder.config, resolved_text(config))
+    code = Exit.USAGE
+    try:
+        code = backend.start(job)
+    except BaseException as error:
+        code = Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
+        raise
+    finally:
+        # Some mistakes show only to the task or to sbatch. They too leave nothing behind.
+        unstarted = not folder.record.exists() and lease.owner(folder) is None
+        if code == Exit.USAGE and made and unstarted and len(read_jobs(folder)) <= 1:
+            shutil.rmtree(folder.path, ignore_errors=True)
+            for parent in made[1:]:
+                with suppress(OSError):
+                    parent.rmdir()
+            if old:
+                old.path.rename(folder.path)
+                say("the old run is back in its place")
+    return code
+
+
+def activity(folder: RunFolder) -> Activity:
+    """The back end's word on the run's newest job."""
+    jobs = read_jobs(folder)
+    return local.activity(jobs[-1]) if jobs else Activity("unknown")
+
+
+def status(folder: RunFolder) -> dict[str, Any]:
+    return read_status(folder, activity(folder))
+
+
+def is_active(folder: RunFolder) -> bool:
+    return bool(lease.owner(folder)) or activity(folder).state in ("pending", "running")
+
+
+def refuse_if_active(folder: RunFolder) -> None:
+    now = activity(folder)
+    if now.state in ("pending", "running") and now.job_id:
+        raise UsageError(
+            f"{folder.path} already has Slurm job {now.job_id}, which is {now.state}; end that "
+            "with `ringleader stop`, or choose another --run-dir"
+        )
+    if owner := lease.owner(folder):
+        raise owner.refusal(folder)
+    if now.state == "pending":
+        raise UsageError(f"{folder.path} is in use by a job that is just starting or ending")
+
+
+def stop(folder: RunFolder, wait: bool = True) -> None:
+    if not is_active(folder):
+        say(f"nothing to stop: this run is {status(folder)['state']}")
+        return
+    names = {job.id for job in read_jobs(folder)[-1:]}
+    if owner := lease.owner(folder):
+        names.add(job_of(owner.launch))
+    for name in names:
+        request_stop(folder, name, "ringleader stop")
+    say("asked the job to save and stop")
+    while wait and is_active(folder):
+        time.sleep(1.0 if activity(folder).job_id else 0.2)
+    if wait:
+        now = status(folder)
+        say(f"{now['state']} at step {now['step']}")
+
+
+def _set_aside(folder: RunFolder) -> RunFolder:
+    name = f"{folder.path.name}.old-{time.strftime('%Y%m%d-%H%M%S')}"
+    old = RunFolder(unused(folder.path.with_name(name)))
+    if Path.cwd().is_relative_to(folder.path.resolve()):
+        raise UsageError(f"--fresh would move {folder.path}, which is the working directory")
+    folder.path.rename(old.path)
+    say(f"the old run is now {summary.short(old.path)}")
+    return old

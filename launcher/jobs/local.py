@@ -1,0 +1,178 @@
+"""The local back end: start the ranks, follow them, pass on a stop, and restart after a loss."""
+
+import os
+import secrets
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import psutil
+
+from ringleader.cluster import processes, protocol
+from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
+from ringleader.cluster.guard.requests import request_stop
+from ringleader.cluster.history import read_launch, read_launches
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.records import JobRecord, LaunchRecord
+from ringleader.cluster.standing import seconds_spent
+from ringleader.cluster.status import Activity, stop_reason
+from ringleader.cluster.verdict import Outcome, decide, describe, judge
+from ringleader.configs.loader import resolved_text
+from ringleader.launcher.console import RankStream, tell
+from ringleader.launcher.horovod.install import ensure
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.jobs.snapshot import git_commit
+from ringleader.launcher.jobs.starters import Starter
+from ringleader.launcher.summary import announce
+
+# How long mpirun may take to end a failed job by itself. It waits for ever on a lost host.
+_CLEAN_UP_SECONDS = VICTIM_GRACE_SECONDS + 6
+_REASONS = {
+    signal.SIGINT: "Ctrl-C",
+    signal.SIGTERM: "SIGTERM to the launcher",
+    signal.SIGHUP: "the terminal was closed",
+}
+
+
+def activity(record: JobRecord) -> Activity:
+    if record.host != socket.gethostname() or record.pid is None or record.pid_started is None:
+        return Activity("unknown")
+    # Once its ranks hold the lease, the run counts as running.
+    return Activity("pending" if processes.is_alive(record.pid, record.pid_started) else "over")
+
+
+class Local:
+    def __init__(self, starter: Starter) -> None:
+        self._starter = starter
+        self._signals: list[signal.Signals] = []
+
+    def render(self, job: Job) -> str:
+        return shlex.join([*self._starter.command(), sys.executable, *job.command()])
+
+    def check(self, job: Job) -> None:
+        if job.trains:
+            job.loaded.check_ranks(self._starter.ranks)
+        self._starter.check()
+        ensure(tell)
+
+    def start(self, job: Job) -> Exit:
+        processes.adopt_orphans()
+        with self._catching_signals():
+            outcome = self._run(job, self._record(job))
+        announce(job.folder, outcome, job.trains)
+        return outcome.exit
+
+    def _record(self, job: Job) -> str:
+        record = JobRecord(
+            id=f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}",
+            backend="local",
+            created=time.time(),
+            directory=str(job.directory),
+            ranks=self._starter.ranks,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            pid_started=psutil.Process().create_time(),
+            options=self._starter.options(),
+            git_commit=git_commit(job.directory),
+        )
+        record.write(job.folder.job_record(record.id))
+        job.folder.job_config(record.id).write_text(resolved_text(job.loaded.config), "utf-8")
+        return record.id
+
+    def _run(self, job: Job, name: str) -> Outcome:
+        folder = job.folder
+        for number in count(1):
+            config = folder.job_config(name) if number > 1 else None
+            launch = LaunchRecord(id=f"{name}.{number}", started=time.time())
+            launch.write(folder.launch_record(launch.id))
+            launch.output = self._launch(job, launch.id, job.command(config))
+            launch.ended = time.time()
+            with suppress(OSError):  # on a full disk, the verdict still has to be told
+                launch.write(folder.launch_record(launch.id))
+            stopped = stop_reason(folder, name)
+            outcome = judge(read_launch(folder, launch.id), stopped)
+            if outcome.failure is None or stopped or self._signals:
+                break
+            decision = decide(read_launches(folder, name), job.resources, seconds_spent(folder))
+            if not decision.go_on:
+                if decision.reason:
+                    tell(f"not restarting: {decision.reason}")
+                break
+            tell(describe(outcome.failure.model_copy(update={"details": ""})))
+            tell(decision.reason or "restarting")
+        return outcome
+
+    def _launch(self, job: Job, launch: str, arguments: list[str]) -> str:
+        """Run the ranks once. Returns the last that mpirun itself had to say."""
+        with RankStream() as stream, tempfile.TemporaryFile() as complaints:
+            variables = {
+                protocol.LAUNCH: launch,
+                protocol.RANKS: str(self._starter.ranks),
+                protocol.TETHER: "1",
+                **({protocol.PROGRESS: "1"} if stream.draws_bar else {}),
+            }
+            process = subprocess.Popen(
+                [*self._starter.command(), sys.executable, *arguments],
+                cwd=job.directory,
+                env=os.environ | variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=complaints,
+                # mpirun answers Ctrl-C by killing the ranks a second later, too soon to save.
+                start_new_session=True,
+            )
+            with process:
+                try:
+                    self._follow(process, job, launch, stream)
+                finally:
+                    process.terminate()
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(4)
+                    processes.kill_descendants()
+            complaints.seek(max(0, complaints.seek(0, os.SEEK_END) - 4000))
+            return complaints.read().decode(errors="replace")
+
+    def _follow(
+        self, process: subprocess.Popen[bytes], job: Job, launch: str, stream: RankStream
+    ) -> None:
+        assert process.stdout is not None
+        output, unfinished, asked = process.stdout.fileno(), b"", False
+        next_look, deadline = 0.0, float("inf")
+        while self._signals.count(signal.SIGINT) < 2 and time.monotonic() < deadline:
+            if self._signals and not asked:
+                asked = True
+                request_stop(job.folder, protocol.job_of(launch), _REASONS[self._signals[0]])
+                stream.show("saving and stopping; press Ctrl-C again to end at once, unsaved")
+            chunk = os.read(output, 1 << 16) if select.select([output], [], [], 0.1)[0] else None
+            *lines, unfinished = (unfinished + (chunk or b"")).split(b"\n")
+            for line in lines:
+                stream.show(line.decode(errors="replace"))
+            if not chunk and process.poll() is not None:
+                return
+            if chunk == b"":
+                time.sleep(0.02)
+            if time.monotonic() > next_look:
+                next_look = time.monotonic() + 1
+                if job.folder.failure_records(launch):
+                    deadline = min(deadline, time.monotonic() + _CLEAN_UP_SECONDS)
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        self._signals.clear()
+        before = {number: signal.getsignal(number) for number in _REASONS}
+        for number in _REASONS:
+            if number != signal.SIGHUP or before[number] != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda n, _: self._signals.append(signal.Signals(n)))
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,76 @@
+"""`ringleader runs` and `ringleader logs`."""
+
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster.folder import RunFolder
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import load
+from ringleader.launcher.console import table, tell
+from ringleader.launcher.jobs import control
+from ringleader.launcher.summary import short
+
+
+def find_runs(root: Path, depth: int = 3) -> list[RunFolder]:
+    if RunFolder.at(root).is_run():
+        return [RunFolder.at(root)]
+    folders = sorted(root.glob("*/")) if depth else []
+    return [run for folder in folders for run in find_runs(folder, depth - 1)]
+
+
+def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
+    """Runs that share a task and a metric stand together, the best first."""
+    keyed = []
+    for folder in folders:
+        try:
+            status, config = control.status(folder), load(folder.config).config
+        except UsageError as error:
+            tell(f"warning: {error}")
+            continue
+        value = status["best"]["value"] if status["best"] else None
+        score = 0 if value is None else value if config.validation.mode == "min" else -value
+        task = Path(config.task).name
+        keyed.append(((value is None, task, config.validation.metric, score), status))
+    return [status for _, status in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def runs_table(statuses: list[dict[str, Any]]) -> str:
+    rows: list[tuple[object, ...]] = [("run", "state", "step", "best", "commit", "description")]
+    for status in statuses:
+        best, commit = status["best"], status["git_commit"] or ""
+        scored = best and best["value"] is not None
+        rows.append(
+            (
+                short(Path(status["path"])),
+                status["state"],
+                status["step"],
+                f"{best['metric']} {best['value']:.4g}" if scored else "",
+                commit[:8] + "+" * commit.endswith("-dirty"),
+                status["description"],
+            )
+        )
+    return table(rows)
+
+
+def show_log(folder: RunFolder, rank: int, follow: bool) -> None:
+    """With `follow`, go on until the run has no job left."""
+    path, shown = folder.log(rank), 0
+    active, next_look = follow, 0.0
+    while True:
+        if follow and time.monotonic() > next_look:  # seldom, since it may ask Slurm
+            active, next_look = control.is_active(folder), time.monotonic() + 3
+        if path.exists():
+            with path.open("rb") as file:
+                file.seek(shown)
+                while chunk := file.read(1 << 20):
+                    shown += sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+        if not active:
+            break
+        time.sleep(0.3)
+    if not path.exists():
+        state = control.status(folder)["state"]
+        raise UsageError(f"rank {rank} has no log in {folder.logs}; the run is {state}")

@@ -1,0 +1,93 @@
+"""A run's status and a job's outcome, in words."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.records import Failure
+from ringleader.cluster.status import Activity, read_status
+from ringleader.cluster.tables import POSITION_COLUMNS
+from ringleader.cluster.verdict import Outcome, describe
+from ringleader.launcher.console import say, table, tell
+
+
+def short(path: Path) -> str:
+    """A path as one would type it here."""
+    relative = os.path.relpath(path)
+    return shlex.quote(str(path) if relative.startswith("..") else relative)
+
+
+def program(name: str) -> str:
+    """How to call one of our environment's programs from this shell."""
+    own = Path(sys.executable).with_name(name)
+    return short(own) if own.exists() and shutil.which(name) != str(own) else name
+
+
+def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
+    """The last words of a job."""
+    if failure := outcome.failure:
+        tell(describe(failure))
+        if outcome.exit != Exit.USAGE:
+            log = folder.logs if failure.rank is None else folder.log(failure.rank)
+            tell(f"full output: {short(log)}")
+    elif outcome.exit != Exit.FINISHED:
+        steps = folder.checkpoint_steps()
+        kept = f"; the newest checkpoint is at step {steps[-1]}" if steps else ""
+        say(f"stopped ({outcome.stop_reason or 'as asked'}){kept}")
+        if trains:
+            say(f"to go on: {program('ringleader')} resume {short(folder.path)}")
+    elif trains:
+        say(f"\n{result(folder)}")
+
+
+def result(folder: RunFolder) -> str:
+    status = read_status(folder, Activity("over"))
+    rows = [
+        *_scores(status),
+        ("run folder", short(folder.path)),
+        ("curves", f"{program('tensorboard')} --logdir {short(folder.tensorboard)}"),
+    ]
+    return table(rows)
+
+
+def status_text(status: dict[str, Any]) -> str:
+    slurm = " ".join(filter(None, (status["job_id"], status["slurm_state"])))
+    speed = status["examples_per_second"]
+    rows = [
+        ("run", status["path"]),
+        ("description", status["description"]),
+        ("state", status["state"] + _aside(status["stop_reason"])),
+        ("Slurm job", slurm + _aside(status["slurm_reason"])),
+        ("step", status["step"]),
+        ("ranks", status["world_size"]),
+        ("attempts", status["attempts"]),
+        ("speed", speed and f"{speed:,.0f} examples/s"),
+        *_scores(status),
+    ]
+    text = table(row for row in rows if row[1] not in (None, ""))
+    return f"{text}\n{describe(Failure(**status['failure']))}" if status["failure"] else text
+
+
+def _scores(status: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    for split in sorted(status["metrics"], key=lambda name: (name != "train", name == "test")):
+        row = status["metrics"][split]
+        scores = [
+            f"{name} {'not finite' if value is None else format(value, '.4g')}"
+            for name, value in row.items()
+            if name not in POSITION_COLUMNS and not name.startswith(("lr", "grad_norm"))
+        ]
+        rows.append((split, f"{', '.join(scores)} (step {row['step']})"))
+    if best := status["best"]:
+        value = "not finite" if best["value"] is None else format(best["value"], ".4g")
+        rows.append(("best", f"{best['metric']} {value} (step {best['step']})"))
+    return rows
+
+
+def _aside(text: str | None) -> str:
+    return f" ({text})" if text else ""
