@@ -23,6 +23,7 @@ from ringleader.configs.fields import (
     TimeLimit,
     Whole,
 )
+from ringleader.configs.init_from import InitFrom
 from ringleader.configs.optimization import Objective, Optimizer, Schedule
 from ringleader.configs.units import Duration
 
@@ -111,6 +112,7 @@ class Config(Section):
     params: Annotated[dict[str, Free], OrEmpty] = {}
     paths: Annotated[dict[str, Text], OrEmpty] = {}
     seed: Annotated[Whole, Field(lt=2**32), MATHEMATICS] = 0
+    init_from: Annotated[InitFrom | None, MATHEMATICS] = None
     train: Train = Field(default_factory=Train)
     allreduce: Allreduce = Field(default_factory=Allreduce)
     log: Log = Field(default_factory=Log)

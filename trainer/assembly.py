@@ -34,7 +34,7 @@ class Model:
         self.task = task = make_task(loaded)
         data = read_split(task, "train", required=True)
         assert data is not None
-        self.feed = Feed(data, "train", config.seed, shuffled=True, threads=threads)
+        self.feed = Feed(data, "train", config.seed, True, threads, (rank, size))
         self.inventory = inventory = build(task, self.feed)
         self.examples = {"train": len(data)}
 
@@ -58,7 +58,7 @@ class Model:
         draws = Draws(inventory, config.seed, rank, training=False)
         for split in ("validation", "test") if config.validation.every else ("test",):
             if (held_out := read_split(task, split, required=False)) is not None:
-                feed = Feed(held_out, split, config.seed, shuffled=False, threads=threads)
+                feed = Feed(held_out, split, config.seed, False, threads, (rank, size))
                 self.scorers[split] = Scorer(task, feed, config, size, draws)
                 self.examples[split] = len(held_out)
         if tracked := self.scorers.get("validation"):

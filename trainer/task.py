@@ -57,5 +57,13 @@ class Task:
         """Override this where scoring differs from the loss."""
         return self.loss(batch, False)
 
+    def pictures(self, batch: Any) -> Mapping[str, tf.Tensor]:
+        """Named images of shape (examples, height, width, 1 or 3), as uint8 or from 0 to 1."""
+        return {}
+
+    def predict(self, batch: Any) -> Any:
+        """A tensor, or a dict of tensors, with one row for each example."""
+        raise NotImplementedError
+
     def objectives(self) -> Mapping[str, Objective]:
         return {"main": Objective()}

@@ -6,7 +6,7 @@ import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
-from ringleader.launcher.cli import launch, runs, setup
+from ringleader.launcher.cli import doctor, launch, models, pack, runs, setup, studies
 
 app = typer.Typer(
     name="ringleader",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (launch, runs, setup):
+for module in (launch, studies, runs, models, setup, doctor, pack):
     app.add_typer(module.commands)
 
 

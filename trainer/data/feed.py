@@ -17,7 +17,16 @@ _PREFETCH = 2
 
 
 class Feed:
-    def __init__(self, data: Data, split: str, seed: int, shuffled: bool, threads: int = 1) -> None:
+    def __init__(
+        self,
+        data: Data,
+        split: str,
+        seed: int,
+        shuffled: bool,
+        threads: int = 1,
+        shard: tuple[int, int] = (0, 1),
+    ) -> None:
+        """`shard` is this rank's number and the number of ranks."""
         self.count = len(data)
         self.split = split
         self._data = data

@@ -1,0 +1,7 @@
+"""The settings for starting from other weights."""
+
+from ringleader.configs.fields import Section, Text
+
+
+class InitFrom(Section):
+    path: Text

@@ -1,0 +1,1 @@
+"""Many jobs that answer one question."""
