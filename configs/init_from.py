@@ -1,7 +1,49 @@
-"""The settings for starting from other weights."""
+"""The settings for starting from other weights. docs/fine-tuning.md describes them."""
 
-from ringleader.configs.fields import Section, Text
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from ringleader.configs.fields import OrEmpty, Section, Text
+
+
+def _one_or_many(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+_Filled = Annotated[Text, Field(min_length=1)]
+_Patterns = Annotated[list[_Filled], BeforeValidator(_one_or_many)]
 
 
 class InitFrom(Section):
-    path: Text
+    path: _Filled
+    checkpoint: Literal["latest", "best"] | int = "latest"
+    include: _Patterns = []
+    exclude: _Patterns = []
+    rename: Annotated[dict[_Filled, Text], OrEmpty] = {}
+    freeze: _Patterns = []
+    optimizer: bool = False
+    step: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_means_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | int | float) else value
+
+    @field_validator("checkpoint", mode="before")
+    @classmethod
+    def _one_message_for_three_choices(cls, value: object) -> object:
+        word = str(value).strip().lower()
+        if word not in ("latest", "best") and not word.isdecimal():
+            raise ValueError(f"expected latest, best or a step, not {value!r}")
+        return int(word) if word.isdecimal() else word
+
+    @field_validator("step", mode="before")
+    @classmethod
+    def _step_is_no_number(cls, value: object) -> object:
+        if isinstance(value, int) and not isinstance(value, bool):
+            raise ValueError(
+                "true or false says whether to go on from the source's step; "
+                f"init_from.checkpoint: {value} chooses a checkpoint"
+            )
+        return value

@@ -38,11 +38,13 @@ class Pass:
         ranks: int,
         draws: Draws,
         counter: tf.Variable,
+        limit: int | None = None,
     ) -> None:
         """`function(batch, rows)` is traced at once, and returns tensors with that many rows."""
         self._feed = feed
+        self.count = min(limit or feed.count, feed.count)
         self._warm = False
-        whole = min(config.validation.batch_size or config.train.batch_size, feed.count)
+        whole = min(config.validation.batch_size or config.train.batch_size, self.count)
         each = math.ceil(whole / ranks)
         if config.validation.batch_size is None:
             each = min(each, config.train.max_micro_batch or each)
@@ -57,7 +59,7 @@ class Pass:
 
     def run(self, world: World, stopping: Callable[[], bool]) -> Iterator[tuple[Positions, Nest]]:
         """This rank's examples and results, batch by batch. `stopping` is a collective."""
-        count, phase = self._feed.count, f"scoring the {self._feed.split} data"
+        count, phase = self.count, f"scoring the {self._feed.split} data"
         plan = list(scoring_positions(count, self._each, world.rank, world.size))
         batches = self._feed.batches((positions % count for positions in plan), self._each)
         for number, positions in enumerate(plan):
@@ -74,10 +76,19 @@ class Pass:
 
 
 class Scorer:
-    def __init__(self, task: Task, feed: Feed, config: Config, ranks: int, draws: Draws) -> None:
+    def __init__(
+        self,
+        task: Task,
+        feed: Feed,
+        config: Config,
+        ranks: int,
+        draws: Draws,
+        limit: int | None = None,
+    ) -> None:
+        """With a `limit`, only the split's first examples are scored."""
         self._task = task
         self.measured = Measured()
-        self._pass = Pass(self._trace, feed, config, ranks, draws, task.step)
+        self._pass = Pass(self._trace, feed, config, ranks, draws, task.step, limit)
 
     def score(self, world: World, stopping: Callable[[], bool]) -> dict[str, float]:
         """The split's scores, the same on every rank. Raises Interrupted."""

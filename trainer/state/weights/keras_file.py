@@ -1,0 +1,110 @@
+"""The weights in a .keras or HDF5 file. The model's description, which may hold code, is not read.
+
+Keras stores a layer under its class and place, as `layers/dense_1/vars/0`. Here a layer that was
+given a name goes by that name, as `hidden/0`, so that it is found in a model of another shape.
+"""
+
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+from keras.src.saving import saving_lib
+
+from ringleader.trainer.state.weights.stored import Stored
+
+_NUMBER = re.compile(r"_\d+$")
+_NOT_THE_MODEL = ("optimizer", "_compile_", "_loss_tracker", "_metrics", "metrics")
+
+
+class KerasFile(Stored):
+    def __init__(self, path: Path) -> None:
+        self.title = str(path)
+        with ExitStack() as opened:
+            source: Any = path
+            if not h5py.is_hdf5(path):
+                archive = opened.enter_context(zipfile.ZipFile(path))
+                source = opened.enter_context(archive.open("model.weights.h5"))
+            self._file = opened.enter_context(h5py.File(source, "r"))
+            root = self._file.get("model_weights", self._file)
+            self._places = dict(_old_layout(root) if "layer_names" in root.attrs else _layout(root))
+            self.shapes = {name: self._dataset(name).shape for name in self._places}
+            if "optimizer/vars/0" in self._file:  # every Keras optimizer's count of steps
+                self.step = int(saving_lib.safe_get_h5_dataset(self._file, "optimizer/vars/0")[()])
+            self._opened = opened.pop_all()
+
+    def read(self, name: str) -> np.ndarray:
+        dataset = self._dataset(name)
+        array = np.asarray(dataset[()])
+        return array.view("bfloat16") if dataset.attrs.get("dtype") == "bfloat16" else array
+
+    def spellings(self, model: keras.Layer) -> Iterator[tuple[str, Any]]:
+        listing = _Listing()
+        saving_lib._save_state(model, listing, None, "", set())
+        for given in (listing.given, {}):
+            for layer, variables in listing.variables.items():
+                for number, variable in variables.items():
+                    yield _name(layer, number, given), variable
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        """Through Keras's own guard against links to other files."""
+        return saving_lib.safe_get_h5_dataset(self._file, self._places[name].lstrip("/"))
+
+
+class _Listing(saving_lib.H5IOStore):  # type: ignore[misc]
+    """Takes the file's place while Keras saves a model, to learn where each variable would go."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, dict[str, Any]] = {}
+        self.given: dict[str, str] = {}
+
+    def __bool__(self) -> bool:
+        return True
+
+    def make(self, path: str, metadata: dict[str, str] | None = None) -> dict[str, Any]:
+        self.given[path] = (metadata or {}).get("name", "")
+        return self.variables.setdefault(path, {})
+
+
+def _layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
+    places: list[str] = []
+    root.visit(places.append)
+    groups = {
+        place.removesuffix("vars").rstrip("/"): root[place]
+        for place in places
+        if place.rpartition("/")[2] == "vars" and not place.startswith(_NOT_THE_MODEL)
+    }
+    given = {layer: str(group.attrs.get("name", "")) for layer, group in groups.items()}
+    for layer, group in groups.items():
+        for number in group:
+            yield _name(layer, number, given), f"{group.name}/{number}"
+
+
+def _name(layer: str, number: str, given: Mapping[str, str]) -> str:
+    parts, labels = layer.split("/") if layer else [], []
+    for depth, part in enumerate(parts):
+        name = given.get("/".join(parts[: depth + 1]))
+        listed = depth > 0 and parts[depth - 1] in ("layers", "_layer_checkpoint_dependencies")
+        if listed:
+            labels.pop()
+        named = listed and name and _NUMBER.sub("", name) != _NUMBER.sub("", part)
+        labels.append(name if named and name else part)
+    return "/".join([*labels, number])
+
+
+def _old_layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
+    """Keras 2's, in which most published weights are: a group for each layer, by name."""
+    for layer in root:
+        group = saving_lib.safe_get_h5_group(root, layer)
+        for weight in group.attrs.get("weight_names", ()):
+            place = weight.decode() if isinstance(weight, bytes) else str(weight)
+            within = f"/{place}".rpartition(f"/{layer}/")[2].lstrip("/")
+            yield f"{layer}/{within.removesuffix(':0')}", f"{group.name}/{place}"
