@@ -111,6 +111,30 @@ class RunFolder:
     def table(self, split: str) -> Path:
         return self.metrics / f"{split}.csv"
 
+    def picture(self, step: int, name: str) -> Path:
+        return self.pictures / f"step-{step:09}" / f"{name}.png"
+
+    def timeline(self, step: int) -> Path:
+        """TensorFlow's trace of the same steps lies beside it."""
+        return self.tensorboard / "profile" / f"horovod-timeline-{step:09}.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.txt"
+
+    @property
+    def slurm_log(self) -> Path:
+        """The batch script's own output."""
+        return self.logs / "slurm.log"
+
+    def starter_errors(self, launch: str) -> Path:
+        """srun's standard error, until the launch record has it."""
+        return self.logs / f"{launch}.err"
+
+    def job_end(self, job: str) -> Path:
+        """A Slurm job's word that it will not continue."""
+        return self.jobs / f"{job}.end"
+
     def log(self, rank: int) -> Path:
         return self.logs / f"rank-{rank}.log"
 

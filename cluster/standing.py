@@ -61,7 +61,8 @@ def ranked(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> list[t
 
 def out_of_patience(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> bool:
     best_step = next((step for step, _ in ranked(rule, scores)), -1)
-    return rule.patience is not None and sum(s > best_step for s, _ in scores) >= rule.patience
+    since = sum(step > best_step and rule.metric in row for step, row in scores)
+    return rule.patience is not None and since >= rule.patience
 
 
 def best_checkpoint(folder: RunFolder, rule: Validate, manifests: list[Manifest]) -> Best | None:

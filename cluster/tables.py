@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from ringleader.cluster.folder import write_atomically
 Row = dict[str, float]
 
 POSITION_COLUMNS = ("step", "epoch", "examples", "elapsed")
-# Split and metric names become file names and CSV headers, where a leading = or - is a formula.
-NAME = re.compile(r"\w[\w .@+-]{0,99}")
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -1,5 +1,6 @@
 """The kinds of value that settings have, shared by run configs and site profiles."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import (
@@ -20,6 +21,10 @@ from ringleader.configs.units import (
     parse_seconds,
     parse_time_limit,
 )
+
+# Splits, metrics and pictures give their names to files and to CSV headers, where a leading = or -
+# would start a formula.
+NAME = re.compile(r"\w[\w .@+-]{0,99}")
 
 
 class Section(BaseModel):
@@ -78,6 +83,17 @@ def _not_timed(duration: Duration) -> Duration:
     return duration
 
 
+def _names(names: list[str]) -> list[str]:
+    for name in names:
+        if not NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a split; use letters, digits, - and _")
+    return list(dict.fromkeys(names))
+
+
+def one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -90,6 +106,7 @@ AnyCase = BeforeValidator(lower_case)
 OrEmpty = BeforeValidator(none_is_empty)
 
 Text = Annotated[str, BeforeValidator(_as_written), AfterValidator(_no_nul)]
+Splits = Annotated[list[Text], BeforeValidator(one_or_many), AfterValidator(_names)]
 Free = Annotated[Any, AfterValidator(_plain)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]

@@ -19,6 +19,7 @@ from ringleader.configs.fields import (
     Positive,
     Seconds,
     Section,
+    Splits,
     Text,
     TimeLimit,
     Whole,
@@ -61,8 +62,16 @@ class Allreduce(Section):
     compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = None
 
 
+class Profile(Section):
+    after: Whole = 10
+    steps: Count = 5
+
+
 class Log(Section):
     every: Interval = Duration.parse(100)
+    histograms: Interval | None = None
+    pictures: Interval | None = Duration.parse("1 epoch")
+    profile: Profile | None = None
 
 
 class Validate(Section):
@@ -71,9 +80,14 @@ class Validate(Section):
     mode: Annotated[Literal["min", "max"], AnyCase] = "min"
     patience: Count | None = None
     batch_size: Count | None = None
+    splits: Splits | None = None
+    examples: Count | None = None
 
 
 class Test(Section):
+    every: Interval | None = None
+    splits: Splits | None = None
+    examples: Count | None = None
     weights: Annotated[Literal["last", "best"], AnyCase] = "last"
 
 
@@ -127,6 +141,10 @@ class Config(Section):
     def _keeps_what_the_test_needs(self) -> Self:
         if self.test.weights == "best" and not self.checkpoint.keep_best:
             raise ValueError("test.weights: best needs checkpoint.keep_best of at least 1")
+        validated = {"validation"} if self.validation.splits is None else {*self.validation.splits}
+        tested = {"test"} if self.test.splits is None else {*self.test.splits}
+        if self.validation.every and (both := validated & tested):
+            raise ValueError(f"{min(both)} cannot be in both validate.splits and test.splits")
         return self
 
 

@@ -43,7 +43,8 @@ class TaskName:
             assert trainer is not None and trainer.origin is not None
             inside = self.location.split(".")[2:]
             return Path(trainer.origin).parent.joinpath(*inside).with_suffix(".py")
-        folders, origin = [os.getcwd(), *sys.path], None
+        origin = None
+        folders = sys.path if sys.flags.safe_path else [os.getcwd(), *sys.path]
         for part in self.location.split("."):
             spec = PathFinder.find_spec(part, folders)
             if spec is None:

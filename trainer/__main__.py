@@ -9,9 +9,9 @@ from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError
-from ringleader.configs.loader import Loaded, load
-from ringleader.trainer.comm.world import World
+from ringleader.configs.loader import load
 from ringleader.trainer.process import run_rank
+from ringleader.trainer.training import run_training
 
 
 def main() -> int:
@@ -33,26 +33,9 @@ def main() -> int:
         if started.rank == 0 or started.by_launcher:
             print(f"error: {error}", file=sys.stderr)
         return Exit.USAGE
-    work = partial(_train, loaded, folder)
+    work = partial(run_training, loaded, folder)
     guard = Guard(folder, started, loaded.config.watchdog)
     return guard.run(lambda pulse: run_rank(pulse, started, loaded.config, work))
-
-
-def _train(loaded: Loaded, folder: RunFolder, world: World) -> Exit:
-    from ringleader.trainer.record.recorder import make_recorder
-    from ringleader.trainer.runtime import start_runtime
-
-    recorder = make_recorder(world, folder, loaded.config)
-    earlier = world.broadcast(recorder.claim())
-    if earlier.complete:
-        recorder.release()
-        return Exit.FINISHED
-    runtime = start_runtime(world, loaded.config.train, earlier.threads)
-
-    from ringleader.trainer.assembly import assemble
-    from ringleader.trainer.loop import train
-
-    return train(assemble(loaded, runtime, recorder, earlier))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ the gradients. It knows nothing of tasks.
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -24,13 +24,11 @@ from ringleader.configs.units import Duration
 from ringleader.trainer.comm.replicas import broadcast
 from ringleader.trainer.failures import RunFailure
 from ringleader.trainer.record.means import Means
+from ringleader.trainer.record.pace import Pace
 from ringleader.trainer.record.recorder import Recorder
-from ringleader.trainer.record.timing import Stopwatch, Stragglers
 from ringleader.trainer.runtime import Runtime
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.step.report import Report
-
-_STRAGGLER_SECONDS = 1.0
 
 
 class Attempt:
@@ -41,22 +39,33 @@ class Attempt:
         recorder: Recorder,
         state: State,
         examples: Mapping[str, int],
+        warm_start: Callable[[], int] | None = None,
     ) -> None:
-        """Resume from the newest checkpoint, if rank 0 finds one."""
+        """Resume from the newest checkpoint, if rank 0 finds one.
+
+        If it finds none and the config has init_from, it calls `warm_start` for the first step.
+        """
         self.recorder = recorder
         self._config = config
         self._runtime = runtime
-        self._world = runtime.world
+        self._world = world = runtime.world
         self._state = state
-        self._per_epoch = Fraction(examples["train"], config.train.batch_size)
-        self._world.pulse.beat("restoring the state", patient=True)
-        self.resumed: Manifest | None = self._world.broadcast(recorder.restore(state, examples))
-        start = self.resumed or Manifest(step=0, position=0, elapsed=0.0)
-        self.step = self._world.pulse.step = start.step
+        batch_size = config.train.batch_size
+        self._per_epoch = Fraction(examples["train"], batch_size)
+        world.pulse.beat("restoring the state", patient=True)
+        self.resumed: Manifest | None = world.broadcast(recorder.restore(state, examples))
+        self._loaded = self.resumed is None and config.init_from is not None
+        first: int = (
+            world.broadcast(recorder.alone(warm_start)) if warm_start and self._loaded else 0
+        )
+        start = self.resumed or Manifest(step=first, position=first * batch_size, elapsed=0.0)
+        self.step = world.pulse.step = start.step
         self.position = start.position
-        self.due: set[str] = set(start.values.get("due", ()))
+        self.due = {"save"} if self._loaded else set()
+        self._undone = set(start.values.get("due", ()))
         self._clock = start.elapsed
-        self._stopwatch = Stopwatch(start.elapsed)
+        self._pace = Pace(runtime, recorder, batch_size, start.step, start.elapsed)
+        self._stopwatch = self._pace.stopwatch
         self._window = Means(start.values.get("window"))
         self._latest: dict[str, float] = dict(start.values.get("latest", {}))
         self._scores: list[tuple[int, Row]] = start.values.get("scores", [])
@@ -65,17 +74,27 @@ class Attempt:
         self._stop = 0
         self._reports: deque[Callable[[], Report]] = deque()
         self._intervals: dict[str, tuple[Duration, int]] = {}
-        self._at_end = {"log"}
-        self._stragglers = Stragglers()
-        self._began = self._timed = self._compared = (self.step + 1, start.elapsed)
-        self._busy = 0.0
+        self._at_end: set[str] = set()
+        self._after_first_step: set[str] = set()
+        self._last_done: dict[str, int] = dict(start.values.get("done", {}))
 
-    def schedule(self, duty: str, every: Duration | None, at_end: bool = False) -> None:
-        """Have `duty` come due at this interval. It stays due until `did`, across attempts too."""
+    def schedule(
+        self,
+        duty: str,
+        every: Duration | None,
+        at_end: bool = False,
+        after_loading: bool = False,
+        after_first_step: bool = False,
+    ) -> None:
+        """Have `duty` come due at these times. It stays due until `did`, across attempts too."""
         if every is not None:
             self._intervals[duty] = (every, self._count(every))
         if at_end:
             self._at_end.add(duty)
+        if after_first_step:
+            self._after_first_step.add(duty)
+        if duty in self._undone or (after_loading and self._loaded):
+            self.due.add(duty)
 
     def begin(self, xla: bool) -> None:
         """Give every rank rank 0's state, and open the record."""
@@ -93,15 +112,13 @@ class Attempt:
             "allreduce": allreduce | {"compression": config.allreduce.compression},
             "versions": runtime.versions,
         }
-        self.recorder.begin(self.resumed, facts)
+        self.recorder.begin(self.step, self.resumed is not None, facts)
         if allreduce["algorithm"] != config.allreduce.algorithm:
             self.recorder.warn(f"{allreduce['library']} chooses its own all-reduce algorithm")
         self._long_enough = self._count(config.train.length) >= 1
         self._impatient = out_of_patience(config.validation, self._scores)
-        if self._long_enough and self._window.sums:
-            self.due.add("log")
-        if self._long_enough and not self._step_scores:
-            self.due |= self._at_end - {"log"}
+        if self.done:
+            self._call_last_duties()
         self.agree_to_stop()
 
     @property
@@ -124,9 +141,11 @@ class Attempt:
         self.step = self._world.pulse.step = self.step + 1
         self.position += self._config.train.batch_size
         self._step_scores, self._permanent, self._saved = {}, False, False
-        self._spend("input", input_seconds, self.step)
+        self._pace.spend(self.step, input=input_seconds)
         self._settle()
         self._reports.append(report)
+        self.due |= self._after_first_step
+        self._after_first_step = set()
         for duty, (every, count) in self._intervals.items():
             if (now := self._count(every)) > count:
                 self._intervals[duty] = (every, now)
@@ -134,7 +153,7 @@ class Attempt:
         length = self._config.train.length
         self._long_enough = self._count(length) >= 1
         if self._long_enough:
-            self.due |= self._at_end
+            self._call_last_duties()
         if length.unit == "seconds":
             fraction = self._clock / length.amount
         else:
@@ -149,17 +168,20 @@ class Attempt:
     def log(self) -> None:
         self._settle()
         self._world.pulse.beat("writing the log")
-        self._time()
+        self._pace.report(self.step, self._clock)
         self.record("train", self._window.result() | self._latest)
         self._window = Means()
-        self.due.discard("log")
+        self.did("log")
 
-    def scoring(self) -> AbstractContextManager[None]:
-        """The block in which the model is scored: with rank 0's statistics, off the clock."""
+    @contextmanager
+    def aside(self, purpose: str) -> Iterator[None]:
+        """A block off the clock, in which every rank holds rank 0's model, statistics included."""
         self._settle()
-        self._world.pulse.beat("preparing to score")
-        broadcast(self._runtime.collectives, self._state.unreplicated())
-        return self._stopwatch.paused("scoring")
+        self._world.pulse.beat(purpose, patient=True)
+        with self._stopwatch.paused(purpose):
+            broadcast(self._runtime.collectives, self._state.unreplicated())
+            yield
+            self._world.highest(0)  # no rank starts a step's short timeout while rank 0 is busy
 
     def record(self, split: str, scores: Row, note: str = "") -> None:
         position = {
@@ -185,9 +207,17 @@ class Attempt:
         self.record(split, scores, "  (best so far)" if leaders[:1] == [self.step] else "")
 
     def did(self, duty: str) -> None:
-        self.due.discard(duty)
-        if self._saved:  # this step's checkpoint still lists the duty
+        if self._saved and duty in self.due:  # this step's checkpoint still lists it as due
             self.due.add("save")
+        self.due.discard(duty)
+        self._last_done[duty] = self.step
+
+    def wind_up(self) -> None:
+        """After early stopping, what is done at the last step is still to do."""
+        if self.done:
+            self._call_last_duties()
+            if "log" in self.due:
+                self.log()
 
     def save(self) -> None:
         """Start a save, unless this step has one that is up to date."""
@@ -199,6 +229,7 @@ class Attempt:
         self.due -= {"save", "keep"}
         values: dict[str, Any] = {
             "due": sorted(self.due),
+            "done": dict(self._last_done),
             "window": dict(self._window.sums),
             "latest": dict(self._latest),
             "scores": list(self._scores),
@@ -232,9 +263,14 @@ class Attempt:
         if complete and not self._long_enough:
             patience = self._config.validation.patience
             reason = f"early stopping after {patience} validations without a new best"
-        self._time()
+        self._pace.report(self.step, self._clock)
         self.recorder.end(how, reason)
         return how
+
+    def _call_last_duties(self) -> None:
+        self.due |= {duty for duty in self._at_end if self._last_done.get(duty) != self.step}
+        if self._window.sums or self._reports:
+            self.due.add("log")
 
     def _count(self, duration: Duration) -> int:
         return duration.count(self.step, self._clock, self._per_epoch)
@@ -255,30 +291,6 @@ class Attempt:
             self._stop, self._clock = max(self._stop, asked), max(self._clock, float(clock))
             self._window.add(report.sums)
             self._latest |= report.latest
-            self._spend("compute", report.compute_seconds, report.step)
-            self._spend("exchange", report.exchange_seconds, report.step)
-
-    def _spend(self, purpose: str, seconds: float, step: int) -> None:
-        if step > self._began[0]:  # the first step compiles
-            self._stopwatch.spent[purpose] += seconds
-
-    def _time(self) -> None:
-        now, spent = self._stopwatch.elapsed, self._stopwatch.spent
-        steps, seconds = self.step - self._timed[0], now - self._timed[1]
-        if steps > 0:
-            self._timed = (self.step, now)
-            per_second = steps * self._config.train.batch_size / seconds
-            self.recorder.throughput(
-                self.step, per_second, {"training": now - self._began[1], **spent}
+            self._pace.spend(
+                report.step, compute=report.compute_seconds, exchange=report.exchange_seconds
             )
-        steps = self.step - self._compared[0]
-        if steps > 0 and self._clock - self._compared[1] > _STRAGGLER_SECONDS:
-            busy = spent["input"] + spent["compute"]
-            each = self._config.train.batch_size // self._world.size
-            larger = self._world.rank < self._config.train.batch_size % self._world.size
-            by_rank = self._world.gather((busy - self._busy) / steps * each / (each + larger))
-            self._compared, self._busy = (self.step, self._clock), busy
-            for warning in (
-                self._stragglers.warnings(by_rank, self._runtime.hosts) if by_rank else ()
-            ):
-                self.recorder.warn(warning)

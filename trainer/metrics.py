@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ringleader.cluster.tables import NAME, POSITION_COLUMNS
+from ringleader.cluster.tables import POSITION_COLUMNS
 from ringleader.configs.errors import UsageError
+from ringleader.configs.fields import NAME
 from ringleader.trainer.task import Output
 
 RESERVED = (*POSITION_COLUMNS, "loss", "lr", "grad_norm")

@@ -61,6 +61,10 @@ class Task:
         """Named images of shape (examples, height, width, 1 or 3), as uint8 or from 0 to 1."""
         return {}
 
+    def histograms(self, batch: Any) -> Mapping[str, tf.Tensor]:
+        """Named tensors whose values are shown as histograms, along with the pictures."""
+        return {}
+
     def predict(self, batch: Any) -> Any:
         """A tensor, or a dict of tensors, with one row for each example."""
         raise NotImplementedError

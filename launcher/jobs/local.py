@@ -54,13 +54,18 @@ class Local:
         self._starter = starter
         self._signals: list[signal.Signals] = []
 
+    @property
+    def signalled(self) -> bool:
+        """Whether the user asked to stop during the last job, however that job then ended."""
+        return bool(self._signals)
+
     def render(self, job: Job) -> str:
         return shlex.join([*self._starter.command(), sys.executable, *job.command()])
 
     def check(self, job: Job) -> None:
         if job.trains:
             job.loaded.check_ranks(self._starter.ranks)
-        self._starter.check()
+        self._starter.check(job)
         ensure(tell)
 
     def start(self, job: Job) -> Exit:
@@ -120,7 +125,7 @@ class Local:
                 **({protocol.PROGRESS: "1"} if stream.draws_bar else {}),
             }
             process = subprocess.Popen(
-                [*self._starter.command(), sys.executable, *arguments],
+                [*self._starter.command(variables), sys.executable, *arguments],
                 cwd=job.directory,
                 env=os.environ | variables,
                 stdin=subprocess.PIPE,

@@ -5,12 +5,20 @@ Only its raw operations are used: on Keras 3 its own wrappers raise, or silently
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.comm.tuning import algorithm_in_use
 from ringleader.trainer.comm.world import World
+
+
+def built_with() -> dict[str, bool]:
+    """Load Horovod without starting it."""
+    import horovod.tensorflow as hvd
+
+    return {"mpi": bool(hvd.mpi_built()), "nccl": bool(hvd.nccl_built())}
 
 
 class Collectives:
@@ -51,6 +59,13 @@ class Collectives:
 
     def broadcast(self, tensor: tf.Tensor) -> tf.Tensor:
         return self._hvd.broadcast(tensor, 0, name=self._name("copy"), ignore_name_scope=True)
+
+    def start_timeline(self, path: Path) -> None:
+        """Rank 0 only, and only if `expect_timeline` came before Horovod started."""
+        self._hvd.start_timeline(str(path))
+
+    def stop_timeline(self) -> None:
+        self._hvd.stop_timeline()
 
     def _name(self, operation: str) -> str:
         return f"ringleader_{operation}_{next(self._numbers)}"

@@ -26,6 +26,11 @@ def tune(algorithm: str) -> None:
     os.environ.update(_REPRODUCIBLE | (_RING if algorithm == "ring" else {}))
 
 
+def expect_timeline() -> None:
+    """Horovod can start a timeline later only if it was told so before it started."""
+    os.environ.setdefault("HOROVOD_TIMELINE", "DYNAMIC")
+
+
 def algorithm_in_use(asked: str, library: str) -> str:
     """Only these libraries are known to obey; any other makes its own choice."""
     return asked if library.startswith(("Open MPI", "NCCL")) else "auto"

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -25,6 +25,7 @@ from ringleader.trainer.record.console import Console, format_scores
 from ringleader.trainer.record.recorder import Earlier, Recorder
 
 if TYPE_CHECKING:
+    from ringleader.trainer.record.writers import Writers
     from ringleader.trainer.state.variables import State
 
 _REFRESH_SECONDS = 10.0
@@ -107,10 +108,9 @@ class ChiefRecorder(Recorder):
         load(checkpoint, state)
         return self._run.best.step
 
-    def begin(self, resumed: Manifest | None, facts: Mapping[str, Any]) -> None:
+    def begin(self, step: int, resumed: bool, facts: Mapping[str, Any]) -> None:
         from ringleader.trainer.record.writers import Writers
 
-        step = resumed.step if resumed else 0
         self._attempt = AttemptRecord(
             launch=self._world.launch,
             started=self._started,
@@ -163,15 +163,20 @@ class ChiefRecorder(Recorder):
         line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
         self._console.training(line, f"loss {scores['loss']:.4g}  {speed}")
 
-    def throughput(self, step: int, per_second: float, seconds: Mapping[str, float]) -> None:
-        self._per_second = per_second
-        self._writers.events("train").scalars(step, {"examples_per_second": per_second})
+    def throughput(
+        self, step: int, recent: float, overall: float, seconds: Mapping[str, float]
+    ) -> None:
+        self._per_second = recent
+        self._writers.events().scalars(step, {"examples_per_second": recent})
+        self._attempt.examples_per_second = round(overall, 1)
         self._attempt.seconds = {name: round(value, 3) for name, value in seconds.items()}
-        # The first step compiles, and is not timed.
-        steps = step - self._attempt.first_step - 1
-        if steps > 0 and seconds["training"]:
-            examples = steps * self._config.train.batch_size
-            self._attempt.examples_per_second = round(examples / seconds["training"], 1)
+
+    def alone(self, work: Callable[[], int]) -> int:
+        return work()
+
+    def summarise(self, write: Callable[["Writers"], None]) -> None:
+        write(self._writers)
+        self._writers.flush()
 
     def save(self, state: "State", manifest: Manifest) -> None:
         self._collect_save(wait=True)

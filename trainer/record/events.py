@@ -11,6 +11,8 @@ import tensorflow as tf
 from tensorflow.core.util.event_pb2 import Event, SessionLog
 from tensorflow.python.lib.io.tf_record import tf_record_iterator
 
+__all__ = ["Event", "Events"]
+
 _PREFIX = "events.out.tfevents"
 
 

@@ -1,6 +1,6 @@
 """The one place that decides who writes: rank 0 gets a real recorder, the others an inert one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from ringleader.configs.schema import Config
 from ringleader.trainer.comm.world import World
 
 if TYPE_CHECKING:
+    from ringleader.trainer.record.writers import Writers
     from ringleader.trainer.state.variables import State
 
 
@@ -45,7 +46,7 @@ class Recorder:
         """Load the best checkpoint, and return its step."""
         return None
 
-    def begin(self, resumed: Manifest | None, facts: Mapping[str, Any]) -> None:
+    def begin(self, step: int, resumed: bool, facts: Mapping[str, Any]) -> None:
         """Record a new attempt, and rewind the tables and summaries to where it starts."""
 
     def say(self, text: str) -> None:
@@ -60,7 +61,16 @@ class Recorder:
     def row(self, split: str, position: Row, scores: Row, note: str = "") -> None:
         pass
 
-    def throughput(self, step: int, per_second: float, seconds: Mapping[str, float]) -> None:
+    def throughput(
+        self, step: int, recent: float, overall: float, seconds: Mapping[str, float]
+    ) -> None:
+        """Examples a second since the last call and in the whole attempt."""
+
+    def alone(self, work: Callable[[], int]) -> int | None:
+        """Do what only rank 0 can, such as reading a file that only it may see."""
+        return None
+
+    def summarise(self, write: Callable[["Writers"], None]) -> None:
         pass
 
     def save(self, state: "State", manifest: Manifest) -> None:

@@ -1,24 +1,77 @@
-"""Each split's table and event file, rewound together so that every step shows once."""
+"""Tables, event files and pictures, rewound together so that every step shows once."""
 
-from ringleader.cluster.folder import RunFolder
+import shutil
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.cluster.folder import RunFolder, write_atomically
 from ringleader.cluster.tables import Row, Table
-from ringleader.trainer.record.events import Events
+from ringleader.trainer.record.events import Event, Events
+from ringleader.trainer.record.pictures import as_png, grid
+
+_BINS = 64
 
 
 class Writers:
     def __init__(self, folder: RunFolder, last_step: int) -> None:
-        self._folder = folder
+        self.folder = folder
         self._last_step = last_step
         self._tables = {p.stem: Table(p, last_step) for p in folder.metrics.glob("*.csv")}
         self._events = {p.name: Events(p, last_step) for p in folder.tensorboard.glob("*/")}
+        for path in folder.pictures.glob("step-*/"):
+            if path.name[5:].isdecimal() and int(path.name[5:]) > last_step:
+                shutil.rmtree(path)
 
     def row(self, split: str, position: Row, scores: Row) -> None:
         if split not in self._tables:
-            self._tables[split] = Table(self._folder.table(split), self._last_step)
+            self._tables[split] = Table(self.folder.table(split), self._last_step)
         self._tables[split].append(position | scores)
         self.events(split).scalars(int(position["step"]), scores)
 
-    def events(self, split: str) -> Events:
+    def events(self, split: str = "train") -> Events:
         if split not in self._events:
-            self._events[split] = Events(self._folder.tensorboard / split, self._last_step)
+            self._events[split] = Events(self.folder.tensorboard / split, self._last_step)
         return self._events[split]
+
+    def histogram(self, step: int, tag: str, array: np.ndarray) -> None:
+        values = array.astype(np.float64).reshape(-1)
+        values = values[np.isfinite(values)]
+        if values.size:
+            low, high = values.min(), values.max()
+            counts, edges = np.histogram(values, np.linspace(low, high, _BINS + 1))
+            histogram = {
+                "min": low,
+                "max": high,
+                "num": values.size,
+                "sum": values.sum(),
+                "sum_squares": values @ values,
+                "bucket_limit": edges[1:].tolist(),
+                "bucket": counts.tolist(),
+            }
+            self.events().value(step, tag, histo=histogram)
+
+    def pictures(self, step: int, name: str, images: Sequence[np.ndarray]) -> None:
+        sheet = grid(name, images)
+        png = as_png(sheet)
+        write_atomically(self.folder.picture(step, name), png)
+        image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
+        self.events().value(step, name, image=image)
+
+    def text(self, step: int, tag: str, text: str, path: Path | None = None) -> None:
+        if path is not None:
+            write_atomically(path, text)
+        # Indented, it is a code block, in which TensorBoard renders no Markdown or HTML.
+        tensor = tf.make_tensor_proto(textwrap.indent(text, "    "))
+        metadata = {"plugin_data": {"plugin_name": "text"}}
+        self.events().value(step, tag, tensor=tensor, metadata=metadata)
+
+    def graph(self, step: int, graph: tf.Graph) -> None:
+        self.events().write(Event(step=step, graph_def=graph.as_graph_def().SerializeToString()))
+
+    def flush(self) -> None:
+        for events in self._events.values():
+            events.flush()

@@ -6,7 +6,7 @@ step has no other collective and never waits for the device.
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,12 +18,11 @@ from ringleader.configs.errors import UsageError
 from ringleader.trainer.comm.exchange import Exchange
 from ringleader.trainer.comm.world import World
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.state.variables import State
+from ringleader.trainer.model import Model
+from ringleader.trainer.state.snapshot import MODEL
 from ringleader.trainer.step.forward import graph, stateful_draws
-from ringleader.trainer.step.gradients import GradientStage
 from ringleader.trainer.step.objectives import Goal
 from ringleader.trainer.step.report import Report
-from ringleader.trainer.step.update import UpdateStage
 
 
 @dataclass
@@ -38,19 +37,21 @@ class _Program:
 class Step:
     def __init__(
         self,
-        stages: tuple[GradientStage, Exchange, UpdateStage],
-        goals: Sequence[Goal],
-        state: State,
-        counter: tf.Variable,
+        model: Model,
+        exchange: Exchange,
         world: World,
         xla: bool,
+        keep_gradients: bool,
         warn: Callable[[str], None],
     ) -> None:
         self.xla = xla
-        self._gradients, self._exchange, self._update = stages
-        self._goals = goals
-        self._state = state
-        self._counter = counter
+        self.graph: tf.Graph | None = None
+        self._gradients, self._exchange, self._update = model.gradients, exchange, model.update
+        self._goals = model.goals
+        self._state = model.state
+        self._counter = model.task.step
+        self._keep_gradients = keep_gradients
+        self._kept: tuple[dict[str, tf.Tensor], tf.Tensor | float] = ({}, 1.0)
         self._world = world
         self._warn = warn
         self._programs: dict[tuple[Goal, ...], _Program] = {}
@@ -69,26 +70,34 @@ class Step:
             self._programs[goals] = self._compile(goals, batch, inputs)
         program, began = self._programs[goals], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.numpy() > began)
-        result = program.function(batch, inputs)
+        self._kept = ({}, 1.0)
+        result, self._kept = program.function(batch, inputs)
         self._world.at_exchange = None
         return partial(self._read, program, result, step + 1, rates, began)
+
+    def last_gradients(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The last step's averaged gradients before clipping, if they are being kept."""
+        gradients, scale = self._kept
+        return ((tag, gradient.numpy() / float(scale)) for tag, gradient in gradients.items())
 
     def _compile(self, goals: tuple[Goal, ...], batch: Nest, inputs: tf.Tensor) -> _Program:
         program = _Program(goals)
         program.function = graph(partial(self._trace, program))
-        if draws := stateful_draws(program.function.get_concrete_function(batch, inputs).graph):
+        self.graph = program.function.get_concrete_function(batch, inputs).graph
+        if draws := stateful_draws(self.graph):
             self._warn(
                 f"the task draws with tf.random ({', '.join(sorted(draws))}), which a resume "
                 "cannot repeat; use keras.random, or draw in Data.map"
             )
         return program
 
-    def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> tf.Tensor:
+    def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> Nest:
         goals = program.goals
         votes, rates = tf.split(inputs, [inputs.shape[0] - len(goals), len(goals)])
         share = self._gradients(batch, goals, self.xla)
         program.names = share.names
-        shapes = self._shapes(goals, list(share.gradients))
+        variables = self._variables(goals, list(share.gradients))
+        shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(share.gradients.values()), expand_composites=True)
         with tf.control_dependencies([*own, share.sums]), tf.device("/cpu:0"):
             arrived = self._arrived.assign(tf.timestamp())
@@ -107,9 +116,15 @@ class Step:
         self._counter.assign_add(1)
         flags = (finite, own_finite, scale, arrived, exchanged)
         parts = [tf.stack([tf.cast(flag, tf.float64) for flag in flags]), norms, control]
-        return tf.concat([tf.cast(part, tf.float64) for part in parts], 0)
+        report = tf.concat([tf.cast(part, tf.float64) for part in parts], 0)
+        kept = zip(share.gradients, variables, summed, strict=True) if self._keep_gradients else ()
+        return report, ({self._tag(name, v): gradient for (name, _), v, gradient in kept}, scale)
 
-    def _shapes(self, goals: Sequence[Goal], keys: list[tuple[str, int]]) -> list[tf.TensorShape]:
+    def _tag(self, objective: str, variable: Any) -> str:
+        key = self._state.key(variable).removeprefix(MODEL)
+        return f"{objective}/{key}" if len(self._goals) > 1 else key
+
+    def _variables(self, goals: Sequence[Goal], keys: list[tuple[str, int]]) -> list[Any]:
         variables = {(g.name, n): v for g in goals for n, v in enumerate(g.variables)}
         for goal in goals:
             if not any(name == goal.name for name, _ in keys):
@@ -117,7 +132,7 @@ class Step:
         if idle := [self._state.key(variables[key]) for key in sorted(variables.keys() - keys)]:
             more = f" and {len(idle) - 3} more" if idle[3:] else ""
             self._warn(f"no gradient reaches {', '.join(idle[:3])}{more}")
-        return [tf.TensorShape(variables[key].shape) for key in keys]
+        return [variables[key] for key in keys]
 
     def _read(
         self, program: _Program, result: tf.Tensor, step: int, rates: list[float], began: float

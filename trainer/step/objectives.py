@@ -7,10 +7,10 @@ from typing import Any
 
 import keras
 
-from ringleader.cluster.tables import NAME
 from ringleader.configs import optimization
 from ringleader.configs.document import Document, Key
 from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.fields import NAME
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.schedules import Rate
@@ -57,6 +57,8 @@ def make_goals(task: Task, inventory: Inventory, loaded: Loaded, examples: int) 
         clip_norm = own.clip_norm or train.clip_norm
         terms = None if terms is None else tuple(terms)
         goals.append(Goal(name, terms, variables, optimizer, rate, clip_norm, own.every))
+    if all(goal.every > 1 for goal in goals):
+        raise document.error(("train", "objectives"), "one objective must be updated at every step")
     return goals
 
 

@@ -1,0 +1,97 @@
+"""Many trainings in one launch of real ranks, since importing TensorFlow costs more than each.
+
+As a program, it is a rank: `python series.py PLAN.json`. Only on one rank may a training fail.
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+
+class Series:
+    def __init__(self, folder, ranks):
+        self.folder, self.ranks, self.plan = Path(folder), ranks, []
+
+    def add(self, name, task="tasks.py:Smooth", env=None, **settings):
+        """Train in the run folder `name`; a name that comes again resumes it."""
+        from tests.rigs.product import write_config
+
+        config = write_config(self.folder / "configs" / str(len(self.plan)), task, **settings)
+        self.plan.append({"config": str(config), "run": str(self.folder / name), "env": env or {}})
+
+    def run(self):
+        """The runs by name. Each has `said` and `failure` of its last training."""
+        from tests.rigs.product import Run, bare_mpirun, ringleader
+
+        plan = self.folder / "plan.json"
+        plan.write_text(json.dumps(self.plan))
+        prefix = bare_mpirun(self.ranks, "--mca", "pml", "ob1")
+        ringleader(__file__, plan, program=sys.executable, prefix=prefix).expect(0)
+        runs = {}
+        for item in self.plan:
+            run = runs[Path(item["run"]).name] = Run(item["run"])
+            notes = Path(item["config"]).parent
+            run.said = (notes / "said.txt").read_text()
+            failure = notes / "failure.json"
+            run.failure = json.loads(failure.read_text()) if failure.exists() else None
+        return runs
+
+
+def _work(plan, world):
+    import os
+
+    from ringleader.cluster.folder import RunFolder
+    from ringleader.cluster.protocol import Exit
+    from ringleader.configs.loader import load
+    from ringleader.trainer.comm.tuning import expect_timeline
+    from ringleader.trainer.failures import as_failure
+    from ringleader.trainer.record.recorder import make_recorder
+    from ringleader.trainer.runtime import start_runtime
+
+    expect_timeline()
+    runtime = start_runtime(world, load("quickstart").config.train, threads=1)
+    from ringleader.trainer.assembly import assemble
+    from ringleader.trainer.loop import train
+
+    for item in plan:
+        loaded, folder = load(item["config"]), RunFolder.at(item["run"])
+        notes = Path(item["config"]).parent
+        folder.create()
+        os.environ.update(item["env"])
+        recorder = make_recorder(world, folder, loaded.config)
+        with (notes / "said.txt").open("a") as said, contextlib.redirect_stdout(said):
+            try:
+                earlier = world.broadcast(recorder.claim())
+                if earlier.complete:
+                    recorder.release()
+                else:
+                    train(assemble(loaded, runtime, recorder, earlier))
+            except Exception as error:
+                if world.size > 1:
+                    raise
+                (notes / "failure.json").write_text(as_failure(error, "").model_dump_json())
+                recorder.release()
+        world.pulse._stop = 0
+        for name in item["env"]:
+            del os.environ[name]
+    return Exit.FINISHED
+
+
+def _main():
+    from ringleader.cluster.folder import RunFolder
+    from ringleader.cluster.guard.guard import Guard
+    from ringleader.cluster.placement import Started
+    from ringleader.configs.loader import load
+    from ringleader.trainer.process import run_rank
+
+    plan, config = Path(sys.argv[1]), load("quickstart").config
+    folder, started = RunFolder.at(plan.with_name("guards")), Started.read()
+    folder.create()
+    items = json.loads(plan.read_text())
+    guard = Guard(folder, started, config.watchdog)
+    return guard.run(lambda pulse: run_rank(pulse, started, config, lambda w: _work(items, w)))
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

@@ -1,0 +1,65 @@
+"""A task with its data, state and stages: all that can be made without the other ranks."""
+
+from ringleader.configs.loader import Loaded
+from ringleader.trainer.data.dataset import Data
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.order import share
+from ringleader.trainer.loading import build, make_task, read_split
+from ringleader.trainer.state.variables import State
+from ringleader.trainer.state.warm_start import freeze
+from ringleader.trainer.step.batch_norm import synchronised_layers
+from ringleader.trainer.step.forward import Draws
+from ringleader.trainer.step.gradients import GradientStage
+from ringleader.trainer.step.objectives import make_goals
+from ringleader.trainer.step.update import UpdateStage
+from ringleader.trainer.validation import make_splits
+
+
+class Model:
+    def __init__(self, loaded: Loaded, rank: int, size: int, threads: int) -> None:
+        config, train = loaded.config, loaded.config.train
+        loaded.check_ranks(size)
+        self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
+        self._data: dict[str, Data] = {}
+        self.own = share(train.batch_size, rank, size)
+        self.task = task = make_task(loaded)
+        self.feed = self._feed("train", shuffled=True)
+        self.inventory = inventory = build(task, self.feed)
+        freeze(loaded, inventory)
+
+        self.synchronised = synchronised_layers(inventory.layers.values(), train.sync_batch_norm)
+        accumulates = (train.max_micro_batch or train.batch_size) * size < train.batch_size
+        if self.synchronised and accumulates:
+            raise loaded.document.error(
+                ("train", "max_micro_batch"),
+                "synchronised batch norm needs the whole batch at once, so it cannot accumulate",
+            )
+        self.state = State(inventory.weights)
+        self.goals = make_goals(task, inventory, loaded, self.feed.count)
+        self.update = UpdateStage(self.state, self.goals, train)
+        scale = self.update.scale.value if self.update.scale else None
+        draws = Draws(inventory, config.seed, rank, training=True)
+        self.gradients = GradientStage(task, inventory, train, draws, scale)
+
+        self.scoring_draws = Draws(inventory, config.seed, rank, training=False)
+        self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_draws)
+
+    @property
+    def examples(self) -> dict[str, int]:
+        return {split: len(data) for split, data in self._data.items()}
+
+    def pictured_feed(self) -> Feed:
+        split = next(iter(self.splits.validation), "train")
+        return Feed(self._data[split], split, self._seed, shuffled=False)
+
+    def _scored_feed(self, split: str, required: bool) -> Feed | None:
+        return self._feed(split, shuffled=False) if self._read(split, required) else None
+
+    def _feed(self, split: str, shuffled: bool) -> Feed:
+        self._read(split, required=True)
+        return Feed(self._data[split], split, self._seed, shuffled, self._threads, self._shard)
+
+    def _read(self, split: str, required: bool) -> bool:
+        if split not in self._data and (data := read_split(self.task, split, required)):
+            self._data[split] = data
+        return split in self._data
