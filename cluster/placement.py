@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,7 +27,9 @@ _JOB_VARIABLES = (
     "SLURM_JOB_ID",
     "SLURM_RESTART_COUNT",
 )
-_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_CPUS = Path("/sys/devices/system/cpu")
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -114,11 +117,13 @@ def place(rank: int, offers: list[Offer]) -> Placement:
 
 
 def _physical_cores(cpus: set[int]) -> tuple[tuple[int, ...], ...]:
-    cores: dict[tuple[int, ...], list[int]] = {}
+    cores: dict[tuple[int, int], list[int]] = {}
     for cpu in sorted(cpus):
-        topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        topology = _CPUS / f"cpu{cpu}" / "topology"
         try:
-            key = tuple(int((topology / n).read_text()) for n in ("physical_package_id", "core_id"))
+            # core_id would not do: some processors repeat it on each die of a package.
+            first_sibling = re.split("[,-]", (topology / "thread_siblings_list").read_text())[0]
+            key = int((topology / "physical_package_id").read_text()), int(first_sibling)
         except (OSError, ValueError):
             key = (0, cpu)
         cores.setdefault(key, []).append(cpu)
@@ -126,8 +131,8 @@ def _physical_cores(cpus: set[int]) -> tuple[tuple[int, ...], ...]:
 
 
 def _quota() -> int | None:
-    try:
-        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(allowed) / int(period))
-    except (OSError, ValueError):
-        return None
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
+        with suppress(OSError, ValueError):
+            allowed, period = (int(n) for f in files for n in (_CGROUP / f).read_text().split())
+            return math.ceil(allowed / period) if allowed > 0 else None
+    return None

@@ -1,22 +1,44 @@
-"""How many GPUs this host offers, without loading TensorFlow."""
+"""How many GPUs a host offers, without loading TensorFlow."""
 
 import os
-import shutil
 import subprocess
 from itertools import takewhile
 
+from ringleader.configs.errors import UsageError
+
+LIST_GPUS = ("nvidia-smi", "-L")
+
+
+def gpu_listing() -> str | None:
+    """What nvidia-smi has to say, complaints included, or None where there is none."""
+    try:
+        done = subprocess.run(LIST_GPUS, capture_output=True, text=True, timeout=30)
+    except subprocess.TimeoutExpired:
+        return "nvidia-smi did not answer"
+    except OSError:
+        return None
+    return done.stdout + done.stderr
+
 
 def count_gpus() -> int:
-    if shutil.which("nvidia-smi") is None:
-        return 0
-    try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
-        return 0
-    present = sum(line.startswith("GPU ") for line in listing.stdout.splitlines())
+    return count_visible(gpu_listing() or "")
+
+
+def count_visible(listing: str) -> int:
+    """How many of the GPUs in nvidia-smi's listing a rank with our environment would see."""
+    present = sum(line.startswith("GPU ") for line in listing.splitlines())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None or not present:
         return present
+
+    def is_valid(name: str) -> bool:
+        return int(name) < present if name.isdecimal() else name.startswith(("GPU-", "MIG-"))
+
     # CUDA ignores an invalid entry, such as -1, and everything after it.
-    names = (name.strip() for name in visible.split(","))
-    return len(list(takewhile(lambda name: name and not name.startswith("-"), names)))
+    return len(list(takewhile(is_valid, (name.strip() for name in visible.split(",")))))
+
+
+def refuse_shared_gpus(ranks: int, gpus: int, host: str, remedy: str) -> None:
+    # NCCL lets ranks share a GPU only if each claims to be on a host of its own.
+    if 0 < gpus < ranks and "NCCL_HOSTID" not in os.environ:
+        raise UsageError(f"{ranks} ranks need a GPU each, and {host} offers {gpus}; {remedy}")

@@ -1,13 +1,14 @@
-"""The mpirun command that starts a job's ranks.
+"""The mpirun or srun command that starts a job's ranks.
 
 Only what must be known to mpirun itself is set here. Each rank tunes its own MPI library and
 binds itself to its cores, so that ranks behave the same under any starter.
 """
 
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ringleader.configs.errors import UsageError
@@ -32,27 +33,76 @@ def find_mpirun() -> Mpirun:
     return Mpirun(path, "Open MPI" in text or "OpenRTE" in text, text.partition("\n")[0])
 
 
+def pmi_types() -> list[str]:
+    """The ways in which this Slurm's srun can start MPI; none where there is no srun."""
+    try:
+        answer = subprocess.run(["srun", "--mpi=list"], capture_output=True, text=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    # Older releases print them as messages of srun, on standard error.
+    return re.findall(r"^(?:srun:)?\s*(\w+)$", answer.stdout + answer.stderr, re.MULTILINE)
+
+
+def suitable_pmi(types: Sequence[str], mpirun: Mpirun) -> str | None:
+    """Open MPI speaks PMI-2 only if it was built to, and Hydra's libraries seldom speak PMIx."""
+    wanted = "pmix" if mpirun.open_mpi else "pmi2"
+    return wanted if wanted in types else None
+
+
 def local_command(mpirun: Mpirun, ranks: int) -> list[str]:
     """Start ranks on this host, whatever its cores or its place in an allocation."""
     if not mpirun.open_mpi:
         return [mpirun.path, "-np", str(ranks), "-launcher", "fork", "-hosts", "localhost"]
-    loopback = ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"]
+    settings = {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo", **_ignoring_slurm()}
     # Probing for fabrics that one host has no use for takes a third of a second.
-    memory = [] if "OMPI_MCA_pml" in os.environ else ["--mca", "pml", "ob1"]
-    return [*_open_mpi(mpirun, ranks), "--oversubscribe", *loopback, *memory]
+    if "OMPI_MCA_pml" not in os.environ:
+        settings["pml"] = "ob1"
+    return [*_open_mpi(mpirun, ranks, settings), "--oversubscribe"]
 
 
 def hosts_command(
-    mpirun: Mpirun, ranks: int, slots: Mapping[str, int], forwarded: Iterable[str]
+    mpirun: Mpirun,
+    slots: Mapping[str, int],
+    settings: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Start ranks on the named hosts, filling each in turn, with these variables passed on."""
-    hosts = ",".join(f"{host}:{count}" for host, count in slots.items())
-    if not mpirun.open_mpi:  # Hydra forwards the whole environment
+    """Start a rank in each slot. In an allocation, mpirun reaches the hosts through Slurm."""
+    ranks, hosts = sum(slots.values()), ",".join(f"{host}:{n}" for host, n in slots.items())
+    if not mpirun.open_mpi:
         return [mpirun.path, "-np", str(ranks), "-hosts", hosts]
+    start = _open_mpi(mpirun, ranks, settings or {})
+    return [*start, "-H", hosts, "--map-by", "slot:OVERSUBSCRIBE"]
+
+
+def ssh_command(
+    mpirun: Mpirun, slots: Mapping[str, int], ssh: Sequence[str], forwarded: Iterable[str]
+) -> list[str]:
+    """Start a rank in each slot over ssh. Only the names of variables go on the command line."""
+    if not mpirun.open_mpi:
+        return [*hosts_command(mpirun, slots), "-launcher", "ssh", "-envlist", ",".join(forwarded)]
+    settings = {
+        "plm_rsh_args": " ".join(ssh[1:]),
+        # Otherwise the hosts would have to log in to each other as well.
+        "plm_rsh_no_tree_spawn": "1",
+        **_ignoring_slurm(),
+    }
+    if any("." in host for host in slots):
+        settings["orte_keep_fqdn_hostnames"] = "1"
+    if len(slots) > 128:
+        settings["plm_rsh_num_concurrent"] = str(len(slots))
     exports = [word for name in forwarded for word in ("-x", name)]
-    return [*_open_mpi(mpirun, ranks), "-H", hosts, "--map-by", "slot:OVERSUBSCRIBE", *exports]
+    return [*hosts_command(mpirun, slots, settings), *exports]
 
 
-def _open_mpi(mpirun: Mpirun, ranks: int) -> list[str]:
-    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    return [mpirun.path, "-np", str(ranks), *as_root, "--bind-to", "none"]
+def _ignoring_slurm() -> dict[str, str]:
+    return {"ras": "^slurm", "plm": "^slurm"} if "SLURM_JOB_ID" in os.environ else {}
+
+
+def _open_mpi(mpirun: Mpirun, ranks: int, settings: Mapping[str, str]) -> list[str]:
+    command = [mpirun.path, "-np", str(ranks), "--bind-to", "none"]
+    if os.geteuid() == 0:
+        command.append("--allow-run-as-root")
+    # mpirun puts its own folder first on each rank's PATH, where the system's python would hide
+    # the user's. Any other folder has to be named, so that ssh sessions find MPI in it.
+    if os.path.dirname(mpirun.path) in ("/bin", "/usr/bin"):
+        command.append("--noprefix")
+    return command + [word for pair in settings.items() for word in ("--mca", *pair)]
