@@ -78,6 +78,10 @@ class RunFolder:
         return self.path / "evaluations"
 
     @property
+    def exports(self) -> Path:
+        return self.path / "exports"
+
+    @property
     def jobs(self) -> Path:
         return self.path / "jobs"
 

@@ -159,6 +159,8 @@ def _merge(base: Document, own: Document) -> None:
 
 
 def _merged(base: Any, own: Any, key: Key) -> Any:
+    if key == ("init_from",) and base is not None and own is not None:
+        base, own = (side if isinstance(side, dict) else {"path": side} for side in (base, own))
     if not (isinstance(base, dict) and isinstance(own, dict)):
         return own
     if key[:1] == ("train",) and key[-1] in ("optimizer", "schedule"):

@@ -69,5 +69,9 @@ class Task:
         """A tensor, or a dict of tensors, with one row for each example."""
         raise NotImplementedError
 
+    def save_prediction(self, prediction: Any, path: Path) -> None:
+        """Write one example's row of `predict` in your own format. `path` lacks a suffix."""
+        raise NotImplementedError
+
     def objectives(self) -> Mapping[str, Objective]:
         return {"main": Objective()}

@@ -47,3 +47,7 @@ class Classify(Task):
             loss=tf.nn.sparse_softmax_cross_entropy_with_logits(label, logits),
             metrics={"accuracy": tf.argmax(logits, axis=1) == label},
         )
+
+    def predict(self, batch: Any) -> dict[str, tf.Tensor]:
+        logits = self.model(tf.cast(batch["image"], tf.float32), training=False)
+        return {"label": tf.argmax(logits, axis=1), "probabilities": tf.nn.softmax(logits)}
