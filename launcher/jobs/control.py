@@ -3,45 +3,43 @@
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ringleader.cluster import lease, standing
-from ringleader.cluster.folder import RunFolder, unused, write_atomically
+from ringleader.cluster.folder import RunFolder, unused
 from ringleader.cluster.guard.requests import request_stop
 from ringleader.cluster.history import read_jobs
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.status import Activity, read_status
 from ringleader.configs.errors import UsageError
-from ringleader.configs.loader import resolved_text
 from ringleader.launcher import summary
 from ringleader.launcher.console import say, tell
-from ringleader.launcher.jobs import local
+from ringleader.launcher.jobs import local, snapshot
 from ringleader.launcher.jobs.job import Backend, Job
+from ringleader.launcher.slurm import ledger
 
 
 def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = False) -> Exit:
-    folder, config = job.folder, job.loaded.config
+    folder, job = job.folder, replace(job, fresh=fresh)
     if dry_run:
         say(backend.render(job).rstrip("\n"))
+        if fresh and folder.is_run():
+            tell(
+                "warning: what is printed resumes the old run; --fresh acts only without --dry-run"
+            )
         return Exit.FINISHED
-    folder.refuse_if_foreign()
-    refuse_if_active(folder)
-    if job.trains and not fresh:
-        standing.refuse_other_mathematics(folder, config)
-        if standing.is_complete(folder, config):
-            if warning := standing.source_warning(folder, config):
-                tell(warning)
-            say("this run has already finished; a longer train.length continues it")
-            say(summary.result(folder))
-            return Exit.FINISHED
+    if not needs_work(job, fresh):
+        say("this run has already finished; a longer train.length continues it")
+        say(summary.result(folder))
+        return Exit.FINISHED
     backend.check(job)
+    refuse_if_active(folder)  # again, since checking takes a while
 
-    old = _set_aside(folder) if fresh and folder.is_run() else None
-    made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
-    folder.create()
-    if not folder.checkpoint_steps():
-        write_atomically(folder.config, resolved_text(config))
+    made = [path for path in folder.path.parents if not path.exists()]
+    is_new = not folder.path.exists()
+    old = prepare(job, fresh)
     code = Exit.USAGE
     try:
         code = backend.start(job)
@@ -51,9 +49,9 @@ def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = Fals
     finally:
         # Some mistakes show only to the task or to sbatch. They too leave nothing behind.
         unstarted = not folder.record.exists() and lease.owner(folder) is None
-        if code == Exit.USAGE and made and unstarted and len(read_jobs(folder)) <= 1:
+        if code == Exit.USAGE and (is_new or old) and unstarted and len(read_jobs(folder)) <= 1:
             shutil.rmtree(folder.path, ignore_errors=True)
-            for parent in made[1:]:
+            for parent in made:
                 with suppress(OSError):
                     parent.rmdir()
             if old:
@@ -62,9 +60,34 @@ def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = Fals
     return code
 
 
+def needs_work(job: Job, fresh: bool = False) -> bool:
+    """False for a finished run. Raises UsageError if the job may not have the folder."""
+    folder, config = job.folder, job.loaded.config
+    folder.refuse_if_foreign()
+    refuse_if_active(folder)
+    if fresh or not job.trains:
+        return True
+    standing.refuse_other_mathematics(folder, config)
+    if not standing.is_complete(folder, config):
+        return True
+    if warning := standing.source_warning(folder, config):
+        tell(warning)
+    return False
+
+
+def prepare(job: Job, fresh: bool = False) -> RunFolder | None:
+    """Make the job's folder without starting it. Returns the run that `fresh` set aside."""
+    old = _set_aside(job.folder) if fresh and job.folder.is_run() else None
+    job.make_folder()
+    snapshot.make_current(job.folder, job.code)
+    return old
+
+
 def activity(folder: RunFolder) -> Activity:
     """The back end's word on the run's newest job."""
     jobs = read_jobs(folder)
+    if jobs and jobs[-1].slurm_job_ids:
+        return ledger.activity(folder, jobs[-1])
     return local.activity(jobs[-1]) if jobs else Activity("unknown")
 
 
@@ -99,8 +122,13 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
     for name in names:
         request_stop(folder, name, "ringleader stop")
     say("asked the job to save and stop")
-    while wait and is_active(folder):
-        time.sleep(1.0 if activity(folder).job_id else 0.2)
+    queued = [job for job in read_jobs(folder)[-1:] if job.slurm_job_ids]
+    while True:
+        for job in queued:  # each time, since Slurm may be requeueing it just now
+            ledger.cancel_waiting(job)
+        if not (wait and is_active(folder)):
+            break
+        time.sleep(1.0 if queued else 0.2)
     if wait:
         now = status(folder)
         say(f"{now['state']} at step {now['step']}")

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.folder import RunFolder, write_atomically
 from ringleader.cluster.protocol import Exit
-from ringleader.configs.loader import Loaded, load
+from ringleader.configs.loader import Loaded, load, resolved_text
 from ringleader.configs.schema import Resources
 
 TRAINER = "ringleader.trainer"
+_FROZEN = "ringleader.launcher.jobs.frozen"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Job:
     module: str = TRAINER
     arguments: tuple[str, ...] = ()
     directory: Path = field(default_factory=Path.cwd)
+    code: Path | None = None  # an earlier snapshot to import the user's code from
+    fresh: bool = False  # what the folder holds now will be set aside
 
     @property
     def resources(self) -> Resources:
@@ -32,10 +35,21 @@ class Job:
     def trains(self) -> bool:
         return self.module == TRAINER
 
-    def command(self, config: Path | None = None) -> list[str]:
+    def command(self, config: Path | None = None, code: Path | None = None) -> list[str]:
         """The interpreter's arguments, with `config` in place of what the user typed."""
         source = self.source if config is None else (str(config),)
-        return ["-m", self.module, *source, "--run-dir", str(self.folder.path), *self.arguments]
+        folder = str(self.folder.path)
+        return self.frozen(["-m", self.module, *source, "--run-dir", folder, *self.arguments], code)
+
+    def frozen(self, arguments: list[str], code: Path | None = None) -> list[str]:
+        """An interpreter's `-m MODULE ...`, made to import from `code` or the job's snapshot."""
+        code = code or self.code
+        return ["-P", "-m", _FROZEN, str(code), *arguments] if code else arguments
+
+    def make_folder(self) -> None:
+        self.folder.create()
+        if not self.folder.checkpoint_steps():
+            write_atomically(self.folder.config, resolved_text(self.loaded.config))
 
 
 def training_job(config: str, overrides: Sequence[str], run_dir: str | None) -> Job:

@@ -1,22 +1,21 @@
 """Going on with a run from its folder alone, or going back to an earlier checkpoint first."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster import checkpoints
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.history import read_jobs, read_manifests
+from ringleader.cluster.choice import choose_step
+from ringleader.cluster.folder import RunFolder, write_atomically
+from ringleader.cluster.history import read_jobs
 from ringleader.cluster.lease import Lease
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.records import RunRecord
-from ringleader.cluster.standing import best_checkpoint, refuse_other_mathematics
-from ringleader.configs.errors import UsageError
-from ringleader.configs.schema import Config
+from ringleader.cluster.standing import refuse_other_mathematics
+from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.console import say
-from ringleader.launcher.jobs import control
-from ringleader.launcher.jobs.job import training_job
+from ringleader.launcher.jobs import control, snapshot
+from ringleader.launcher.jobs.job import Job, training_job
 from ringleader.launcher.jobs.target import Target
 from ringleader.launcher.summary import short
 
@@ -25,10 +24,10 @@ def resume(
     folder: RunFolder, overrides: Sequence[str], target: Target, start: str | None, dry_run: bool
 ) -> Exit:
     target, directory = _as_before(folder, target)
-    job = training_job(str(folder.config), [*overrides, *target.overrides()], str(folder.path))
-    job, backend = replace(job, directory=directory), target.backend()
+    job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
+    backend = target.backend()
     if start is not None:
-        step = choose_step(folder, job.loaded.config, start)
+        step = choose_step(folder, job.loaded.config.validation, start)
         if not dry_run:
             control.refuse_if_active(folder)
             refuse_other_mathematics(folder, job.loaded.config)
@@ -36,17 +35,22 @@ def resume(
     return control.launch(job, backend, dry_run=dry_run)
 
 
-def choose_step(folder: RunFolder, config: Config, choice: str) -> int:
-    """The checkpoint that `best` or a step number names."""
-    steps = folder.checkpoint_steps()
-    if choice == "best":
-        if best := best_checkpoint(folder, config.validation, read_manifests(folder)):
-            return best.step
-        raise UsageError(f"no checkpoint of {folder.path} has a validation score")
-    if choice.isdecimal() and int(choice) in steps:
-        return int(choice)
-    known = f"its checkpoints are at steps {', '.join(map(str, steps))}" if steps else "it has none"
-    raise UsageError(f"{folder.path} has no checkpoint {json.dumps(choice)}; {known}")
+def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
+    """The run's own config and, if it was submitted, its frozen code."""
+    saved, frozen = load(folder.config).config, snapshot.current(folder)
+    if frozen is None or load(folder.config, overrides).config.task != saved.task:
+        job = training_job(str(folder.config), overrides, str(folder.path))
+        return replace(job, directory=directory)
+    # config.yaml names other code if the job never started, or if the folder has moved.
+    if frozen.applied_to(saved) != saved and not dry_run:
+        control.refuse_if_active(folder)
+        write_atomically(folder.config, resolved_text(frozen.applied_to(saved)))
+    loaded = load(folder.config, overrides)
+    loaded = replace(loaded, config=frozen.applied_to(loaded.config))
+    loaded.check_task_file()
+    return Job(
+        loaded, (str(folder.config), *overrides), folder, directory=directory, code=frozen.path
+    )
 
 
 def _go_back(folder: RunFolder, step: int) -> None:

@@ -1,7 +1,80 @@
-"""The user's code as it was when a job was made."""
+"""The user's code as it was when a job was made: `code/<job>/` in the run folder."""
 
+import os
+import shutil
 import subprocess
+from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
+
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.records import Record
+from ringleader.configs.errors import UsageError
+from ringleader.configs.schema import Config
+from ringleader.configs.task_name import TaskName
+from ringleader.launcher.jobs.project import CONTENTS, Project, find_project
+
+_CURRENT = "current"
+
+
+class Contents(Record):
+    """snapshot.json. Paths inside the snapshot are relative, so that a run folder can move."""
+
+    task_file: str | None = None
+    import_path: list[str] = []
+    origins: dict[str, str] = {}  # where each of its folders was copied from
+    git_commit: str | None = None
+    packages: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    path: Path
+    contents: Contents
+
+    @classmethod
+    def at(cls, path: Path) -> "Snapshot":
+        contents = Contents.read(path / CONTENTS)
+        if contents is None:
+            raise UsageError(
+                f"the frozen code in {path} is gone; `submit` or `run` the config anew"
+            )
+        return cls(path, contents)
+
+    @property
+    def import_path(self) -> list[Path]:
+        return [self.path / entry for entry in self.contents.import_path]
+
+    def applied_to(self, config: Config) -> Config:
+        if self.contents.task_file is None:
+            return config
+        task = f"{self.path / self.contents.task_file}:{TaskName.parse(config.task).attribute}"
+        return config.model_copy(update={"task": task})
+
+
+def current(folder: RunFolder) -> Snapshot | None:
+    """The code that `resume` uses; None if the run last used the user's own files."""
+    link = folder.code / _CURRENT
+    return Snapshot.at(folder.code / link.readlink()) if link.is_symlink() else None
+
+
+def make_current(folder: RunFolder, code: Path | None) -> None:
+    link = folder.code / _CURRENT
+    link.unlink(missing_ok=True)
+    if code is not None:
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(os.path.relpath(code, folder.code))
+
+
+def freeze(
+    config: Config, directory: Path, folder: RunFolder, name: str, code: Path | None
+) -> Snapshot:
+    """Take a snapshot for the job `name`, unless it is to use the one at `code`."""
+    if code is None:
+        code = folder.code / name
+        _copy(find_project(config, directory, folder), directory, code)
+    make_current(folder, code)
+    return Snapshot.at(code)
 
 
 def git_commit(directory: Path) -> str | None:
@@ -12,3 +85,24 @@ def git_commit(directory: Path) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     return answer.stdout.strip() or None
+
+
+def _copy(project: Project, directory: Path, code: Path) -> None:
+    for name in project.roots.values():
+        (code / name).mkdir(parents=True, exist_ok=True)
+    for source, place in (*project.copied.items(), *project.linked.items()):
+        target = code / place
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        if source in project.linked:
+            target.symlink_to(source)
+        else:
+            shutil.copy(source, target)
+    versions = {str(package.name): str(package.version) for package in distributions()}
+    Contents(
+        task_file=project.task_file,
+        import_path=project.import_path,
+        origins={name: str(root) for root, name in project.roots.items()},
+        git_commit=git_commit(next(iter(project.roots), directory)),
+        packages=dict(sorted(versions.items())),
+    ).write(code / CONTENTS)

@@ -51,6 +51,11 @@ class Target:
                 "-n, -H and --hostfile start ranks from here; for a Slurm job, use --nodes and "
                 "--ranks-per-node"
             )
+        if self.is_slurm:
+            from ringleader.launcher.slurm.backend import Slurm
+
+            return Slurm(self.sbatch_args, self.wait)
+
         from ringleader.launcher.jobs.local import Local
         from ringleader.launcher.jobs.starters import choose_starter
 

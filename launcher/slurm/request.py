@@ -1,0 +1,291 @@
+"""What a job asks of Slurm: its resources settled against a site's rules, and its directives."""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import Template
+
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import Loaded
+from ringleader.configs.units import in_words, slurm_time
+from ringleader.launcher.sites import Site
+
+_MAX_LEAD_SECONDS = 65535  # Slurm keeps it in 16 bits
+_MAX_LINKS = 100
+# Slurm looks at time limits this often, and so warns up to this much early.
+WARNING_JITTER_SECONDS = 30
+
+_LONG = {
+    "-A": "--account",
+    "-C": "--constraint",
+    "-G": "--gpus",
+    "-J": "--job-name",
+    "-N": "--nodes",
+    "-W": "--wait",
+    "-a": "--array",
+    "-c": "--cpus-per-task",
+    "-n": "--ntasks",
+    "-o": "--output",
+    "-p": "--partition",
+    "-q": "--qos",
+    "-t": "--time",
+}
+# The script and the printed cost rely on these, so they are set in one place only.
+_INSTEAD = {
+    "--nodes": "--nodes",
+    "--ntasks": "--nodes and --ranks-per-node",
+    "--ntasks-per-node": "--ranks-per-node",
+    "--cpus-per-task": "resources.cpus_per_rank",
+    "--time": "--time",
+    "--signal": "resources.save_margin",
+    "--array": "`ringleader sweep`",
+    "--wait": "--wait",
+    "--requeue": "the site's continuation.by",
+    "--no-requeue": "the site's continuation.by",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    site: Site
+    nodes: int
+    ranks_per_node: int
+    gpus_per_node: int
+    cpus_per_rank: int | None
+    memory: int | None
+    time: float | None  # of one job, in whole minutes; None for the partition's default
+    budget: float | None  # what is left of resources.max_total_time
+    margin: int
+    account: str | None
+    partition: str | None
+    qos: str | None
+    extra: tuple[str, ...]  # the user's own arguments for sbatch
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+    @property
+    def links(self) -> int:
+        """How many jobs are queued at once."""
+        if self.site.continuation.by != "chain":
+            return 1
+        if self.budget is None or self.time is None:
+            return self.site.continuation.jobs
+        if self.budget <= self.time:
+            return 1
+        return min(_MAX_LINKS, math.ceil(self.budget / (self.time - self.margin)))
+
+    @property
+    def numbers(self) -> dict[str, str]:
+        """What a site's text may refer to as `$name`."""
+        return {
+            "nodes": str(self.nodes),
+            "ranks": str(self.ranks),
+            "ranks_per_node": str(self.ranks_per_node),
+            "gpus_per_node": str(self.gpus_per_node),
+            "cpus_per_rank": str(self.cpus_per_rank or 1),
+        }
+
+    @property
+    def typed_gpus(self) -> str:
+        count = 1 if self.site.gpus.request == "per_task" else self.gpus_per_node
+        return ":".join(filter(None, (self.site.gpus.type, str(count))))
+
+
+def settle(loaded: Loaded, site: Site, extra: Sequence[str], spent: float) -> Request:
+    """`spent` is the seconds that the run has used so far."""
+    wanted, node = loaded.config.resources, site.node
+    per_node = wanted.ranks_per_node or wanted.gpus_per_node or node.gpus or 1
+    gpus = wanted.gpus_per_node
+    if gpus is None:
+        gpus = min(per_node, node.gpus or 0)
+    share = node.cores and node.cores // max(per_node, node.gpus or 0)
+    cpus = wanted.cpus_per_rank or (node.cores_per_gpu if gpus else None) or share
+    if "--cpus-per-task" in map(option_name, site.omit):
+        cpus = wanted.cpus_per_rank
+    account = wanted.account or (os.environ.get("SBATCH_ACCOUNT") if site.needs_account else None)
+    time = wanted.time or site.time
+    budget = wanted.max_total_time and wanted.max_total_time - spent
+    if time and budget is not None:
+        time = min(time, budget)
+    request = Request(
+        site=site,
+        nodes=wanted.nodes,
+        ranks_per_node=per_node,
+        gpus_per_node=gpus,
+        cpus_per_rank=cpus or None,
+        memory=node.memory if wanted.memory is None else wanted.memory,
+        time=None if time is None else 60 * math.ceil(time / 60),
+        budget=budget,
+        margin=math.ceil(max(wanted.save_margin, site.continuation.lead_time or 0)),
+        account=account and _account(site, account),
+        partition=wanted.partition or site.partition,
+        qos=wanted.qos or site.qos,
+        extra=tuple(extra),
+    )
+    for key, problem in _problems(request):
+        raise loaded.document.error(("resources", key), problem)
+    return request
+
+
+def directives(request: Request, name: str) -> list[list[str]]:
+    """The words of each #SBATCH line. Where two disagree, sbatch takes the later."""
+    site, continuation = request.site, request.site.continuation
+    valued = {
+        "--job-name": "".join(char if char.isprintable() else " " for char in name)[:200],
+        "--account": request.account,
+        "--partition": request.partition,
+        "--qos": request.qos,
+        "--constraint": site.constraint,
+        "--nodes": request.nodes,
+        "--ntasks-per-node": request.ranks_per_node,
+        "--cpus-per-task": request.cpus_per_rank,
+        **_gpu_options(request),
+        "--mem": None if request.memory is None else f"{request.memory}M",
+        "--time": request.time and slurm_time(request.time),
+        "--signal": f"B:{continuation.signal}@{request.margin}",
+        "--output": "slurm-%j.out",
+        "--open-mode": "append",
+    }
+    own = [[f"{option}={value}"] for option, value in valued.items() if value is not None]
+    own.append(["--requeue" if continuation.by == "requeue" else "--no-requeue"])
+    omitted = set(map(option_name, site.omit))
+    lines = [line for line in own if option_name(line[0]) not in omitted]
+    for text in site.directives:
+        lines += _lines(_split(Template(text).safe_substitute(request.numbers), site))
+    lines += _users_lines(request.extra)
+    for line in lines:
+        if option_name(line[0]) in map(option_name, site.forbid):
+            raise UsageError(
+                f"the site {site.name} does not accept {' '.join(line)}; "
+                "remove the setting or --sbatch-arg that asks for it"
+            )
+    return lines
+
+
+def option_name(word: str) -> str:
+    return word.partition("=")[0] if word.startswith("--") else _LONG.get(word[:2], word[:2])
+
+
+def _account(site: Site, account: str) -> str:
+    before, _, after = Template(site.account).safe_substitute(account="\0").partition("\0")
+    if account.startswith(before) and account.endswith(after) and "$" in site.account:
+        return account  # already spelt as the site wants it
+    return Template(site.account).safe_substitute(account=account)
+
+
+def _gpu_options(request: Request) -> dict[str, str | None]:
+    gpus = request.site.gpus
+    style = gpus.request if request.gpus_per_node else "none"
+    gres = [f"gpu:{request.typed_gpus}"] * (style == "gres") + gpus.extras
+    return {
+        "--gres": ",".join(gres) or None,
+        "--gpus-per-node": request.typed_gpus if style == "per_node" else None,
+        "--gpus-per-task": request.typed_gpus if style == "per_task" else None,
+        # NCCL cannot use NVLink between ranks that may not see each other's devices.
+        "--gpu-bind": "none" if style == "per_task" else None,
+    }
+
+
+def _split(text: str, site: Site) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"the site {site.name} has the directive {text}: {error}") from None
+
+
+def _lines(words: Sequence[str]) -> list[list[str]]:
+    lines: list[list[str]] = []
+    for word in words:
+        if word.startswith("-"):
+            lines.append([word])
+        elif lines:
+            lines[-1].append(word)
+        else:
+            raise UsageError(f"{word!r} is not an option of sbatch, such as --exclusive")
+    return lines
+
+
+def _users_lines(arguments: Sequence[str]) -> list[list[str]]:
+    words = []
+    for argument in arguments:
+        words += argument.split(" ", 1) if re.match(r"-[\w-]+ ", argument) else [argument]
+    lines = _lines(words)
+    for line in lines:
+        if instead := _INSTEAD.get(option_name(line[0])):
+            raise UsageError(f"--sbatch-arg {line[0]} would mislead the script; use {instead}")
+    return lines
+
+
+def _problems(request: Request) -> list[tuple[str, str]]:
+    """The setting at fault, and why, for each rule that the request breaks."""
+    site, node, limits = request.site, request.site.node, request.site.limits
+    ranks, gpus, time = request.ranks_per_node, request.gpus_per_node, request.time
+    here, margin = f"the site {site.name}", in_words(request.margin)
+    cpus, budget = ranks * (request.cpus_per_rank or 1), request.budget
+    rules = [
+        (
+            0 < gpus < ranks,
+            "ranks_per_node",
+            f"{ranks} ranks on a node need a GPU each, and there are {gpus}; use more nodes, "
+            "or train on the CPU with resources.gpus_per_node=0",
+        ),
+        (
+            node.gpus and gpus > node.gpus,
+            "gpus_per_node",
+            f"a node of {here} has {node.gpus} GPUs, not {gpus}",
+        ),
+        (
+            node.cores and cpus > node.cores,
+            "cpus_per_rank",
+            f"the ranks of a node need {cpus} cores, and a node of {here} has {node.cores}",
+        ),
+        (
+            request.nodes < limits.min_nodes,
+            "nodes",
+            f"{here} takes jobs of at least {limits.min_nodes} nodes",
+        ),
+        (
+            limits.max_nodes and request.nodes > limits.max_nodes,
+            "nodes",
+            f"{here} allows at most {limits.max_nodes} nodes; a variant of it may allow more",
+        ),
+        (
+            limits.max_gpus is not None and request.nodes * gpus > limits.max_gpus,
+            "nodes",
+            f"{here} allows at most {limits.max_gpus} GPUs, not {request.nodes * gpus}",
+        ),
+        (
+            site.needs_account and not request.account,
+            "account",
+            f"{here} needs an account; pass --account",
+        ),
+        (
+            budget is not None and budget <= request.margin,
+            "max_total_time",
+            f"{in_words(max(budget or 0, 0))} of it are left, and saving is given {margin}; "
+            "raise it, or lower resources.save_margin",
+        ),
+        (
+            time and limits.max_time and time > limits.max_time,
+            "time",
+            f"{here} allows at most {in_words(limits.max_time or 0)} for one job; "
+            "ask for that, and the run continues in the next",
+        ),
+        (
+            time and time <= request.margin,
+            "time",
+            f"a limit of {in_words(time or 0)} leaves no time to train, since saving starts "
+            f"{margin} before the end; raise it, or lower resources.save_margin",
+        ),
+        (
+            request.margin > _MAX_LEAD_SECONDS,
+            "save_margin",
+            f"Slurm warns at most {in_words(_MAX_LEAD_SECONDS)} ahead",
+        ),
+    ]
+    return [(key, problem) for broken, key, problem in rules if broken]
