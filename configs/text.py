@@ -1,6 +1,7 @@
 """Text files as people save them: any usual encoding and line ending."""
 
 import codecs
+import unicodedata
 from pathlib import Path
 
 from ringleader.configs.errors import UsageError
@@ -33,6 +34,23 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         name = encoding.removesuffix("-sig").upper()
         raise UsageError(f"{path}:{line}: this is not {name} text; save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: Path, max_bytes: int = MAX_BYTES) -> list[tuple[int, str]]:
+    """Each line of a list with its number, trimmed and unquoted; no blank or `#` lines."""
+    lines = []
+    for number, raw in enumerate(read_text(path, max_bytes).split("\n"), 1):
+        line = raw.lstrip("\ufeff").strip()  # files that were joined keep their marks
+        if line.count('"') == 2 and line[0] == line[-1] == '"':
+            line = line[1:-1]
+        if line and not line.startswith("#"):
+            lines.append((number, line))
+    return lines
+
+
+def folded(text: str) -> str:
+    """For comparing names that differ only in letter case, or in how their accents are encoded."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _encoding(raw: bytes) -> str:

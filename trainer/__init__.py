@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ringleader.configs.errors import UsageError
     from ringleader.trainer.data.dataset import Data
-    from ringleader.trainer.data.sources.idx import read_idx
+    from ringleader.trainer.data.sources.array_files import read_idx, read_numpy
+    from ringleader.trainer.data.sources.table import read_table
     from ringleader.trainer.metrics import WholeSet
     from ringleader.trainer.task import Objective, Output, Task
 
-__all__ = ["Data", "Objective", "Output", "Task", "UsageError", "WholeSet", "read_idx"]
+__all__ = [
+    "Data",
+    "Objective",
+    "Output",
+    "Task",
+    "UsageError",
+    "WholeSet",
+    "read_idx",
+    "read_numpy",
+    "read_table",
+]
 
 _MODULES = {
     "Data": "data.dataset",
@@ -22,7 +33,9 @@ _MODULES = {
     "Task": "task",
     "UsageError": "failures",
     "WholeSet": "metrics",
-    "read_idx": "data.sources.idx",
+    "read_idx": "data.sources.array_files",
+    "read_numpy": "data.sources.array_files",
+    "read_table": "data.sources.table",
 }
 
 

@@ -1,5 +1,6 @@
 """From Data and positions to prefetched batches."""
 
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -10,8 +11,10 @@ import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.dataset import Data, Transform
-from ringleader.trainer.data.order import Order, Positions
-from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.data.order import Order, Positions, StreamOrder
+from ringleader.trainer.data.sources.source import Field, Nest, map_nest
+from ringleader.trainer.data.sources.stream import Stream
+from ringleader.trainer.step.forward import stateful_draws
 
 _PREFETCH = 2
 
@@ -29,10 +32,16 @@ class Feed:
         """`shard` is this rank's number and the number of ranks."""
         self.count = len(data)
         self.split = split
+        if not self.count:
+            raise UsageError(f"the {split} data is empty")
         self._data = data
         self._source = data._source
         self._threads = threads
-        self._order = Order(self._source.count, data._copies, seed, split, shuffled)
+        self._inspected = False
+        order = Order
+        if isinstance(self._source, Stream):
+            self._source, order = self._source.for_rank(split, shuffled, *shard), StreamOrder
+        self._order = order(self._source.count, data._copies, seed, split, shuffled)
         self._mapped = bool(data._item_maps or data._copies > 1 or self._source.varying)
 
     def batches(self, plan: Iterable[Positions], size: int) -> Iterator[Nest]:
@@ -50,9 +59,11 @@ class Feed:
             for batch in dataset:
                 in_flight.popleft()
                 yield batch
+            return
         except tf.errors.OpError as error:
-            # TensorFlow flattens a Python exception into text, and names no example for its own.
-            raise errors[0] if errors else self._traced(error, in_flight[0], size) from None
+            failure = error
+        # TensorFlow flattens a Python exception into text, and names no example for its own.
+        raise errors[0] if errors else self._traced(failure, in_flight[0], size)
 
     def spec(self, size: int) -> Nest:
         """The types and shapes of a batch; an axis that varies is None."""
@@ -66,9 +77,9 @@ class Feed:
         return self._source.describe(int(self._order.items(np.array([position]))[0]))
 
     @cached_property
-    def _first(self) -> Nest:
+    def _layout(self) -> Nest:
         start = np.zeros(1, np.int64)
-        return self._source.read(start, self._order.seeds(start))
+        return self._source.layout(self._source.read(start, self._order.seeds(start)))
 
     def _dataset(
         self, plan: Iterable[Positions], size: int, errors: list[BaseException]
@@ -80,11 +91,10 @@ class Feed:
                 errors.append(error)
                 raise RuntimeError("the source failed") from None
 
-        def item_spec(array: np.ndarray) -> tf.TensorSpec:
-            axes = [None] * (array.ndim - 1) if self._source.varying else array.shape[1:]
-            return tf.TensorSpec([None if self._mapped else size, *axes], array.dtype)
+        def item_spec(field: Field) -> tf.TensorSpec:
+            return tf.TensorSpec([None if self._mapped else size, *field.shape], field.dtype)
 
-        spec = tf.nest.map_structure(item_spec, self._first)
+        spec = map_nest(item_spec, self._layout)
         if self._mapped:
             copies = self._data._copies
             seeds = tf.TensorSpec([None, copies, 2], tf.int32)
@@ -106,7 +116,8 @@ class Feed:
             (self._order.items(firsts), self._order.seeds(firsts)) for firsts, _ in for_source
         )
         for (firsts, wanted), items in zip(requests, answers, strict=True):
-            self._check(items, firsts)
+            if not self._source.uniform:
+                self._check(items, firsts)
             if self._mapped:
                 yield items, self._order.seeds(firsts[:, None] + np.arange(copies)), wanted
             else:
@@ -116,6 +127,9 @@ class Feed:
         """The position of each needed item's first copy, and a mask of the copies to keep."""
         copies = self._data._copies
         for positions in plan:
+            if not self._mapped:
+                yield positions, positions
+                continue
             copy = positions % copies
             opens = np.r_[True, (np.diff(positions) != 1) | (copy[1:] == 0)]
             firsts = (positions - copy)[opens]
@@ -127,32 +141,40 @@ class Feed:
                 yield firsts, wanted
 
     def _check(self, items: Nest, firsts: Positions) -> None:
-        for found, first in zip(tf.nest.flatten(items), tf.nest.flatten(self._first), strict=True):
-            if not self._source.varying and found.shape[1:] != first.shape[1:]:
-                raise UsageError(
-                    f"{self.describe(int(firsts[0]))} has shape {found.shape[1:]}, but "
-                    f"{self._source.describe(0)} has {first.shape[1:]}; "
-                    "pass varying=True if items may differ in shape"
-                )
+        """TensorFlow would cast a wrong type without a word, and name no item for a shape."""
+        if (found := self._source.layout(items)) != self._layout:
+            index = int(self._order.items(firsts[:1])[0])
+            raise self._source.mismatch(index, found, 0, self._layout)
 
     def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
-        data = self._data
+        data, graphs = self._data, []
         parallel = self._threads if self._threads > 1 else None
-        if data._copies == 1:
-            return items.map(lambda x, seeds, _: _apply(data._item_maps, x, seeds[0], 0), parallel)
 
-        def copy(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> tf.data.Dataset:
+        def map_item(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> Nest:
+            graphs.append(tf.compat.v1.get_default_graph())
+            item = _apply(data._item_maps, item, seeds[0], 0)
+            return item if data._copies == 1 else (item, seeds, wanted)
+
+        def copies(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> tf.data.Dataset:
             kept = tf.data.Dataset.from_tensor_slices(tf.boolean_mask(seeds, wanted))
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(item).repeat(), kept)
 
-        done = len(data._item_maps)
-        return (
-            items.map(
-                lambda x, seeds, w: (_apply(data._item_maps, x, seeds[0], 0), seeds, w), parallel
+        def map_copy(item: Nest, seed: tf.Tensor) -> Nest:
+            graphs.append(tf.compat.v1.get_default_graph())
+            return _apply(data._example_maps, item, seed, len(data._item_maps))
+
+        examples = items.map(map_item, parallel)
+        if data._copies > 1:
+            examples = examples.flat_map(copies).map(map_copy, parallel)
+        if not self._inspected and (draws := set().union(*map(stateful_draws, graphs))):
+            print(
+                f"warning: a map of the {self.split} data draws with tf.random "
+                f"({', '.join(sorted(draws))}), which neither a resume nor another rank count "
+                "repeats; give its seed to tf.random.stateless_* or tf.image.stateless_*",
+                file=sys.stderr,
             )
-            .flat_map(copy)
-            .map(lambda x, seed: _apply(data._example_maps, x, seed, done), parallel)
-        )
+        self._inspected = True
+        return examples
 
     def _traced(self, error: Exception, positions: Positions, size: int) -> Exception:
         """Find the example that a map failed on, by trying each of the batch alone."""

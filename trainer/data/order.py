@@ -24,7 +24,7 @@ class Order:
         self._shuffled = shuffled
         stream = (seed << 32) | zlib.crc32(f"{split}/{shuffled}".encode())
         self._key = _mix(np.array([stream], np.uint64))
-        self._permutations: dict[int, Positions] = {}
+        self._latest: tuple[int, NDArray[np.integer]] | None = None
 
     def items(self, positions: Positions) -> Positions:
         epochs, places = np.divmod(positions // self._copies, self._items)
@@ -39,11 +39,22 @@ class Order:
         halves = np.stack([mixed >> np.uint64(33), mixed & np.uint64(0x7FFFFFFF)], axis=-1)
         return halves.astype(np.int32)
 
-    def _permutation(self, epoch: int) -> Positions:
-        if epoch not in self._permutations:
-            shuffle = np.random.default_rng([self._seed, epoch]).permutation(self._items)
-            self._permutations = {epoch: shuffle}
-        return self._permutations[epoch]
+    def _permutation(self, epoch: int) -> NDArray[np.integer]:
+        """NumPy's `permutation`, in half the memory: all that grows with the number of items."""
+        latest = self._latest  # another thread may replace it
+        if latest is None or latest[0] != epoch:
+            latest = self._latest = None
+            shuffle = np.arange(self._items, dtype=np.uint32 if self._items < 2**32 else np.int64)
+            np.random.default_rng([self._seed, epoch]).shuffle(shuffle)
+            latest = self._latest = (epoch, shuffle)
+        return latest[1]
+
+
+class StreamOrder(Order):
+    """For a source that can only be read in its own order, and repeats by itself."""
+
+    def items(self, positions: Positions) -> Positions:
+        return positions // self._copies
 
 
 def share(batch_size: int, rank: int, size: int) -> range:

@@ -1,43 +1,82 @@
-"""A user's own function that reads one item."""
+"""A function that reads one item, run in the rank or in its worker processes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.order import Positions, Seeds
-from ringleader.trainer.data.sources.source import Nest, Source, for_tensorflow
+from ringleader.trainer.data.sources.source import (
+    Field,
+    Nest,
+    Request,
+    Source,
+    as_array,
+    for_tensorflow,
+    map_nest,
+)
+from ringleader.trainer.data.workers import Workers
 
 Read = Callable[[int, np.random.Generator], Nest]
 
 
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
 class Reader(Source):
-    def __init__(self, count: int, read: Read, varying: bool) -> None:
-        self.count = int(count)
+    def __init__(self, count: int, read: Read, varying: bool, workers: int) -> None:
+        if not callable(read):
+            raise UsageError(f"read must be a function of (index, rng), not {type(read).__name__}")
+        self.count = whole_number(count, "count")
         self.varying = varying
         self._read = read
+        self._worker_count = whole_number(workers, "workers")
 
-    def read(self, indices: Positions, seeds: Seeds) -> Nest:
-        items = []
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_workers"}
+
+    def read(self, indices: Positions, seeds: Seeds, begin: Callable[[int], object] = id) -> Nest:
+        """`begin` is told each index before it is read."""
+        items: list[Nest] = []
         for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
-            try:
-                items.append(self._read(index, np.random.default_rng(seed)))
-            except Exception as error:
-                error.add_note(f"while reading {self.describe(index)}")
-                raise
-        return self._stack(items, indices)
+            begin(index)
+            item = self._item(index, np.random.default_rng(seed))
+            layout = map_nest(lambda array: Field(array.dtype, array.shape), item)
+            if not items:
+                expected = layout
+            elif layout != expected:
+                raise self.mismatch(index, layout, int(indices[0]), expected)
+            items.append(item)
+        return map_nest(lambda *arrays: np.stack(arrays), *items)
 
-    def _stack(self, items: list[Nest], indices: Positions) -> Nest:
-        if isinstance(items[0], Mapping):
-            return {key: self._stack([item[key] for item in items], indices) for key in items[0]}
-        if isinstance(items[0], tuple):
-            return tuple(self._stack(list(part), indices) for part in zip(*items, strict=True))
-        arrays = [for_tensorflow(item) for item in items]
-        for index, array in zip(indices.tolist(), arrays, strict=True):
-            if array.shape != arrays[0].shape:
-                raise UsageError(
-                    f"{self.describe(index)} has shape {array.shape}, but "
-                    f"{self.describe(int(indices[0]))} has {arrays[0].shape}; "
-                    "pass varying=True if items may differ in shape"
-                )
-        return np.stack(arrays)
+    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
+        if self._worker_count:
+            return self._workers.read_each(requests)
+        return super().read_each(requests)
+
+    @cached_property
+    def _workers(self) -> Workers:
+        """Started at the first batch, and kept, so that each validation need not wait for them."""
+        return Workers(self, self._worker_count)
+
+    def _item(self, index: int, rng: np.random.Generator) -> Nest:
+        try:
+            # Copied, since a reader may fill the same buffer again for the next item.
+            return map_nest(lambda x: for_tensorflow(as_array(x)).copy(), self._read(index, rng))
+        except UsageError as error:
+            if (where := self.describe(index)) in str(error):
+                raise
+            raise UsageError(f"{where}: {error}") from None
+        except (Exception, SystemExit) as error:
+            failure = error
+            if isinstance(error, StopIteration | SystemExit):  # these would pass for a clean end
+                failure = RuntimeError(f"the reader raised {error!r}")
+                failure.__cause__ = error
+            failure.add_note(f"while reading {self.describe(index)}")
+            raise failure from failure.__cause__

@@ -1,39 +1,112 @@
-"""What every source of stored items offers."""
+"""What every source of stored items offers. Workers import this, so it needs no TensorFlow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
+from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.order import Positions, Seeds
 
 # An array, or dicts and tuples of arrays.
 Nest = Any
+Request = tuple[Positions, Seeds]
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """The type and shape of one array of an item; an axis that varies is None."""
+
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+
+    def __repr__(self) -> str:
+        return f"{'text' if self.dtype == object else self.dtype}{list(self.shape)}"
 
 
 class Source(ABC):
     count: int
+    classes: tuple[str, ...] | None = None
     varying = False  # items differ in shape, and so are read one at a time
+    uniform = False  # items cannot differ in layout, so nothing need check them
 
     @abstractmethod
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         """These items, stacked along a new first axis."""
 
-    def read_each(self, requests: Iterable[tuple[Positions, Seeds]]) -> Iterator[Nest]:
+    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
         """The answer to each request in turn. A source may work ahead."""
         return (self.read(indices, seeds) for indices, seeds in requests)
+
+    def layout(self, items: Nest) -> Nest:
+        """The Fields that these stacked items must share with all others."""
+        return map_nest(
+            lambda a: Field(a.dtype, (None,) * (a.ndim - 1) if self.varying else a.shape[1:]), items
+        )
 
     def describe(self, index: int) -> str:
         """Where an item is stored, for an error message."""
         return f"item {index}"
 
+    def mismatch(self, index: int, found: Nest, other: int, expected: Nest) -> UsageError:
+        return UsageError(
+            f"{self.describe(index)} is {found}, but {self.describe(other)} is {expected}; items "
+            "need the same fields and types, and the same shapes unless you pass varying=True"
+        )
 
-def for_tensorflow(value: Any) -> np.ndarray:
+
+def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
+    """Dicts and tuples are structure; a list is data."""
+    if isinstance(nest, Mapping):
+        return {key: map_nest(function, nest[key], *(o[key] for o in others)) for key in nest}
+    if isinstance(nest, tuple):
+        parts = [map_nest(function, *part) for part in zip(nest, *others, strict=True)]
+        return getattr(type(nest), "_make", tuple)(parts)
+    return function(nest, *others)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Refuses what no tensor can hold, which TensorFlow would report with no hint of where."""
+    first = value[0] if isinstance(value, list) and value else value
+    try:
+        # NumPy's own bytes type drops trailing zeros.
+        array = np.asarray(value, object if isinstance(first, bytes | str) else None)
+    except ValueError:
+        raise UsageError("a list's rows differ in length, so it makes no array") from None
+    if array.dtype.kind in "mM" or array.dtype.names:
+        raise UsageError(f"a tensor cannot hold {array.dtype}; convert it to plain numbers")
+    if array.dtype == object and array.size and not isinstance(array.flat[0], bytes | str):
+        raise UsageError(f"expected numbers or text, not {type(array.flat[0]).__name__}")
+    return array
+
+
+def for_tensorflow(array: np.ndarray) -> np.ndarray:
     """NumPy's default float is 64 bits wide and Keras's 32; text travels as objects."""
-    array = np.asarray(value, object if isinstance(value, bytes | str) else None)
-    if array.dtype == np.float64:
+    if array.dtype.kind == "f" and array.itemsize > 4:
         return array.astype(np.float32)
-    if array.dtype.kind in "SU":
+    if array.dtype.kind in "SUT":
         return array.astype(object)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def ahead(
+    pool: Executor, work: Callable[[Question], Answer], questions: Iterable[Question], depth: int
+) -> Iterator[Answer]:
+    """Like `pool.map`, which would take in all of an endless plan before it gave an answer."""
+    pending: deque[Future[Answer]] = deque()
+    try:
+        for question in questions:
+            pending.append(pool.submit(work, question))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,99 @@
+"""A folder that `ringleader pack` wrote: shards of tf.train.Example, and pack.json about them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import tensorflow as tf
+from pydantic import BaseModel, ValidationError
+
+from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.text import read_text
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.data.sources.tfrecord import Records
+
+MANIFEST = "pack.json"
+# The names that TensorFlow's own ImageNet shards use.
+ENCODED, LABEL, FILENAME = "image/encoded", "image/class/label", "image/filename"
+
+
+class Stored(BaseModel):
+    """One field of a recording: a serialised tensor, whose elements may be encoded images."""
+
+    dtype: str
+    shape: list[int | None]
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    kind: Literal["images", "recordings"]
+    shards: dict[str, int] = {}  # the number of records in each file
+    classes: tuple[str, ...] | None = None
+    label: Literal["int64", "float32"] | None = None
+    fields: dict[str, Stored] = {}
+
+
+class Packed:
+    def __init__(
+        self, folder: Path, fields: Sequence[str] | None, size: tuple[int, int] | None
+    ) -> None:
+        self._manifest = manifest = _read_manifest(folder)
+        self._size = size
+        images = manifest.kind == "images"
+        known = ["image", *["label"] * bool(manifest.label)] if images else list(manifest.fields)
+        self._fields = [fields] if isinstance(fields, str) else list(fields or known)
+        for name in self._fields:
+            if name not in known:
+                raise UsageError(f"{folder} has no field called {name}; {suggestion(name, known)}")
+        if size and not images:
+            raise UsageError(f"{folder} holds recordings, and size applies only to packed images")
+        self.records = Records([folder / name for name in manifest.shards], manifest.classes)
+        if self.records.count != (expected := sum(manifest.shards.values())):
+            raise UsageError(
+                f"{folder} has {self.records.count} records, but {expected} were packed; copy or "
+                "pack it again"
+            )
+
+    def parse(self, record: tf.Tensor, seed: tf.Tensor) -> Nest:
+        item = self._image(record) if self._manifest.kind == "images" else self._recording(record)
+        return {name: item[name] for name in self._fields}
+
+    def _image(self, record: tf.Tensor) -> Nest:
+        features = {ENCODED: tf.io.FixedLenFeature([], tf.string)}
+        if self._manifest.label:
+            features[LABEL] = tf.io.FixedLenFeature([], self._manifest.label)
+        parsed = tf.io.parse_single_example(record, features)
+        # This reads PNG too. The accurate method is Pillow's, and so gives the folder's own pixels.
+        image = tf.io.decode_jpeg(parsed[ENCODED], 3, dct_method="INTEGER_ACCURATE")
+        image = _fit(image, self._size) if self._size else image
+        return {"image": image, "label": parsed.get(LABEL)}
+
+    def _recording(self, record: tf.Tensor) -> Nest:
+        features = dict.fromkeys(self._fields, tf.io.FixedLenFeature([], tf.string))
+        stored = self._manifest.fields
+        return {
+            name: tf.ensure_shape(tf.io.parse_tensor(raw, stored[name].dtype), stored[name].shape)
+            for name, raw in tf.io.parse_single_example(record, features).items()
+        }
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise UsageError(
+            f"there is no {path}: Data.from_pack reads what `ringleader pack` wrote, and "
+            "Data.from_tfrecords any other shards"
+        )
+    try:
+        return Manifest.model_validate_json(read_text(path, 64 << 20))
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"]
+        raise UsageError(f"{path} is damaged, or from a newer Ringleader: {cause}") from None
+
+
+def _fit(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    """The largest middle part that has the proportions of `size`, scaled to it."""
+    shape, wanted = tf.cast(tf.shape(image)[:2], tf.float32), tf.constant(size, tf.float32)
+    part = tf.cast(tf.maximum(tf.round(wanted * tf.reduce_min(shape / wanted)), 1), tf.int32)
+    middle = tf.image.resize_with_crop_or_pad(image, part[0], part[1])
+    return tf.saturate_cast(tf.round(tf.image.resize(middle, size, antialias=True)), tf.uint8)

@@ -1,0 +1,49 @@
+"""Chosen items of another source."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.order import Positions, Seeds
+from ringleader.trainer.data.sources.source import Nest, Request, Source
+
+
+class Subset(Source):
+    def __init__(self, whole: Source, chosen: slice | ArrayLike) -> None:
+        self._whole = whole
+        self._chosen = _indices(chosen, whole.count)
+        self.count = len(self._chosen)
+        self.classes, self.varying, self.uniform = whole.classes, whole.varying, whole.uniform
+
+    def read(self, indices: Positions, seeds: Seeds) -> Nest:
+        return self._whole.read(self._in_whole(indices), seeds)
+
+    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
+        return self._whole.read_each((self._in_whole(own), seeds) for own, seeds in requests)
+
+    def layout(self, items: Nest) -> Nest:
+        return self._whole.layout(items)
+
+    def describe(self, index: int) -> str:
+        return self._whole.describe(int(self._chosen[index]))
+
+    def _in_whole(self, indices: Positions) -> Positions:
+        if isinstance(self._chosen, range):
+            return self._chosen.start + self._chosen.step * indices
+        return self._chosen[indices]
+
+
+def _indices(chosen: slice | ArrayLike, count: int) -> range | Positions:
+    if isinstance(chosen, slice):
+        return range(count)[chosen]
+    array = np.asarray(chosen)
+    if array.dtype == bool and array.shape == (count,):
+        return np.flatnonzero(array)
+    whole_numbers = array.ndim == 1 and (array.dtype.kind in "iu" or not array.size)
+    if not whole_numbers or ((array < 0) | (array >= count)).any():
+        raise UsageError(
+            f"Data.subset takes a slice, indices from 0 to {count - 1}, or {count} booleans"
+        )
+    return array.astype(np.int64)
