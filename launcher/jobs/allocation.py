@@ -107,7 +107,7 @@ class InAllocation:
     def command(self, added: Iterable[str] = ()) -> list[str]:
         return [*self._with_all_gpus(), *self._start()]
 
-    def check(self, job: Job | None = None) -> None:
+    def check(self, job: Job) -> None:
         for name, ranks in self.slots.items():
             refuse_shared_gpus(ranks, self.nodes[name].gpus, name, "lower -n, or allocate more")
 

@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -66,9 +65,8 @@ class OverSsh:
         names = dict.fromkeys([*forwarded_names(), *added])
         return mpi.ssh_command(mpi.find_mpirun(), self.slots, _ssh(), names)
 
-    def check(self, job: Job | None = None) -> None:
-        directory = job.directory if job else Path.cwd()
-        folder = job.folder.path if job else directory
+    def check(self, job: Job) -> None:
+        directory, folder = job.directory, job.folder.path
         nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
         try:
             witness = tempfile.NamedTemporaryFile(dir=nearest, prefix=".ringleader-")  # noqa: SIM115

@@ -23,7 +23,7 @@ class Starter(Protocol):
         `added` names the variables that it will be run with, beyond this process's own.
         """
 
-    def check(self, job: Job | None = None) -> None:
+    def check(self, job: Job) -> None:
         """Raise UsageError if the ranks cannot be started."""
 
     def options(self) -> dict[str, Any]:
@@ -37,7 +37,7 @@ class ThisHost:
     def command(self, added: Iterable[str] = ()) -> list[str]:
         return mpi.local_command(mpi.find_mpirun(), self.ranks)
 
-    def check(self, job: Job | None = None) -> None:
+    def check(self, job: Job) -> None:
         mpi.find_mpirun()
         remedy = "lower -n, or hide the GPUs with CUDA_VISIBLE_DEVICES= to train on the CPU"
         refuse_shared_gpus(self.ranks, count_gpus(), "this host", remedy)

@@ -1,0 +1,1 @@
+"""`ringleader doctor`: what works on a machine or a cluster, and how to mend what does not."""

@@ -1,0 +1,129 @@
+"""Examining this host, and then real ranks, started as training would start them."""
+
+import io
+import os
+import secrets
+import shutil
+import sys
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ringleader.cluster.examination import Examination
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.history import read_launches
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.status import Activity, last_outcome
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import load
+from ringleader.launcher import sites
+from ringleader.launcher.console import tell
+from ringleader.launcher.doctor import here, ranks
+from ringleader.launcher.doctor.findings import Finding, in_order
+from ringleader.launcher.gpus import count_gpus
+from ringleader.launcher.jobs import control
+from ringleader.launcher.jobs.job import Backend, Job
+from ringleader.launcher.jobs.target import Target
+from ringleader.launcher.summary import short
+
+# The ranks need a config only for its resources and its watchdog. No task is ever loaded.
+_SOURCE = (
+    "quickstart",
+    "name=doctor",
+    "description=left by a `ringleader doctor` that failed; it may be deleted",
+    "resources.time=00:10:00",
+    "resources.max_total_time=null",
+    "resources.max_restarts=0",
+    "resources.save_margin=30 s",
+    "watchdog.timeout=1 min",
+    "watchdog.startup_timeout=5 min",
+)
+
+
+def examine(target: Target) -> list[Finding]:
+    target = _completed(target)
+    backend, job = target.backend(), _job(target)
+    findings = [here.pmi()]
+    if not target.is_slurm:
+        findings.append(here.driver())
+    if not (target.is_slurm and _brings_software(job.resources.site)):
+        findings += here.software()
+    if any(finding.level == "problem" for finding in findings):
+        return in_order([*findings, *here.tensorflow_loads()])
+    return in_order([*findings, *_on_ranks(job, backend, target.is_slurm)])
+
+
+def _brings_software(site: str | None) -> bool:
+    """Whether the ranks get modules or a container, of which this shell knows nothing."""
+    with suppress(UsageError):  # which the back end reports
+        return site is not None and not sites.load_site(site).uses_own_python
+    return True
+
+
+def _completed(target: Target) -> Target:
+    if target.is_slurm:
+        return replace(target, wait=True, site=target.site and sites.locate(target.site, Path()))
+    if target.is_local or "SLURM_JOB_ID" in os.environ:
+        return target
+    return replace(target, ranks=count_gpus() or 2)  # one rank alone would send nothing
+
+
+def _job(target: Target) -> Job:
+    source = (*_SOURCE, *target.overrides())
+    loaded = load(source[0], source[1:])
+    # Among the runs, since that is the file system which the hosts have to share.
+    folder = RunFolder.at(loaded.runs / f"doctor-{secrets.token_hex(4)}")
+    # With the folder as its working directory, a Slurm job has no code to freeze.
+    return Job(loaded, source, folder, "ringleader.trainer.modes.doctor", directory=folder.path)
+
+
+def _on_ranks(job: Job, backend: Backend, queued: bool) -> list[Finding]:
+    folder, keep = job.folder, False
+    made = [path for path in folder.path.parents if not path.exists()]
+    try:
+        folder.create()
+        tell("submitting a short job" if queued else "starting ranks for an all-reduce")
+        # The findings tell of a failure better than the back end does.
+        with (
+            redirect_stdout(sys.stderr if queued else io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            code = control.launch(job, backend)
+        if code == Exit.STOPPED:
+            raise KeyboardInterrupt
+        found = Examination.read(Examination.path(folder))
+        findings = ranks.of_examination(found) if found else []
+        if keep := code != Exit.FINISHED:
+            findings.append(_of_ending(folder, "srun " in backend.render(job)))
+        return findings
+    except UsageError as error:
+        if queued:
+            raise
+        remedy = "mend that, or choose other hosts with -H, and run the doctor again"
+        return [Finding("MPI", "problem", str(error), remedy)]
+    finally:
+        if keep:
+            tell(f"the ranks' full output is in {short(folder.logs)}")
+        else:
+            _remove(folder)
+            for parent in made:
+                with suppress(OSError):
+                    parent.rmdir()
+
+
+def _of_ending(folder: RunFolder, by_srun: bool) -> Finding:
+    outcome = last_outcome(folder, Activity("over"))
+    if (failure := outcome.failure) is None:
+        text = f"the job ended early ({outcome.stop_reason})"
+        return Finding("all-reduce", "problem", text, "try again, with a longer --time")
+    if not read_launches(folder) and folder.slurm_log.exists():
+        output = folder.slurm_log.read_text(errors="replace")
+        failure = failure.model_copy(update={"details": output})
+    return ranks.of_failure(failure, by_srun)
+
+
+def _remove(folder: RunFolder) -> None:
+    if control.is_active(folder):  # Ctrl-C ends only the wait for a Slurm job
+        with redirect_stdout(sys.stderr):
+            control.stop(folder)
+    shutil.rmtree(folder.path, ignore_errors=True)

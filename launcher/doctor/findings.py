@@ -1,0 +1,49 @@
+"""One thing that the doctor found, and how a list of them is shown."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Subject = Literal["Python", "TensorFlow", "Horovod", "MPI", "PMI", "GPUs", "NCCL", "all-reduce"]
+Level = Literal["ok", "skipped", "warning", "problem"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: Subject
+    level: Level
+    text: str
+    remedy: str | None = None
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """By subject, each of which is mentioned. A fault takes the place of its subject's "ok"."""
+    found, result = list(findings), []
+    for subject in get_args(Subject):
+        own = [finding for finding in found if finding.subject == subject]
+        faults = [finding for finding in own if finding.level in ("warning", "problem")]
+        result += faults or own[-1:] or [Finding(subject, "skipped", "no rank got this far")]
+    return result
+
+
+def render(findings: list[Finding]) -> str:
+    width, lines = max(80, shutil.get_terminal_size((100, 0)).columns), []
+    for finding in findings:
+        head = f"{finding.level:<9}{finding.subject:<12}"
+        indent = " " * len(head)
+        remedy = [f"remedy: {finding.remedy}"] if finding.remedy else []
+        for text in (*finding.text.splitlines(), *remedy):
+            lines += textwrap.wrap(
+                text,
+                width,
+                initial_indent=head,
+                subsequent_indent=indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            head = indent
+    counts = {level: sum(f.level == level for f in findings) for level in ("problem", "warning")}
+    total = [f"{count} {level}{'s' * (count > 1)}" for level, count in counts.items() if count]
+    return "\n".join([*lines, "", " and ".join(total) or "nothing to mend"])

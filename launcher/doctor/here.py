@@ -1,0 +1,94 @@
+"""What can be learnt on this host without starting a rank."""
+
+import platform
+import subprocess
+import sys
+from importlib.metadata import PackageNotFoundError, version
+
+from ringleader.configs.errors import UsageError
+from ringleader.launcher import gpus
+from ringleader.launcher.doctor.findings import Finding
+from ringleader.launcher.horovod import installed
+from ringleader.launcher.jobs import mpi
+
+REINSTALL = "reinstall Ringleader with pip, best in a new virtual environment"
+SET_UP_AGAIN = "run `ringleader setup --force`, with the MPI that you train with on PATH"
+
+
+def software() -> list[Finding]:
+    python = Finding("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+    return [python, _tensorflow(), _horovod(), _mpi()]
+
+
+def tensorflow_loads() -> list[Finding]:
+    """For when no rank could show it."""
+    if not installed.package_folder("tensorflow"):
+        return []
+    command = [sys.executable, "-c", "import tensorflow"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if not done.returncode:
+        return []
+    reason = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+    return [Finding("TensorFlow", "problem", f"TensorFlow does not load: {reason}", REINSTALL)]
+
+
+def pmi() -> Finding:
+    offered = mpi.pmi_types()
+    if not offered:
+        return Finding("PMI", "skipped", "no srun answers here, and mpirun needs none")
+    text = f"srun offers {', '.join(offered)}"
+    try:
+        mpirun = mpi.find_mpirun()
+    except UsageError:
+        return Finding("PMI", "ok", text)
+    if suitable := mpi.suitable_pmi(offered, mpirun):
+        return Finding("PMI", "ok", f"{text}; {suitable} suits this MPI")
+    remedy = "if ranks fail to start, set `launcher: {kind: mpirun}` in the site profile"
+    return Finding("PMI", "warning", f"{text}; none is known to suit {mpirun.version}", remedy)
+
+
+def driver() -> Finding:
+    listing = gpus.gpu_listing()
+    if listing is None:
+        return Finding("GPUs", "ok", "none on this host (there is no nvidia-smi)")
+    if "GPU 0" in listing or "No devices" in listing:
+        return Finding("GPUs", "ok", f"{gpus.count_visible(listing)} visible on this host")
+    said = listing.strip().partition("\n")[0]
+    remedy = "if this host has GPUs, reboot it after a driver update, or reinstall the driver"
+    return Finding("GPUs", "warning", f"nvidia-smi fails: {said}", remedy)
+
+
+def _tensorflow() -> Finding:
+    if installed.package_folder("tensorflow") is None:
+        return Finding("TensorFlow", "problem", "it is not installed", REINSTALL)
+    return Finding("TensorFlow", "ok", f"{_version('tensorflow')}, Keras {_version('keras')}")
+
+
+def _horovod() -> Finding:
+    if installed.horovod() is None:
+        return Finding("Horovod", "problem", "it is not installed", "run `ringleader setup`")
+    if installed.has_silent_keras_fault():
+        text = (
+            "this build's DistributedOptimizer averages nothing under Keras 3, so a script that "
+            "uses it trains a separate model on each rank; Ringleader's own trainer is not affected"
+        )
+        return Finding("Horovod", "warning", text, SET_UP_AGAIN)
+    return Finding("Horovod", "ok", f"{_version('horovod').partition('+')[0]} is installed")
+
+
+def _mpi() -> Finding:
+    try:
+        mpirun = mpi.find_mpirun()
+    except UsageError as error:
+        text, _, remedy = str(error).partition("; ")
+        return Finding("MPI", "problem", text, remedy)
+    if installed.package_folder("mpi4py") is None:
+        return Finding("MPI", "problem", "mpi4py is not installed", "run `pip install mpi4py`")
+    return Finding("MPI", "ok", f"{mpirun.version} at {mpirun.path}")
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "an unknown version"
