@@ -11,6 +11,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.console import table, tell
 from ringleader.launcher.jobs import control
+from ringleader.launcher.slurm.commands import polite_pause
 from ringleader.launcher.summary import short
 
 
@@ -26,7 +27,7 @@ def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
     keyed = []
     for folder in folders:
         try:
-            status, config = control.status(folder), load(folder.config).config
+            status, config = control.status(folder, sparing=True), load(folder.config).config
         except UsageError as error:
             tell(f"warning: {error}")
             continue
@@ -58,10 +59,10 @@ def runs_table(statuses: list[dict[str, Any]]) -> str:
 def show_log(folder: RunFolder, rank: int, follow: bool) -> None:
     """With `follow`, go on until the run has no job left."""
     path, shown = folder.log(rank), 0
-    active, next_look = follow, 0.0
+    active, began, next_look = follow, time.monotonic(), 0.0
     while True:
-        if follow and time.monotonic() > next_look:  # seldom, since it may ask Slurm
-            active, next_look = control.is_active(folder), time.monotonic() + 3
+        if follow and (now := time.monotonic()) > next_look:
+            active, next_look = control.is_active(folder), now + polite_pause(now - began)
         if path.exists():
             with path.open("rb") as file:
                 file.seek(shown)
@@ -71,6 +72,14 @@ def show_log(folder: RunFolder, rank: int, follow: bool) -> None:
         if not active:
             break
         time.sleep(0.3)
-    if not path.exists():
+    if (
+        not path.exists()
+        and rank == 0
+        and folder.slurm_log.exists()
+        and not control.is_active(folder)
+    ):
+        tell("no rank has started; the batch script said:")
+        sys.stdout.buffer.write(folder.slurm_log.read_bytes())
+    elif not path.exists():
         state = control.status(folder)["state"]
         raise UsageError(f"rank {rank} has no log in {folder.logs}; the run is {state}")

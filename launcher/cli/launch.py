@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ringleader.configs.errors import UsageError
 from ringleader.launcher.cli.options import (
     ANYWHERE,
     LOCAL,
@@ -16,6 +17,7 @@ from ringleader.launcher.cli.options import (
     Overrides,
     RunDir,
     RunPath,
+    Smoke,
     placed,
 )
 from ringleader.launcher.jobs.target import Target
@@ -32,9 +34,10 @@ def run(
     run_dir: RunDir = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    smoke: Smoke = False,
 ) -> None:
     """Train here, through mpirun. The same command again resumes."""
-    _train(target, config, overrides or [], run_dir, fresh, dry_run)
+    _train(target, config, overrides or [], run_dir, fresh, dry_run, smoke)
 
 
 @commands.command(rich_help_panel="Train")
@@ -46,9 +49,10 @@ def submit(
     run_dir: RunDir = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    smoke: Smoke = False,
 ) -> None:
     """Train as a Slurm job, which continues by itself after a time limit."""
-    _train(replace(target, submit=True), config, overrides or [], run_dir, fresh, dry_run)
+    _train(replace(target, submit=True), config, overrides or [], run_dir, fresh, dry_run, smoke)
 
 
 @commands.command(rich_help_panel="Train")
@@ -93,7 +97,15 @@ def _train(
     run_dir: str | None,
     fresh: bool,
     dry_run: bool,
+    smoke: bool,
 ) -> None:
+    if smoke:
+        if run_dir or fresh:
+            raise UsageError("--smoke uses a throwaway folder; leave out --run-dir and --fresh")
+        from ringleader.launcher.smoke import smoke as smoke_test
+
+        raise typer.Exit(smoke_test(config, [*overrides, *target.overrides()], target, dry_run))
+
     from ringleader.launcher.jobs.job import training_job
 
     job = training_job(config, [*overrides, *target.overrides()], run_dir)

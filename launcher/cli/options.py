@@ -23,6 +23,9 @@ RunDir = Annotated[
 ]
 Fresh = Annotated[bool, Option("--fresh", help="Set the old run aside and start over.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only print the command or the batch script.")]
+Smoke = Annotated[
+    bool, Option("--smoke", help="Run every duty for a few steps, in a throwaway folder.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Command = Callable[..., None]

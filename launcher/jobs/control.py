@@ -83,16 +83,17 @@ def prepare(job: Job, fresh: bool = False) -> RunFolder | None:
     return old
 
 
-def activity(folder: RunFolder) -> Activity:
+def activity(folder: RunFolder, sparing: bool = False) -> Activity:
     """The back end's word on the run's newest job."""
     jobs = read_jobs(folder)
     if jobs and jobs[-1].slurm_job_ids:
-        return ledger.activity(folder, jobs[-1])
+        return ledger.activity(folder, jobs[-1], sparing)
     return local.activity(jobs[-1]) if jobs else Activity("unknown")
 
 
-def status(folder: RunFolder) -> dict[str, Any]:
-    return read_status(folder, activity(folder))
+def status(folder: RunFolder, sparing: bool = False) -> dict[str, Any]:
+    """`sparing` is for lists of many runs: Slurm is asked only about jobs that may be alive."""
+    return read_status(folder, activity(folder, sparing))
 
 
 def is_active(folder: RunFolder) -> bool:

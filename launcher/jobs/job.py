@@ -26,6 +26,7 @@ class Job:
     directory: Path = field(default_factory=Path.cwd)
     code: Path | None = None  # an earlier snapshot to import the user's code from
     fresh: bool = False  # what the folder holds now will be set aside
+    throwaway: bool = False  # a smoke test: no advice about its folder is printed
 
     @property
     def resources(self) -> Resources:
@@ -34,6 +35,10 @@ class Job:
     @property
     def trains(self) -> bool:
         return self.module == TRAINER
+
+    @property
+    def is_lasting_run(self) -> bool:
+        return self.trains and not self.throwaway
 
     def command(self, config: Path | None = None, code: Path | None = None) -> list[str]:
         """The interpreter's arguments, with `config` in place of what the user typed."""

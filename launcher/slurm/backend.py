@@ -118,8 +118,10 @@ def _with_site_located(job: Job) -> Job:
         return job
     key = ("resources", "site")
     named_in = Path(loaded.document.where(key).rpartition(":")[0])
+    # A run's own config.yaml only repeats what was typed in the working directory.
+    beside = named_in.is_file() and named_in != job.folder.config
     try:
-        site = sites.locate(reference, named_in.parent if named_in.is_file() else job.directory)
+        site = sites.locate(reference, named_in.parent if beside else job.directory)
     except UsageError as error:
         raise loaded.document.error(key, str(error)) from None
     resources = job.resources.model_copy(update={"site": site})

@@ -108,8 +108,6 @@ class Books:
         if not self._recorded:
             self._adopt()
         launches = read_launches(folder, self._name)
-        if launches and (last := launches[-1]).record and last.record.ended is None:
-            self._close(last.id, last.times[-1])
         if folder.job_end(self._name).exists():
             return self._finish(self._outcome(launches[-1].id) if launches else None)
         if self._earlier and not any(f".{self._earlier[-1]}-" in x.id for x in launches):
@@ -135,14 +133,14 @@ class Books:
         if self._event == CANCELLED:
             request_stop(self._folder, self._name, CANCELLED)
             return Answer(cancel=self._later)
-        self._close(self._told.launch, None)
+        self._note(ended=None)
         return Answer(requeue=self._seen.ending and self._requeues() and self._time_remains())
 
     def end(self) -> Answer:
         told, event = self._told, self._event
         if event == CANCELLED and not stop_reason(self._folder, self._name):
             request_stop(self._folder, self._name, CANCELLED)
-        self._close(told.launch, time.time())
+        self._note(ended=time.time())
         outcome = self._outcome(told.launch)
         if stop_reason(self._folder, self._name):
             return self._finish(outcome)
@@ -172,16 +170,14 @@ class Books:
             refuse_other_mathematics(folder, job.loaded.config)
         code = Path(self._told.code)
         job = replace(job, code=code if code.exists() else None)
-        job.make_folder()
         sys.path.insert(0, os.getcwd())  # where `module:Class` is looked for first
         ledger.open_job(job, self._name, self._told.ranks, self._told.sbatch_arg, [self._told.id])
 
-    def _close(self, launch: str, ended: float | None) -> None:
+    def _note(self, ended: float | None) -> None:
+        launch = self._told.launch
         path, errors = self._folder.launch_record(launch), self._folder.starter_errors(launch)
         record = LaunchRecord.read(path) or LaunchRecord(id=launch, started=time.time())
-        record.ended = ended
-        if launch == self._told.launch:
-            record.note = self._event
+        record.ended, record.note = ended, self._event
         if ended and errors.exists():
             record.output = errors.read_text(errors="replace")[-4000:]
             errors.unlink()

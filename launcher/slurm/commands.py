@@ -102,6 +102,11 @@ def node_types(partition: str | None) -> list[NodeType]:
     return types
 
 
+def polite_pause(waited: float) -> float:
+    """Seconds until the next question to Slurm's controller, which all users share."""
+    return min(30.0, 1 + waited / 30)
+
+
 def seconds(limit: str) -> float | None:
     """A time limit as squeue prints it; None for UNLIMITED and the like."""
     return parse_time_limit(limit) if limit[:1].isdigit() else None

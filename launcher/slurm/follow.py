@@ -15,7 +15,6 @@ from ringleader.launcher.slurm import commands, ledger
 from ringleader.launcher.summary import announce, short
 
 _REASONS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM to the launcher"}
-_MAX_PAUSE_SECONDS = 30.0  # between two questions to Slurm's controller, which all users share
 
 
 class Followed:
@@ -90,7 +89,7 @@ def _follow(jobs: list[Followed], signals: list[signal.Signals]) -> list[Exit]:
             tell("saving and stopping; press Ctrl-C again to cancel the job and leave at once")
         due = now >= next_look
         if due:
-            next_look = now + min(_MAX_PAUSE_SECONDS, 1 + (now - began) / 30)
+            next_look = now + commands.polite_pause(now - began)
         for job in list(jobs):
             label = f"[{short(job.folder.path)}] " if labelled else ""
             if due or job.has_ended:
@@ -98,7 +97,7 @@ def _follow(jobs: list[Followed], signals: list[signal.Signals]) -> list[Exit]:
             job.show_output(label)
             if job.activity.state == "over":
                 outcome = last_outcome(job.folder, job.activity)
-                announce(job.folder, outcome, job.job.trains)
+                announce(job.folder, outcome, job.job.is_lasting_run)
                 exits.append(outcome.exit)
                 jobs.remove(job)
         time.sleep(0.3 if jobs else 0)

@@ -30,6 +30,7 @@ def open_job(
 ) -> JobRecord:
     """Freeze the job's code and config, and record the job."""
     folder, config = job.folder, job.loaded.config
+    job.make_folder()
     frozen = snapshot.freeze(config, job.directory, folder, name, job.code)
     write_atomically(folder.job_config(name), resolved_text(frozen.applied_to(config)))
     record = JobRecord(
@@ -54,12 +55,13 @@ def seconds_used(folder: RunFolder) -> float:
     return max(seconds_spent(folder), sum(launch.seconds for launch in read_launches(folder)))
 
 
-def activity(folder: RunFolder, record: JobRecord) -> Activity:
+def activity(folder: RunFolder, record: JobRecord, sparing: bool = False) -> Activity:
+    """`sparing`: do not trouble Slurm about a job that has said that it is over."""
     ids, ended = record.slurm_job_ids, folder.job_end(record.id).exists()
     names = [path.name for path in folder.jobs.glob("*.launch.json")]
     names = [name for name in names if job_of(name) == record.id]
     current = next((i for i in reversed(ids) if any(f".{i}-" in name for name in names)), ids[0])
-    queue = commands.queued(ids)
+    queue = None if ended and sparing else commands.queued(ids)
     if queue is None:
         return Activity("over" if ended else "unknown", current)
     for entry in queue:

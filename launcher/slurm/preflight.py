@@ -112,8 +112,8 @@ def _check_here(job: Job, request: Request, why: str) -> dict[str, Any]:
 
 
 def _ask(job: Job, request: Request, python: Interpreter, options: list[str]) -> dict[str, Any]:
-    resumes = ["--resumes"] if job.folder.checkpoint_steps() and not job.fresh else []
-    arguments = [*job.source, "--ranks", str(request.ranks), *resumes, *options]
+    folder = [] if job.fresh else ["--run-dir", str(job.folder.path)]
+    arguments = [*job.source, "--ranks", str(request.ranks), *folder, *options]
     return ask("check", arguments, lambda words: python(job.frozen(words)), job.directory)
 
 

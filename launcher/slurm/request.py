@@ -99,8 +99,8 @@ class Request:
 def settle(loaded: Loaded, site: Site, extra: Sequence[str], spent: float) -> Request:
     """`spent` is the seconds that the run has used so far."""
     wanted, node = loaded.config.resources, site.node
-    per_node = wanted.ranks_per_node or wanted.gpus_per_node or node.gpus or 1
     gpus = wanted.gpus_per_node
+    per_node = wanted.ranks_per_node or (node.gpus if gpus is None else gpus) or 1
     if gpus is None:
         gpus = min(per_node, node.gpus or 0)
     share = node.cores and node.cores // max(per_node, node.gpus or 0)

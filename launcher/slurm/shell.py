@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from ringleader.cluster import protocol
 from ringleader.launcher.sites import SetupStep
@@ -52,12 +53,13 @@ class Shell:
     def launcher(self) -> str:
         """What goes in front of each rank's interpreter."""
         launcher = self._site.launcher
-        words = {
+        starters: dict[str, Callable[[], list[str]]] = {
             "srun": self._srun,
             "mpirun": self._mpirun,
             "horovodrun": self._horovodrun,
-            "command": lambda: self._words(launcher.command),
-        }[launcher.kind]()
+            "command": partial(self._words, launcher.command),
+        }
+        words = starters[launcher.kind]()
         per_rank = self._devices() + [_or_exit(line) for line in self._site.hooks.rank]
         return " ".join([*words, *self._words(launcher.flags), *_after(per_rank)])
 
@@ -86,7 +88,8 @@ class Shell:
         words = ["setsid", "mpirun", "-np", str(request.ranks), "--bind-to", "none"]
         words += ["--map-by", f"ppr:{request.ranks_per_node}:node"]
         words += ["--mca", "odls_base_sigkill_timeout", "30"]
-        words += ["-x", protocol.LAUNCH, "-x", protocol.RANKS]
+        # Otherwise mpirun's own folder comes first on the ranks' PATH, and may hide their python3.
+        words += ["--noprefix", "-x", protocol.LAUNCH, "-x", protocol.RANKS]
         if network.interface:
             words += ["--mca", "btl_tcp_if_include", self._word(network.interface)]
         return words + ["--allow-run-as-root"] * (os.geteuid() == 0)

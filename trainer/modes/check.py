@@ -8,6 +8,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
+from ringleader.cluster.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, expand_path, load
 from ringleader.trainer.modes.answer import answer
@@ -99,7 +100,8 @@ def _only_in_job(text: str, partial: bool) -> bool:
 def _answer(options: argparse.Namespace) -> dict[str, Any]:
     horovod = check_horovod() if options.horovod else {"unchecked": []}
     loaded = load(options.source[0], options.source[1:])
-    task = check(loaded, options.ranks, options.partial, not options.resumes)
+    resumes = options.run_dir and RunFolder.at(options.run_dir).checkpoint_steps()
+    task = check(loaded, options.ranks, options.partial, starts=not resumes)
     return horovod | task | {"unchecked": horovod["unchecked"] + task["unchecked"]}
 
 
@@ -107,6 +109,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("source", nargs="+")
     parser.add_argument("--ranks", type=int, default=1)
-    for flag in ("--horovod", "--partial", "--resumes"):
+    parser.add_argument("--run-dir")
+    for flag in ("--horovod", "--partial"):
         parser.add_argument(flag, action="store_true")
     answer(lambda: _answer(parser.parse_args()))
