@@ -1,0 +1,65 @@
+"""Horovod scripts written for Keras 2 train one shared model on the Horovod that setup builds."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ringleader.launcher.horovod import install
+from ringleader.launcher.jobs import mpi
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "horovod"
+WITH_REFERENCE = [
+    "keras_recipe",
+    "resumed",
+    "tape_recipe",
+    "clipped",
+    "overflow_on_one_rank",
+    "accumulated",
+    "scheduled_momentum",
+]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipes")
+    ranks = mpi.local_command(mpi.find_mpirun(), 2)
+    for starter, script in ((ranks, "recipes.py"), ([], "reference.py")):
+        # `timeout` sends SIGTERM, on which mpirun ends ranks that wait for each other.
+        command = ["timeout", "300", *starter, sys.executable, FIXTURES / script, folder]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return {file.stem: json.loads(file.read_text()) for file in folder.glob("*.json")}
+
+
+def numbers(results, who, recipe):
+    outcome = results[who][recipe]
+    assert isinstance(outcome, list), outcome
+    return outcome
+
+
+@pytest.mark.parametrize("recipe", [*WITH_REFERENCE, "built_by_fit"])
+def test_differently_seeded_ranks_end_identical(results, recipe):
+    assert numbers(results, "rank-0", recipe) == numbers(results, "rank-1", recipe)
+
+
+@pytest.mark.parametrize("recipe", WITH_REFERENCE)
+def test_two_ranks_compute_what_one_process_does(results, recipe):
+    expected = numbers(results, "reference", recipe)
+    np.testing.assert_allclose(numbers(results, "rank-0", recipe), expected, rtol=0, atol=1e-5)
+
+
+def test_a_saved_model_loads_without_horovod(results):
+    assert results["reference"]["saved_optimizer"]
+
+
+@pytest.mark.parametrize("recipe", ["compiled_by_xla", "sync_batch_norm"])
+def test_what_cannot_work_fails_and_names_the_way_out(results, recipe):
+    assert "ringleader.trainer.distribute" in results["rank-0"][recipe]
+
+
+def test_our_build_is_not_taken_for_a_faulty_one():
+    assert install.has_silent_keras_fault() is False
