@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ringleader.trainer.data.sources.table import read_table
     from ringleader.trainer.metrics import WholeSet
     from ringleader.trainer.task import Objective, Output, Task
+    from ringleader.trainer.whole_set import auc, f_scores
 
 __all__ = [
     "Data",
@@ -21,6 +22,8 @@ __all__ = [
     "Task",
     "UsageError",
     "WholeSet",
+    "auc",
+    "f_scores",
     "read_idx",
     "read_numpy",
     "read_table",
@@ -33,6 +36,8 @@ _MODULES = {
     "Task": "task",
     "UsageError": "failures",
     "WholeSet": "metrics",
+    "auc": "whole_set",
+    "f_scores": "whole_set",
     "read_idx": "data.sources.array_files",
     "read_numpy": "data.sources.array_files",
     "read_table": "data.sources.table",

@@ -24,7 +24,7 @@ class Order:
         self._shuffled = shuffled
         stream = (seed << 32) | zlib.crc32(f"{split}/{shuffled}".encode())
         self._key = _mix(np.array([stream], np.uint64))
-        self._latest: tuple[int, NDArray[np.integer]] | None = None
+        self._latest: tuple[int, np.ndarray] | None = None
 
     def items(self, positions: Positions) -> Positions:
         epochs, places = np.divmod(positions // self._copies, self._items)
@@ -39,7 +39,7 @@ class Order:
         halves = np.stack([mixed >> np.uint64(33), mixed & np.uint64(0x7FFFFFFF)], axis=-1)
         return halves.astype(np.int32)
 
-    def _permutation(self, epoch: int) -> NDArray[np.integer]:
+    def _permutation(self, epoch: int) -> np.ndarray:
         """NumPy's `permutation`, in half the memory: all that grows with the number of items."""
         latest = self._latest  # another thread may replace it
         if latest is None or latest[0] != epoch:

@@ -1,12 +1,14 @@
 """A reader, with all that it refers to, as bytes for a worker of the same rank. Never stored."""
 
 import io
+import marshal
 import mmap
 import pickle
 import sys
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
+from types import CodeType
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -26,7 +28,7 @@ def wrap(reader: object) -> bytes:
         ) from None
     # A task's file is imported by its path, perhaps under a name that no search would find.
     files = {
-        name: module.__spec__.origin
+        name: spec.loader.path
         for name, module in list(sys.modules.items())
         if "." not in name
         and isinstance(spec := getattr(module, "__spec__", None), ModuleSpec)
@@ -78,6 +80,8 @@ class _Pickler(cloudpickle.Pickler):
         self._state = (keras.Layer, keras.Variable, keras.Optimizer, keras.Metric, tf.Variable)
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, self._state):
             return _LeftBehind, (type(value).__name__,)
         if isinstance(value, self._hdf5):

@@ -104,7 +104,7 @@ class _Stored:
 
     def _chunk(self, stream: IO[bytes]) -> bytes:
         try:
-            return stream.read(1 << 22)
+            return stream.read(1 << 20)
         except _DAMAGE as error:  # told apart from a failure to write the copy
             raise UsageError(f"{self.path} is damaged: {error}") from None
 

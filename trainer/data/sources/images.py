@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.sources.catalogue import Catalogue
@@ -38,7 +38,8 @@ class Images(Reader):
         image = open_image(self._catalogue.path(index))
         if self._size:
             image = ImageOps.fit(image, self._size[::-1], Image.Resampling.BILINEAR)
-        item = {"image": np.atleast_3d(image if self._channels == 3 else image.convert("L"))}
+        pixels = np.asarray(image if self._channels == 3 else image.convert("L"))
+        item = {"image": np.atleast_3d(pixels)}
         labels = self._catalogue.labels
         return item if labels is None else item | {"label": labels[index]}
 
@@ -60,12 +61,12 @@ def open_image(path: Path) -> Image.Image:
             if image.mode == "F":
                 raise ValueError("its pixels are floats, of unknown range; use Data.from_index")
             if image.mode.startswith("I"):  # Pillow's own conversion clips at 255
-                image = Image.fromarray((np.clip(image, 0, 0xFFFF) >> 8).astype(np.uint8))
+                image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
             return image if image.mode == "RGB" else image.convert("RGB")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UsageError(f"{path} is not an image; replace or remove it") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -11,19 +11,19 @@ from ringleader.configs.text import folded, read_lines
 
 MAX_LIST_BYTES = 1 << 30
 LIST_SUFFIXES = (".txt", ".lst", ".list")
+_ADDED = {"__MACOSX", "@eaDir"}  # by macOS's archiver and by file servers
 
 Files = str | Path | Sequence[str | Path]
 
 
-def is_hidden(name: str) -> bool:
-    """Also the folders that macOS's archiver and file servers add."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _ADDED
 
 
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:
-            return sorted((e for e in found if not is_hidden(e.name)), key=lambda e: e.name)
+            return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: e.name)
     except OSError as error:
         raise UsageError(f"cannot list {folder}: {error.strerror}") from None
 
@@ -53,7 +53,8 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
     elif path.is_file():
         return [path]
     elif re.search(r"[*?[]", str(path)):
-        found = [Path(n) for n in sorted(glob.glob(str(path), recursive=True)) if os.path.isfile(n)]
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
+        found = [match for match in matches if match.is_file() and _ADDED.isdisjoint(match.parts)]
     else:
         raise UsageError(f"{os.path.abspath(path)} does not exist")
     if not found:

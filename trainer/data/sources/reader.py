@@ -1,5 +1,6 @@
 """A function that reads one item, run in the rank or in its worker processes."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from numbers import Integral
@@ -21,6 +22,9 @@ from ringleader.trainer.data.sources.source import (
 from ringleader.trainer.data.workers import Workers
 
 Read = Callable[[int, np.random.Generator], Nest]
+
+# Training reads ahead while another split is scored, and readers may share a file or a buffer.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:
@@ -46,7 +50,8 @@ class Reader(Source):
         items: list[Nest] = []
         for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
             begin(index)
-            item = self._item(index, np.random.default_rng(seed))
+            with _ONE_AT_A_TIME:
+                item = self._item(index, np.random.default_rng(seed))
             layout = map_nest(lambda array: Field(array.dtype, array.shape), item)
             if not items:
                 expected = layout

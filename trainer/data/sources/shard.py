@@ -13,6 +13,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
+import google_crc32c
+
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.cache import derived
 
@@ -82,8 +84,6 @@ _opened = lru_cache(_OPEN_SHARDS)(_Files)
 
 
 def _checksum(data: bytes) -> int:
-    import google_crc32c
-
     crc: int = google_crc32c.value(data)
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 

@@ -59,8 +59,7 @@ class Stream(Source):
             chosen = []
             for index in indices.tolist():
                 if examples is None or (index < cursor and self._parts == 1):
-                    examples, cursor = self._examples(), index - index % self.count
-                    cursor = index - (index - cursor) // self._parts
+                    examples, cursor = self._examples(), index - self._skipped(index, len(indices))
                 elif self._parts > 1:  # all of a part is this rank's own
                     cursor = index
                 while cursor <= index:
@@ -78,6 +77,11 @@ class Stream(Source):
 
     def describe(self, index: int) -> str:
         return f"example {index % self.count}"
+
+    def _skipped(self, index: int, batch: int) -> int:
+        """How far into its pass a resumed run is. For a part this is an estimate, and a low one."""
+        done = index % self.count
+        return done if self._parts == 1 else max(done // self._parts - batch, 0)
 
     def _examples(self) -> Iterator[tuple[Nest, int]]:
         options = tf.data.Options()
