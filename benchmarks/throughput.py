@@ -16,7 +16,9 @@ def ringleader() -> float:
     launcher = [sys.executable, "-m", "ringleader.launcher"]
     with tempfile.TemporaryDirectory() as run:
         output([*launcher, "run", "quickstart", f"train.length={STEPS}", "-n2", "--run-dir", run])
-        return float(json.loads(output([*launcher, "status", run, "--json"]))["examples_per_second"])
+        return float(
+            json.loads(output([*launcher, "status", run, "--json"]))["examples_per_second"]
+        )
 
 
 def plain_horovod() -> float:

@@ -108,7 +108,7 @@ def _never_started(folder: RunFolder, job: JobRecord, activity: Activity) -> Out
         return Outcome(Exit.STOPPED, reason)
     if activity.slurm_state == "CANCELLED":
         return Outcome(Exit.STOPPED, "cancelled before it started")
-    hint = f"; see {folder.logs}" if job.backend == "slurm" else ""
+    hint = f"; see {folder.slurm_log}" if job.backend == "slurm" else ""
     failure = Failure(kind="launch", cause=f"it ended before any rank started{hint}")
     return Outcome(Exit.FAILED, failure=failure)
 

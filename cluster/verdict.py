@@ -13,6 +13,7 @@ from ringleader.configs.schema import Resources
 from ringleader.configs.units import in_words
 
 UNSAVED = "ended by SIGTERM before it could save"
+NODE_FAILED = "a node failed"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def judge(launch: Launch, stop_request: str | None = None) -> Outcome:
     elif launch.ranks and len(exits := _exits(launch)) == launch.ranks[0].size:
         outcome = Outcome(max(exits))
     elif failure := _blame(launch):
-        if stop_request and failure.rank is None and failure.kind in ("lost", "launch"):
+        if stop_request and (failure.kind == "lost" or failure.role == "victim" or not launch.ranks):
             return Outcome(Exit.STOPPED, f"{stop_request}, without a save")
         code = Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
         return Outcome(code, failure=failure)
@@ -101,6 +102,10 @@ def _advanced(launch: Launch) -> bool:
 
 def _blame(launch: Launch) -> Failure | None:
     """The one failure to report, or None if every rank was ended from outside."""
+    note = launch.record.note if launch.record else None
+    victims_only = all(rank.failure.role == "victim" for rank in launch.ranks if rank.failure)
+    if note and note != NODE_FAILED and launch.attempt is None and victims_only:
+        return None  # the scheduler ended it before all its guards were up
     if not launch.ranks:
         output = launch.record.output if launch.record else ""
         if launch.attempt or (launch.record and launch.record.ended is None):
@@ -134,7 +139,7 @@ def _blame(launch: Launch) -> Failure | None:
         return Failure(
             kind="network", rank=rank.rank, host=rank.host, step=step, cause=cause, details=stack
         )
-    return failures[0]
+    return failures[0].model_copy(update={"host": _host(launch, failures[0].rank)})
 
 
 def _cut_off(launch: Launch) -> tuple[RankRecord, str] | None:

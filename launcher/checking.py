@@ -11,7 +11,7 @@ def check(job: Job, ranks: int) -> None:
     config = job.loaded.config
     job.loaded.check_ranks(ranks)
     refuse_other_mathematics(job.folder, config)
-    found = ask("check", [*job.source, "--ranks", str(ranks)])
+    found = ask("check", [*job.source, "--ranks", str(ranks), "--run-dir", str(job.folder.path)])
     rows = [("task", config.task)]
     if "examples" in found:
         counts = ", ".join(f"{count:,} {split}" for split, count in found["examples"].items())

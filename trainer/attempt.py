@@ -279,6 +279,7 @@ class Attempt:
         while self._reports:
             report = self._reports.popleft()()
             if report.problem:
+                self.recorder.salvage()
                 faults = self._world.all_gather(report.own_fault)
                 cause = (
                     f"{report.problem} is not finite on {sum(faults)} of {len(faults)} ranks; the "

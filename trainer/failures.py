@@ -1,6 +1,7 @@
 """From an exception in a rank to the failure that its guard records."""
 
 import errno
+import os
 import re
 import traceback
 from pathlib import Path
@@ -35,8 +36,9 @@ def as_failure(error: BaseException, phase: str) -> Failure:
     if isinstance(error, SystemExit):
         cause = f"it exited early with code {error.code or 0} while {phase}"
         return Failure(kind="exit", cause=cause, details=details)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        cause = f"the disk is full ({error}); earlier checkpoints are intact, so free some room"
+    # By its words, since TensorFlow's writers report a full disk as exhausted resources.
+    if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+        cause = f"the disk is full ({cause}); earlier checkpoints are intact, so free some room"
         return Failure(kind="storage", cause=f"{cause} and resume")
     if isinstance(error, MemoryError) or name == "ResourceExhaustedError":
         cause += " (a lower train.max_micro_batch needs less memory and gives the same result)"

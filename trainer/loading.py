@@ -3,9 +3,12 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import keras
 
@@ -24,24 +27,35 @@ from ringleader.trainer.task import Task
 class Paths(dict[str, Path]):
     """`task.paths`, which says what to do about a name that the config lacks."""
 
+    def __init__(self) -> None:
+        self.unusable: dict[str, UsageError] = {}
+
     def __missing__(self, name: str) -> Path:
-        raise UsageError(
+        raise self.unusable.get(name) or UsageError(
             f"the task needs paths.{name}; set it in the config or as paths.{name}=..."
         )
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.unusable or super().__contains__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
 
 def make_task(loaded: Loaded, with_paths: bool = True) -> Task:
-    """The task, not yet built."""
+    """The task, not yet built. Without `with_paths`, a path need be known only once it is used."""
     config, document = loaded.config, loaded.document
     task_class = _task_class(loaded)
     params = validate(task_class.Params, document, ("params",), config.params)
     paths = Paths()
-    for name, text in config.paths.items() if with_paths else ():
+    for name, text in config.paths.items():
         try:
             paths[name] = expand_path(text)
         except KeyError as error:
             message = f"the variable ${error.args[0]} is not set"
-            raise document.error(("paths", name), message) from None
+            paths.unusable[name] = document.error(("paths", name), message)
+            if with_paths:
+                raise paths.unusable[name] from None
     keras.utils.set_random_seed(config.seed)
     keras.mixed_precision.set_global_policy(config.train.precision)
     return task_class(params, paths)
@@ -66,12 +80,36 @@ def read_split(task: Task, split: str, required: bool) -> Data | None:
 
 def build(task: Task, feed: Feed) -> Inventory:
     """Build the task's models, those too that Keras builds only on their first call."""
+    return build_for(task, lambda batch: call_user(task.loss, batch, True), lambda: feed.spec(2))
+
+
+def build_for(task: Task, method: Callable[[Any], Any], spec: Callable[[], Any]) -> Inventory:
+    """Build the models that `method` calls. The `spec` of a batch is asked for only if needed."""
+
+    def first_call(batch: Any) -> None:
+        method(batch)
+
     task.build()
     if not all(layer.built for layer in _inventory(task).layers.values()):
         # Traced and never run, so that no batch-norm statistic moves.
-        first_call = graph(lambda batch: call_user(task.loss, batch, True) and None)
-        first_call.get_concrete_function(feed.spec(2))
-    return _inventory(task)
+        graph(first_call).get_concrete_function(spec())
+    inventory = _inventory(task)
+    for layer in inventory.layers.values():
+        if isinstance(layer, keras.layers.Normalization):
+            _follow_variables(layer)
+    return inventory
+
+
+def _follow_variables(layer: keras.layers.Normalization) -> None:
+    """It computes with copies of its variables, which would miss whatever is loaded into them."""
+    call = layer.call
+
+    @wraps(call)
+    def afresh(inputs: Any) -> Any:
+        layer.finalize_state()
+        return call(inputs)
+
+    layer.call = afresh
 
 
 def _inventory(task: Task) -> Inventory:

@@ -1,5 +1,6 @@
 """A task with its data, state and stages: all that can be made without the other ranks."""
 
+from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.feed import Feed
@@ -62,4 +63,12 @@ class Model:
     def _read(self, split: str, required: bool) -> bool:
         if split not in self._data and (data := read_split(self.task, split, required)):
             self._data[split] = data
+            # A folder that lacks one class would silently shift every later label.
+            trained = self._data["train"].classes
+            if trained and data.classes and data.classes != trained:
+                odd = ", ".join(sorted({*trained} ^ {*data.classes})[:5]) or "their order"
+                raise UsageError(
+                    f"the classes of the {split} data differ from the training data's in {odd}; "
+                    "pass the training data's as classes=..."
+                )
         return split in self._data

@@ -1,4 +1,4 @@
-"""The one sharded pass over a split, behind validation and the test.
+"""The one sharded pass over a split, behind validation, the test, `evaluate` and `predict`.
 
 Every rank runs as many batches. Short ones are filled with real examples, since rows of zeros
 could give NaN, and the host drops those copies, so each example counts exactly once.
@@ -21,6 +21,9 @@ from ringleader.trainer.metrics import Measured, measure
 from ringleader.trainer.record.means import Means
 from ringleader.trainer.step.forward import Draws, call_user, graph
 from ringleader.trainer.task import Task
+
+# Is given some examples' positions, and each metric's value for each of them.
+Listener = Callable[[Positions, dict[str, np.ndarray]], None]
 
 
 class Interrupted(Exception):
@@ -69,10 +72,18 @@ class Pass:
             result = self._function(next(batches), tf.constant(number))
             self._warm = True
             real = positions[positions < count]
-            arrays = [tensor.numpy()[: len(real)] for tensor in tf.nest.flatten(result)]
+            arrays = [self._rows(tensor)[: len(real)] for tensor in tf.nest.flatten(result)]
             yield real, tf.nest.pack_sequence_as(result, arrays)
         world.pulse.beat(phase, patient=True)
         next(batches, None)  # lets the pipeline end its threads
+
+    def _rows(self, tensor: tf.Tensor) -> np.ndarray:
+        if tensor.shape[:1] != [self._each]:  # tracing could not tell
+            raise UsageError(
+                f"for a batch of {self._each}, the task returned a tensor of shape {tensor.shape}; "
+                "it needs one row for each example"
+            )
+        return np.asarray(tensor.numpy())
 
 
 class Scorer:
@@ -90,14 +101,28 @@ class Scorer:
         self.measured = Measured()
         self._pass = Pass(self._trace, feed, config, ranks, draws, task.step, limit)
 
-    def score(self, world: World, stopping: Callable[[], bool]) -> dict[str, float]:
-        """The split's scores, the same on every rank. Raises Interrupted."""
+    @property
+    def count(self) -> int:
+        return self._pass.count
+
+    def score(
+        self, world: World, stopping: Callable[[], bool], listener: Listener | None = None
+    ) -> dict[str, float]:
+        """The split's scores, the same on every rank. Raises Interrupted.
+
+        If one rank passes a `listener`, all must. Rank 0's hears of every example, in order.
+        """
         own, kept = Means(), []
         for positions, (pairs, tensors) in self._pass.run(world, stopping):
             sums = [[part.sum(dtype=np.float64) for part in pair] for pair in pairs]
             own.add(dict(zip(self.measured.metrics, sums, strict=True)))
             if tensors:
                 kept.append((positions, tensors))
+            if listener:
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    values = [total / count for total, count in pairs]
+                for their_positions, theirs in world.gather((positions, values)):
+                    listener(their_positions, dict(zip(self.measured.metrics, theirs, strict=True)))
         shares = world.gather((own.sums, kept))
         return world.broadcast(self._merge(shares) if shares else None)
 

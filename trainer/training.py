@@ -23,4 +23,8 @@ def run_training(loaded: Loaded, folder: RunFolder, world: World) -> Exit:
     from ringleader.trainer.assembly import assemble
     from ringleader.trainer.loop import train
 
-    return train(assemble(loaded, runtime, recorder, earlier))
+    try:
+        return train(assemble(loaded, runtime, recorder, earlier))
+    except Exception:
+        recorder.salvage()
+        raise

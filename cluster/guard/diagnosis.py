@@ -50,6 +50,11 @@ def of_exit(code: int, pulse: Pulse, tail: str, terminated: bool, oom: bool) -> 
     return Failure(kind="exit", cause=cause, details=tail, role=role)
 
 
+def of_orphan(terminated: bool) -> Failure:
+    cause = "the process of mpirun or srun that started it died"
+    return Failure(kind="lost", cause=cause, role="victim" if terminated else "suspect")
+
+
 def of_stall(watchdog: Watchdog, pulse: Pulse) -> Failure:
     if watchdog.frozen > 1:
         cause = f"it was stopped by a signal for {in_words(watchdog.frozen)} while {pulse.phase}"

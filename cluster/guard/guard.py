@@ -128,7 +128,7 @@ class Guard:
             if pid:
                 return self._pulse.failure or self._of_exit(os.waitstatus_to_exitcode(status))
             if os.getppid() != self._parent:
-                return Failure(kind="lost", cause="mpirun or srun died", role="victim")
+                return diagnosis.of_orphan(self._record.terminated is not None)
             if 0 in ready and not os.read(0, 4096):
                 self._tether, self._orphaned, self._output.to_console = [], True, False
                 self._pulse.ask_to_stop(Exit.STOPPED, "the launcher died")

@@ -72,7 +72,7 @@ class Local:
         processes.adopt_orphans()
         with self._catching_signals():
             outcome = self._run(job, self._record(job))
-        announce(job.folder, outcome, job.trains)
+        announce(job.folder, outcome, job.is_lasting_run)
         return outcome.exit
 
     def _record(self, job: Job) -> str:
@@ -151,7 +151,14 @@ class Local:
         assert process.stdout is not None
         output, unfinished, asked = process.stdout.fileno(), b"", False
         next_look, deadline = 0.0, float("inf")
-        while self._signals.count(signal.SIGINT) < 2 and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            if self._signals.count(signal.SIGINT) > 1:
+                request_stop(job.folder, protocol.job_of(launch), _REASONS[signal.SIGINT])
+                # The guards, since mpirun would take two seconds over it. Their ranks follow.
+                with suppress(psutil.Error):
+                    for guard in psutil.Process(process.pid).children():
+                        guard.kill()
+                return
             if self._signals and not asked:
                 asked = True
                 request_stop(job.folder, protocol.job_of(launch), _REASONS[self._signals[0]])
@@ -161,6 +168,8 @@ class Local:
             for line in lines:
                 stream.show(line.decode(errors="replace"))
             if not chunk and process.poll() is not None:
+                if process.returncode < 0:  # killed: its guards need a moment to say so
+                    psutil.wait_procs(psutil.Process().children(), timeout=2)
                 return
             if chunk == b"":
                 time.sleep(0.02)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ringleader.trainer.state.variables import State
 
 _REFRESH_SECONDS = 10.0
+_SALVAGE_SECONDS = 15.0
 
 
 class ChiefRecorder(Recorder):
@@ -183,6 +184,10 @@ class ChiefRecorder(Recorder):
         self._store.copy(state)
         others: list[dict[str, int]] = self._world.gather({})
         self._store.write(manifest, others[1:])
+
+    def salvage(self) -> None:
+        if hasattr(self, "_store"):
+            self._store.wait(_SALVAGE_SECONDS)
 
     def end(self, how: Exit, reason: str | None) -> None:
         self._collect_save(wait=True)

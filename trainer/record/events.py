@@ -1,7 +1,5 @@
 """TensorBoard's event files for one split."""
 
-import errno
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -52,10 +50,7 @@ class Events:
 
     def flush(self) -> None:
         if self._writer is not None:
-            try:
-                self._writer.flush()
-            except tf.errors.ResourceExhaustedError as error:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder)) from error
+            self._writer.flush()
 
     def _rewind(self, path: Path) -> None:
         stale = False

@@ -79,6 +79,9 @@ class Recorder:
 
         self._world.gather(digests(state))
 
+    def salvage(self) -> None:
+        """Before a failure ends the job, give a save that is under way a little time."""
+
     def end(self, how: Exit, reason: str | None) -> None:
         """Wait for the last save, and record the outcome."""
 

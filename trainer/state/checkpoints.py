@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -67,6 +68,10 @@ class Store:
             return None
         saving, self._saving = self._saving, None
         return saving.result()
+
+    def wait(self, seconds: float) -> None:
+        if self._saving is not None:
+            futures.wait([self._saving], seconds)
 
     def _write(self, manifest: Manifest, others: list[Digests]) -> Manifest:
         self._snapshot.check(manifest.step, others)

@@ -1,0 +1,36 @@
+"""Verdicts when a host is cut off or vanishes under ranks that were started over ssh."""
+
+import pytest
+
+from tests.rigs.product import Run, finish, start, until, write_config
+
+
+@pytest.mark.parametrize(("kind", "host", "rank"), [("network", "node1", 0), ("lost", "node2", 1)])
+def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank):
+    config = write_config(
+        tmp_path,
+        "tasks.py:Noisy",
+        params={"validation": 0, "test": 0},
+        train={"batch_size": 16, "length": 10_000},
+        log={"every": 1},
+        watchdog={"timeout": "6 s"},
+        resources={"max_restarts": 0},
+    )
+    run, env = Run(tmp_path / "run"), cluster.env | {"PACE": "0.05"}
+    hosts = ("-H", "node1:1,node2:1")
+    process = start("run", config, *hosts, "--run-dir", run, prefix=cluster.prefix, env=env)
+    until(lambda: run.logged_step() >= 3, "training", process)
+    try:
+        cluster.cut(host)
+        if kind == "lost":
+            cluster.kill_node(host)
+        result = finish(process).expect(1)
+        until(lambda: not run.processes(), "every process to end")
+    finally:
+        if kind == "lost":
+            cluster.revive(host)
+        else:
+            cluster.mend(host)
+    failure = run.status()["failure"]
+    assert (failure["kind"], failure["host"], failure["rank"]) == (kind, host, rank)
+    assert f"rank {rank} on {host}" in result.stderr

@@ -1,0 +1,120 @@
+"""A run's task with a checkpoint's weights, apart from training."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.standing import source_warning
+from ringleader.configs.errors import UsageError
+from ringleader.configs.fields import NAME
+from ringleader.configs.identity import difference
+from ringleader.configs.loader import Loaded
+from ringleader.configs.schema import Config
+from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.loading import build_for, make_task, read_split
+from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.weights.own import Checkpoint
+from ringleader.trainer.step.forward import Draws, call_user
+from ringleader.trainer.task import Task
+
+
+class Restored:
+    """On every rank: the task, built for one of its methods, and the one split that it reads."""
+
+    def __init__(self, loaded: Loaded, runtime: Runtime, split: str, method: str) -> None:
+        config, world = loaded.config, runtime.world
+        world.pulse.beat("building the task", patient=True)
+        self._runtime = runtime
+        self.task = task = make_task(loaded, with_paths=False)
+        if method == "predict":
+            require_predict(task)
+        data = read_split(task, split, required=True)
+        assert data is not None
+        shard = (world.rank, world.size)
+        self.feed = Feed(data, split, config.seed, False, runtime.threads, shard)
+        first_call = partial(call_user, getattr(task, method))
+        self._inventory = build_for(task, first_call, lambda: self.feed.spec(2))
+        self.draws = Draws(self._inventory, config.seed, world.rank, training=False)
+
+    def load(self, checkpoint: Checkpoint | None) -> None:
+        """A collective. Only rank 0 has the checkpoint, so all agree on whether it was there."""
+        self._runtime.world.pulse.beat("loading a checkpoint", patient=True)
+        if checkpoint is not None:
+            restore(self.task, self._inventory, checkpoint)
+        weights = [self.task.step, *map(raw, self._inventory.weights.values())]
+        broadcast(self._runtime.collectives, weights)
+
+    def stopping(self) -> bool:
+        """A collective: whether any rank was asked to stop."""
+        world = self._runtime.world
+        return bool(world.highest(world.pulse.stop))
+
+
+def open_chosen(run: RunFolder, config: Config, choice: str) -> Checkpoint:
+    averaged = config.train.moving_average is not None
+    return Checkpoint.of_run(run, config.validation, choice, averaged=averaged)
+
+
+def restore(task: Task, inventory: Inventory, checkpoint: Checkpoint) -> None:
+    # A model that is built on its first call, and that only training calls, has no variables here.
+    unused = tuple(f"{key}/" for key, layer in inventory.layers.items() if not layer.built)
+    ours = {name: list(weight.shape) for name, weight in inventory.weights.items()}
+    saved = {
+        name: list(shape)
+        for name, shape in checkpoint.shapes.items()
+        if name in ours or not name.startswith(unused)
+    }
+    if changes := difference(saved, ours, absent="absent"):
+        raise UsageError(
+            f"the task no longer has the variables in {checkpoint.title}:\n"
+            + "".join(f"  {line}\n" for line in changes[:10])
+            + "Undo the change to its params or its code."
+        )
+    for name, weight in inventory.weights.items():
+        raw(weight).assign(checkpoint.read(name).astype(raw(weight).dtype.as_numpy_dtype))
+    task.step.assign(checkpoint.step)
+
+
+def changed_source(run: RunFolder, config: Config) -> list[str]:
+    """The warning about a task that is not the one that was trained, without advice on training."""
+    warning = source_warning(run, config)
+    return [warning.rpartition(";")[0]] if warning else []
+
+
+def defines(task: Task, method: str) -> bool:
+    return getattr(type(task), method) is not getattr(Task, method)
+
+
+def require_predict(task: Task) -> None:
+    if not defines(task, "predict"):
+        raise UsageError(
+            f"{type(task).__name__} must define predict(self, batch), which returns a tensor or a "
+            "dict of tensors with one row for each example"
+        )
+
+
+def named_outputs(predict: Callable[[Nest], Any], batch: Nest) -> dict[str, tf.Tensor]:
+    """What `predict` returns, checked. A lone tensor is named `prediction`."""
+    result = call_user(predict, batch)
+    outputs = dict(result) if isinstance(result, Mapping) else {"prediction": result}
+    for name, value in outputs.items():
+        if not (isinstance(name, str) and NAME.fullmatch(name)) or name in ("index", "item"):
+            raise UsageError(
+                f"predict(): {name!r} cannot name an output. Names start with a letter or digit, "
+                "have no slash or comma, and are neither index nor item"
+            )
+        if not isinstance(value, tf.Tensor) or value.shape.rank == 0:
+            raise UsageError(
+                f"predict() must return a tensor or a dict of tensors, with one row for each "
+                f"example; {name} is {'a scalar' if tf.is_tensor(value) else type(value).__name__}"
+            )
+    if not outputs:
+        raise UsageError("predict() returned an empty dict")
+    narrow = {name for name, value in outputs.items() if value.dtype == tf.bfloat16}  # not NumPy's
+    return {name: tf.cast(x, tf.float32) if name in narrow else x for name, x in outputs.items()}
