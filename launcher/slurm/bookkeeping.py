@@ -18,10 +18,10 @@ from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.requests import request_stop
 from ringleader.cluster.history import read_launch, read_launches
 from ringleader.cluster.protocol import ANSWER_MARK, Exit, job_of
-from ringleader.cluster.records import JobRecord, LaunchRecord
+from ringleader.cluster.records import Failure, JobRecord, LaunchRecord
 from ringleader.cluster.standing import is_complete, refuse_other_mathematics
 from ringleader.cluster.status import stop_reason
-from ringleader.cluster.verdict import Decision, Outcome, decide, describe, judge
+from ringleader.cluster.verdict import NODE_FAILED, Decision, Outcome, decide, describe, judge
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.units import in_words
@@ -29,7 +29,7 @@ from ringleader.launcher.console import tell
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.slurm import ledger
 from ringleader.launcher.slurm.commands import seconds
-from ringleader.launcher.slurm.request import WARNING_JITTER_SECONDS
+from ringleader.launcher.slurm.request import worth_a_job
 from ringleader.launcher.summary import announce
 
 CANCELLED, PREEMPTED, TIME_LIMIT = "cancelled", "pre-empted", "time limit"
@@ -44,16 +44,21 @@ class Seen:
     preempted: bool = False
     time_limit: float | None = None
     reason: str = "None"
+    evicted: bool = False  # by a pre-emption that cancels jobs at once
 
     @classmethod
     def parse(cls, text: str, restarts: int) -> "Seen":
         """Where squeue gave no answer, the job is taken to be running still."""
         words = text.split()
-        if len(words) < 5 or not words[1].isdecimal():
+        if len(words) < 6 or not words[1].isdecimal():
             return cls()
-        state, count, preempted, limit, reason = words[:5]
+        state, count, preempted, end, limit, reason, *preempt_mode = words
         ending = state not in ("RUNNING", "CONFIGURING", "SIGNALING", "SUSPENDED")
-        return cls(ending, int(count) > restarts, preempted[0].isdigit(), seconds(limit), reason)
+        # A job that its owner cancels during a grace time looks the same, but ends later.
+        at_once = preempted.isdecimal() and end.isdecimal() and int(end) - int(preempted) <= 1
+        evicted = at_once and "CANCEL" in "".join(preempt_mode)
+        requeued = int(count) > restarts
+        return cls(ending, requeued, preempted.isdecimal(), seconds(limit), reason, evicted)
 
     def event(self, warned: bool) -> str | None:
         """Why Slurm wants the job to end, if it does."""
@@ -62,7 +67,7 @@ class Seen:
         if self.ending and self.reason == "TimeLimit":
             return TIME_LIMIT
         if self.ending and self.reason == "NodeDown":
-            return "a node failed"
+            return NODE_FAILED
         if self.preempted:
             return PREEMPTED
         if self.ending:
@@ -72,7 +77,7 @@ class Seen:
     @property
     def may_requeue(self) -> bool:
         """Requeueing any other job that is ending could revive one that was cancelled."""
-        return not self.requeued and (not self.ending or self.reason == "TimeLimit")
+        return not self.requeued and (not self.ending or self.evicted or self.reason == "TimeLimit")
 
 
 @dataclass(frozen=True)
@@ -116,17 +121,18 @@ class Books:
             return self._finish(None)
         if self._job.trains and is_complete(folder, config):
             return self._finish(Outcome(Exit.FINISHED))
-        if launches and not (decision := self._decide()).go_on:
-            return self._finish(self._outcome(launches[-1].id), decision.reason)
+        if launches:
+            last, decision = launches[-1], self._decide()
+            if not decision.go_on:
+                return self._finish(self._outcome(last.id), decision.reason)
+            if (failure := judge(last).failure) and not (last.record and last.record.ended):
+                _tell_of_restart(failure, decision)
 
         LaunchRecord(id=told.launch, started=time.time() - told.seconds).write(
             folder.launch_record(told.launch)
         )
         tell(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: job {told.id} starts {told.ranks} ranks")
-        left, limit = self._minutes_left(round_up=not launches), self._seen.time_limit
-        # A time limit counts from the start of the allocation, so it is set only then.
-        lower = left and told.launch.endswith("-1") and (limit is None or 60 * left < limit)
-        return Answer(minutes=left if left and lower else 0)
+        return Answer(minutes=self._lower_limit(first=not launches))
 
     def terminated(self) -> Answer:
         """Do what must not wait for the ranks, since the script may be killed with them."""
@@ -155,7 +161,7 @@ class Books:
         if not (here or by_slurm):
             return self._finish(outcome, "no further job is queued")
         if failure:
-            tell(f"{describe(failure.model_copy(update={'details': ''}))}\n{decision.reason}")
+            _tell_of_restart(failure, decision)
         else:
             tell(f"interrupted ({event}); the run continues when Slurm starts it again")
         return Answer() if here else Answer(Exit.INTERRUPTED, requeue=self._requeues())
@@ -181,8 +187,11 @@ class Books:
         if ended and errors.exists():
             record.output = errors.read_text(errors="replace")[-4000:]
             errors.unlink()
+        self._write(record)
+
+    def _write(self, record: LaunchRecord) -> None:
         with suppress(OSError):  # on a full disk, the verdict still has to be told
-            record.write(path)
+            record.write(self._folder.launch_record(record.id))
 
     def _outcome(self, launch: str) -> Outcome:
         found = read_launch(self._folder, launch)
@@ -200,16 +209,22 @@ class Books:
             return Decision(False, f"resources.max_total_time ({cap}) is used up")
         return decision
 
-    def _minutes_left(self, round_up: bool = False) -> int | None:
+    def _seconds_left(self) -> float | None:
         cap = self._job.resources.max_total_time
-        if cap is None:
-            return None
-        used = ledger.seconds_used(self._folder)
-        return max(0, (math.ceil if round_up else math.floor)((cap - used) / 60))
+        return None if cap is None else cap - ledger.seconds_used(self._folder)
 
     def _time_remains(self) -> bool:
-        left = self._minutes_left()
-        return left is None or 60 * left > self._told.margin + WARNING_JITTER_SECONDS
+        left = self._seconds_left()
+        return left is None or worth_a_job(left, self._told.margin)
+
+    def _lower_limit(self, first: bool) -> int:
+        """The minutes that are left of the total time, if they are fewer than the job's limit."""
+        left, limit = self._seconds_left(), self._seen.time_limit
+        # A limit counts from the start of the allocation, so it is set before the first ranks only.
+        if left is None or not self._told.launch.endswith("-1"):
+            return 0
+        minutes = max(1, (math.ceil if first else math.floor)(left / 60))
+        return minutes if limit is None or 60 * minutes < limit else 0
 
     def _requeues(self) -> bool:
         return self._told.continuation == "requeue" and self._seen.may_requeue
@@ -218,11 +233,22 @@ class Books:
         outcome = outcome or Outcome(Exit.STOPPED, stop_reason(self._folder, self._name) or reason)
         if reason:
             tell(f"not continuing: {reason}")
+        if reason and outcome.exit == Exit.INTERRUPTED:  # so that `status` tells it too
+            outcome = replace(outcome, stop_reason=f"{outcome.stop_reason}; {reason}")
+            if record := read_launches(self._folder, self._name)[-1].record:
+                record.note = outcome.stop_reason
+                self._write(record)
         tell(ledger.LAST_WORDS)
         with suppress(OSError):
             self._folder.job_end(self._name).write_text(reason or "")
         announce(self._folder, outcome, self._job.trains)
-        return Answer(outcome.exit, cancel=self._later)
+        # A job that Slurm has put back would wait in the queue only to find nothing to do.
+        again = (self._told.id,) if self._seen.requeued else ()
+        return Answer(outcome.exit, cancel=(*self._later, *again))
+
+
+def _tell_of_restart(failure: Failure, decision: Decision) -> None:
+    tell(f"{describe(failure.model_copy(update={'details': ''}))}\n{decision.reason}")
 
 
 def main() -> None:

@@ -127,6 +127,9 @@ def settle(loaded: Loaded, site: Site, extra: Sequence[str], spent: float) -> Re
         qos=wanted.qos or site.qos,
         extra=tuple(extra),
     )
+    if budget is not None and spent and not worth_a_job(budget, request.margin):
+        problem = f"the run has used {in_words(spent)}, which leaves too little; raise it to go on"
+        raise loaded.document.error(("resources", "max_total_time"), problem)
     for key, problem in _problems(request):
         raise loaded.document.error(("resources", key), problem)
     return request
@@ -165,6 +168,11 @@ def directives(request: Request, name: str) -> list[list[str]]:
                 "remove the setting or --sbatch-arg that asks for it"
             )
     return lines
+
+
+def worth_a_job(left: float, margin: int) -> bool:
+    """Whether a limit of the whole minutes in `left` seconds leaves time before the warning."""
+    return left // 60 * 60 > margin + WARNING_JITTER_SECONDS
 
 
 def option_name(word: str) -> str:
@@ -267,7 +275,7 @@ def _problems(request: Request) -> list[tuple[str, str]]:
         (
             budget is not None and budget <= request.margin,
             "max_total_time",
-            f"{in_words(max(budget or 0, 0))} of it are left, and saving is given {margin}; "
+            f"it leaves no time to train, since saving is given {margin}; "
             "raise it, or lower resources.save_margin",
         ),
         (

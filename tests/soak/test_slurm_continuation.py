@@ -46,7 +46,9 @@ def run(login):
     return login.run("run")
 
 
-def test_preemption_without_grace_saves_and_continues(login, run, unbroken):
+@pytest.mark.parametrize("mode", ["REQUEUE", "CANCEL"])
+def test_preemption_without_grace_saves_and_continues(login, run, unbroken, mode):
+    login.slurm("scontrol", "update", "PartitionName=short", f"PreemptMode={mode}")
     job = login.sbatch(run, *TWO_NODES, "--site", "site.yaml", "--partition", "short", "--time", 5)
     trained = login.until_training(run)
     login.preempt()
@@ -123,7 +125,8 @@ def test_the_total_time_ends_a_job_that_would_continue(login, run):
     assert login.wait(job) == "FAILED"
     assert "resources.max_total_time (2 minutes) is used up" in log(run)
     status = login.status(run)
-    assert (status["state"], status["stop_reason"]) == ("stopped", "time limit")
+    assert status["state"] == "stopped"
+    assert status["stop_reason"].startswith("time limit; resources.max_total_time")
     assert "max_total_time" in login.ringleader("resume", run).expect(2).stderr
 
 

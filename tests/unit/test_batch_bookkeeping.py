@@ -12,11 +12,13 @@ from ringleader.launcher.jobs.job import TRAINER, training_job
 from ringleader.launcher.slurm import ledger
 from ringleader.launcher.slurm.bookkeeping import Answer, Books
 
-RUNNING = "RUNNING 0 N/A 1:00:00 None"
-IN_GRACE = "RUNNING 0 2026-01-01T00:00:00 1:00:00 None"
-REQUEUED = "COMPLETING 1 N/A 1:00:00 BeginTime"
-TIMED_OUT = "COMPLETING 0 N/A 1:00:00 TimeLimit"
-CANCELLED = "COMPLETING 0 N/A 1:00:00 None"
+RUNNING = "RUNNING 0 N/A 900 1:00:00 None"
+IN_GRACE = "RUNNING 0 870 900 1:00:00 None"
+EVICTED = "COMPLETING 0 900 900 1:00:00 None CANCEL"
+CANCELLED_IN_GRACE = "COMPLETING 0 890 900 1:00:00 None CANCEL"
+REQUEUED = "COMPLETING 1 N/A 900 1:00:00 BeginTime"
+TIMED_OUT = "COMPLETING 0 N/A 900 1:00:00 TimeLimit"
+CANCELLED = "COMPLETING 0 N/A 900 1:00:00 None"
 START, CONTINUE = Answer(), Answer(Exit.INTERRUPTED)
 REQUEUE = Answer(Exit.INTERRUPTED, requeue=True)
 
@@ -58,6 +60,8 @@ class Script:
         ("", "yes", REQUEUE),
         (IN_GRACE, "", REQUEUE),
         (TIMED_OUT, "", REQUEUE),
+        (EVICTED, "", REQUEUE),
+        (CANCELLED_IN_GRACE, "", Answer(Exit.INTERRUPTED)),
         (REQUEUED, "", CONTINUE),
         (CANCELLED, "", Answer(Exit.STOPPED)),
         (CANCELLED, "yes", Answer(Exit.STOPPED)),
@@ -80,6 +84,11 @@ def test_a_job_at_its_hard_limit_requeues_before_it_can_be_killed(tmp_path):
 )
 def test_only_a_loss_is_restarted(tmp_path, kind, answer):
     assert Script(tmp_path).attempt(kind=kind) == answer
+
+
+def test_a_job_that_slurm_put_back_in_vain_leaves_the_queue(tmp_path):
+    script = Script(tmp_path, "resources.max_restarts=0")
+    assert script.attempt(REQUEUED, kind="lost") == Answer(Exit.FAILED, cancel=("1",))
 
 
 def test_restarts_are_bounded(tmp_path):

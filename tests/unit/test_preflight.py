@@ -54,6 +54,11 @@ def test_no_job_asks_for_more_time_than_the_run_has_left():
     assert request_for("time: 12h, max_total_time: 30h", spent=25 * 3600).time == 5 * 3600
 
 
+def test_a_run_that_has_used_up_its_total_time_is_not_queued_again():
+    with pytest.raises(UsageError, match=r"max_total_time: the run has used 58 minutes"):
+        request_for("time: 12h, max_total_time: 1h", spent=58 * 60)
+
+
 def test_the_generic_site_learns_its_gpus_from_sinfo(answers, tmp_path):
     answers("sinfo", "echo 'cpu*|64|(null)'; echo 'gpu|48+|gpu:a100:4(S:0-1),nvme:3600'")
     (tmp_path / "site.yaml").write_text("python: python3")
