@@ -4,15 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from ringleader.configs.fields import OrEmpty, Section, Text
-
-
-def _one_or_many(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
+from ringleader.configs.fields import OrEmpty, Section, Text, one_or_many
 
 _Filled = Annotated[Text, Field(min_length=1)]
-_Patterns = Annotated[list[_Filled], BeforeValidator(_one_or_many)]
+_Patterns = Annotated[list[_Filled], BeforeValidator(one_or_many)]
 
 
 class InitFrom(Section):
@@ -29,6 +24,11 @@ class InitFrom(Section):
     @classmethod
     def _text_means_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str | int | float) else value
+
+    @field_validator("include", "exclude", "freeze", mode="before")
+    @classmethod
+    def _null_means_no_patterns(cls, value: object) -> object:
+        return [] if value is None else value
 
     @field_validator("checkpoint", mode="before")
     @classmethod

@@ -6,6 +6,8 @@ from ringleader.cluster import checkpoints
 from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.records import TENSORS, Manifest
 from ringleader.configs.loader import load, resolved_text
+from tests.rigs.product import FIXTURES
+from tests.rigs.served import random_weights
 
 
 def make_run(path, *overrides):
@@ -23,3 +25,19 @@ def save_checkpoint(folder, step, tensors, **scores):
     manifest = Manifest(step=step, position=step, elapsed=0, scores=scores, checksums=checksums)
     checkpoints.seal(manifest, partial)
     partial.rename(folder.checkpoint(step))
+
+
+def served_run(root, *overrides):
+    """Step s holds random_weights(s), and 10 is the best. Its training data is nowhere."""
+    settings = {
+        "task": f"{FIXTURES / 'serving.py'}:Served",
+        "paths.data": root / "data",
+        "paths.train": "$NOT_SET_ANYWHERE",
+        "train.batch_size": 12,
+        "train.moving_average": 0.9,
+        "validate": "{metric: loss, mode: min}",
+    }
+    folder = make_run(root / "a run", *(f"{k}={v}" for k, v in settings.items()), *overrides)
+    for step in (10, 20):
+        save_checkpoint(folder, step, random_weights(step), loss=step)
+    return folder

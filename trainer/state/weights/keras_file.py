@@ -59,7 +59,7 @@ class KerasFile(Stored):
         return saving_lib.safe_get_h5_dataset(self._file, self._places[name].lstrip("/"))
 
 
-class _Listing(saving_lib.H5IOStore):  # type: ignore[misc]
+class _Listing(saving_lib.H5IOStore):
     """Takes the file's place while Keras saves a model, to learn where each variable would go."""
 
     def __init__(self) -> None:
@@ -89,7 +89,8 @@ def _layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
 
 
 def _name(layer: str, number: str, given: Mapping[str, str]) -> str:
-    parts, labels = layer.split("/") if layer else [], []
+    parts = layer.split("/") if layer else []
+    labels: list[str] = []
     for depth, part in enumerate(parts):
         name = given.get("/".join(parts[: depth + 1]))
         listed = depth > 0 and parts[depth - 1] in ("layers", "_layer_checkpoint_dependencies")

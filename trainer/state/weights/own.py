@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
@@ -31,7 +32,7 @@ class Checkpoint(Stored):
         """With `averaged`, a weight that has a moving average is read as that."""
         try:
             self.manifest = checkpoints.verify(path)
-            self._file = safe_open(path / TENSORS, "numpy")
+            self._file: Any = safe_open(path / TENSORS, "numpy")
         except (DamagedRecord, OSError):
             if os.path.lexists(path):
                 raise
