@@ -56,6 +56,7 @@ def test_a_list_from_another_system_finds_its_files(folder):
     ("cells", "labels", "classes"),
     [
         (("b", "a"), [1, 0], ("a", "b")),
+        (("é", "e\u0301"), [0, 0], ("é",)),
         (("7", "10"), [7, 10], None),
         (("0,5", "2"), [0.5, 2], None),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,9 +114,10 @@ def _of_table(table: Table, root: Path, classes: tuple[str, ...] | None) -> Cata
         kind = float if any(re.search("[.,eE]", cell) for cell in cells) else int
         return Catalogue(root, names, table.numbers({label[0]: kind})[label[0]])
     if classes is None:
+        cells = [unicodedata.normalize("NFC", cell) for cell in cells]
         spellings: dict[str, str] = {}
         for row, cell in enumerate(cells):
-            if (first := spellings.setdefault(folded(cell), cell)) != cell:
+            if (first := spellings.setdefault(folded(cell).rstrip("."), cell)) != cell:
                 raise UsageError(
                     f"{where(row)}: the label {cell!r} is {first!r} on an earlier line; spell "
                     "them alike, or pass classes=[...]"

@@ -76,6 +76,7 @@ class Finder:
 
     def find(self, name: str, line: int) -> str:
         """The name as the disk spells it."""
+        name = os.fsdecode(name.encode())  # a job's locale may be ASCII, and the disk's UTF-8
         folder, base = os.path.split(name)
         if base in self._listing(folder) or (self._root / name).is_file():
             return name

@@ -107,7 +107,7 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool = True) -> Rows:
     line = 1
     try:
         for cells in reader:
-            row = [cell.strip().lstrip("\ufeff") for cell in cells]
+            row = [cell.strip("\ufeff\0").strip() for cell in cells]
             while row and not row[-1]:
                 row.pop()
             if strict and reader.line_num > line and text.count('"') % 2:
