@@ -32,7 +32,7 @@ _SOURCE = (
     "name=doctor",
     "description=left by a `ringleader doctor` that failed; it may be deleted",
     "resources.time=00:10:00",
-    "resources.max_total_time=null",
+    "resources.max_total_time=00:10:00",
     "resources.max_restarts=0",
     "resources.save_margin=30 s",
     "watchdog.timeout=1 min",
@@ -105,7 +105,7 @@ def _on_ranks(job: Job, backend: Backend, queued: bool) -> list[Finding]:
         if keep:
             tell(f"the ranks' full output is in {short(folder.logs)}")
         else:
-            _remove(folder)
+            shutil.rmtree(folder.path, ignore_errors=True)
             for parent in made:
                 with suppress(OSError):
                     parent.rmdir()
@@ -120,10 +120,3 @@ def _of_ending(folder: RunFolder, by_srun: bool) -> Finding:
         output = folder.slurm_log.read_text(errors="replace")
         failure = failure.model_copy(update={"details": output})
     return ranks.of_failure(failure, by_srun)
-
-
-def _remove(folder: RunFolder) -> None:
-    if control.is_active(folder):  # Ctrl-C ends only the wait for a Slurm job
-        with redirect_stdout(sys.stderr):
-            control.stop(folder)
-    shutil.rmtree(folder.path, ignore_errors=True)
