@@ -26,6 +26,10 @@ class Launch:
     record: LaunchRecord | None = None
 
     @property
+    def is_command(self) -> bool:
+        return any(rank.command for rank in self.ranks)
+
+    @property
     def times(self) -> list[float]:
         times: list[float | None] = [None]
         for rank in self.ranks:

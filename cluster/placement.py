@@ -20,6 +20,10 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOCAL_RANK_VARIABLES = (
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+)
 _JOB_VARIABLES = (
     "PMIX_NAMESPACE",
     "OMPI_MCA_orte_precondition_transports",
@@ -114,6 +118,28 @@ def place(rank: int, offers: list[Offer]) -> Placement:
     limits = (share, mine.cpus_per_task, mine.quota and mine.quota // len(local))
     threads = max(1, min(limit for limit in limits if limit is not None))
     return Placement(tuple(cpu for unit in own for cpu in unit), threads, device)
+
+
+def place_alone(environment: Mapping[str, str] = os.environ) -> Placement:
+    """The same division from the starter's variables, for a rank that cannot ask the others."""
+    local, count = _local_rank(environment)
+    offer, cpus = Offer.read(environment), os.sched_getaffinity(0)
+    enough_for_all = len(cpus) >= count * (offer.cpus_per_task or 0)
+    if cpus == os.sched_getaffinity(os.getppid()) and enough_for_all:
+        return place(local, [offer] * count)
+    return place(0, [offer])  # the starter has bound it to cores of its own
+
+
+def _local_rank(environment: Mapping[str, str]) -> tuple[int, int]:
+    """This rank's number on its host, and how many are there."""
+    for rank_name, size_name in _LOCAL_RANK_VARIABLES:
+        if rank_name in environment and size_name in environment:
+            return int(environment[rank_name]), int(environment[size_name])
+    if "SLURM_LOCALID" in environment and "SLURM_STEP_TASKS_PER_NODE" in environment:
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
+        counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+        return int(environment["SLURM_LOCALID"]), counts[int(environment.get("SLURM_NODEID", 0))]
+    return 0, 1
 
 
 def _physical_cores(cpus: set[int]) -> tuple[tuple[int, ...], ...]:

@@ -36,6 +36,8 @@ PROGRESS_MARK = "\x1e"
 ANSWER_MARK = "ringleader-answer: "
 # Set by the guard: the file behind its rank's Pulse.
 PULSE = "RINGLEADER_PULSE"
+# Set for a user's own command: its run folder.
+RUN_DIR = "RINGLEADER_RUN_DIR"
 
 # The phase in which a rank dies when it was started in a way that its MPI does not understand.
 STARTING_MPI = "starting MPI"

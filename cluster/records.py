@@ -142,9 +142,11 @@ class RankRecord(Record):
     pid: int
     guard_pid: int
     started: float
+    command: bool = False  # the rank is a user's own program
     terminated: float | None = None  # when SIGTERM came, which SIGKILL may soon follow
     ended: float | None = None
     exit: Exit | None = None
+    stop_reason: str | None = None  # why it was asked to stop, if it was
     failure: Failure | None = None
     links_down: list[str] = []
     unheard: list[int] = []  # rank 0 only: who missed the roll call during a stall

@@ -74,7 +74,8 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
         logged = int(rows["train"][-1]["step"]) if rows.get("train") else 0
         step = max(step, logged, attempt.step if attempt else 0)
     elif activity.state == "pending" or activity.state == "running":
-        state = activity.state
+        # A command started from here has no queue to wait in, and may never take the lease.
+        state = "running" if config and config.command and not activity.job_id else activity.state
     else:
         outcome = last_outcome(folder, activity)
         state = _STATES.get(outcome.exit, "failed")

@@ -14,6 +14,8 @@ from ringleader.configs.units import in_words
 
 UNSAVED = "ended by SIGTERM before it could save"
 NODE_FAILED = "a node failed"
+# A command that asks to be continued sooner than this is taken to have made no progress.
+PROGRESS_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,15 @@ class Decision:
 
 def judge(launch: Launch, stop_request: str | None = None) -> Outcome:
     """The outcome of a launch that is over. `stop_request` is the reason in its job's request."""
-    if launch.attempt and launch.attempt.exit is not None:
-        outcome = Outcome(launch.attempt.exit, launch.attempt.stop_reason)
-    elif launch.ranks and len(exits := _exits(launch)) == launch.ranks[0].size:
-        outcome = Outcome(max(exits))
+    attempt, exits = launch.attempt, _exits(launch)
+    # A script goes on after its training has finished, and may yet fail.
+    if attempt and attempt.exit is not None and (attempt.exit or not launch.is_command):
+        outcome = Outcome(attempt.exit, attempt.stop_reason)
+    elif launch.ranks and len(exits) == launch.ranks[0].size:
+        outcome = Outcome(max(exits), _stop_reason(launch) if max(exits) else None)
     elif failure := _blame(launch):
-        if stop_request and (failure.kind == "lost" or failure.role == "victim" or not launch.ranks):
+        innocent = failure.kind == "lost" or failure.role == "victim" or not launch.ranks
+        if stop_request and innocent:
             return Outcome(Exit.STOPPED, f"{stop_request}, without a save")
         code = Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
         return Outcome(code, failure=failure)
@@ -52,7 +57,9 @@ def decide(launches: list[Launch], resources: Resources, spent: float) -> Decisi
     """Whether a job starts its ranks again. `spent` is the seconds that the whole run has used."""
     outcomes = [judge(launch) for launch in launches]
     last = outcomes[-1]
-    if last.failure and _may_pass(last.failure):
+    # Whether a command would go on from where it was, only it can say.
+    resumable = launches[-1].attempt is not None or not launches[-1].is_command
+    if last.failure and _may_pass(last.failure) and resumable:
         restarts = sum(outcome.failure is not None for outcome in outcomes)
         if restarts > resources.max_restarts:
             used_up = f"resources.max_restarts ({resources.max_restarts}) is used up"
@@ -71,6 +78,12 @@ def decide(launches: list[Launch], resources: Resources, spent: float) -> Decisi
     return Decision(True, reason)
 
 
+def asks_to_continue(launch: Launch) -> bool:
+    """Whether a command exited with 75 of its own accord."""
+    outcome = judge(launch)
+    return launch.is_command and outcome == Outcome(Exit.INTERRUPTED, None)
+
+
 def describe(failure: Failure) -> str:
     """The verdict as people read it."""
     if failure.kind in ("config", "busy"):
@@ -87,6 +100,10 @@ def _exits(launch: Launch) -> list[Exit]:
     return [rank.exit for rank in launch.ranks if rank.exit is not None]
 
 
+def _stop_reason(launch: Launch) -> str | None:
+    return next(filter(None, (rank.stop_reason for rank in launch.ranks)), None)
+
+
 def _may_pass(failure: Failure) -> bool:
     """A lost rank or node may not be lost again. A fault in the user's code would come back."""
     return failure.kind in ("killed", "lost", "network") or (
@@ -95,8 +112,9 @@ def _may_pass(failure: Failure) -> bool:
 
 
 def _advanced(launch: Launch) -> bool:
-    if launch.attempt is None:
-        return bool(_exits(launch))  # another program's word is all there is
+    if launch.attempt is None:  # no checkpoint tells
+        had_time = _stop_reason(launch) is not None or launch.seconds >= PROGRESS_SECONDS
+        return bool(_exits(launch)) and (had_time or not launch.is_command)
     return launch.attempt.saved_step > launch.attempt.first_step
 
 
@@ -117,6 +135,10 @@ def _blame(launch: Launch) -> Failure | None:
         for failure in failures:
             if failure.role == role:
                 return failure.model_copy(update={"host": _host(launch, failure.rank)})
+    for rank in ranks:
+        if launch.is_command and failures and rank.exit is not None and not rank.stop_reason:
+            cause = f"it exited with code {int(rank.exit)} while other ranks still needed it"
+            return Failure(kind="exit", rank=rank.rank, host=rank.host, cause=cause)
     step = min((failure.step for failure in failures if failure.step is not None), default=None)
     if step is None and launch.attempt:
         step = launch.attempt.step

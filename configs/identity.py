@@ -20,7 +20,10 @@ def mathematics(config: Config) -> dict[str, Any]:
 
 
 def run_hash(config: Config) -> str:
-    return hashlib.sha256(json.dumps(mathematics(config), sort_keys=True).encode()).hexdigest()[:8]
+    # Nobody can tell which words of a command are mathematics. Each gets a folder of its own, but
+    # --run-dir may hand one command's run to another.
+    settings = mathematics(config) | ({"command": config.command} if config.command else {})
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def folder_name(config: Config) -> str:

@@ -12,7 +12,7 @@ from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
 from ringleader.configs.optimization import COMMON_KEYS
 from ringleader.configs.schema import Config, UserDefaults
-from ringleader.configs.task_name import TaskName
+from ringleader.configs.task_name import SCRIPT, TaskName
 from ringleader.configs.validation import validate
 
 SHIPPED = Path(__file__).parent
@@ -31,6 +31,9 @@ class Loaded:
 
     def check_task_file(self) -> None:
         task = TaskName.parse(self.config.task)
+        if self.config.task == SCRIPT:
+            message = "this needs a task, and a script has none; `run -- COMMAND` starts a script"
+            raise self.document.error(("task",), message)
         if task.is_file and not os.path.isfile(task.location):
             raise self.document.error(("task",), f"there is no file {task.location}")
 

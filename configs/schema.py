@@ -26,6 +26,7 @@ from ringleader.configs.fields import (
 )
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.optimization import Objective, Optimizer, Schedule
+from ringleader.configs.task_name import SCRIPT
 from ringleader.configs.units import Duration
 
 MATHEMATICS = "mathematics"
@@ -123,6 +124,7 @@ class Config(Section):
     name: Annotated[Text, Field(min_length=1)]
     description: Text = ""
     task: Annotated[Text, Field(min_length=1)]
+    command: list[Text] = []
     params: Annotated[dict[str, Free], OrEmpty] = {}
     paths: Annotated[dict[str, Text], OrEmpty] = {}
     seed: Annotated[Whole, Field(lt=2**32), MATHEMATICS] = 0
@@ -136,6 +138,12 @@ class Config(Section):
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     watchdog: Watchdog = Field(default_factory=Watchdog)
     resources: Resources = Field(default_factory=Resources)
+
+    @model_validator(mode="after")
+    def _command_is_no_task(self) -> Self:
+        if self.command and self.task != SCRIPT:
+            raise ValueError(f"command needs `task: {SCRIPT}`")
+        return self
 
     @model_validator(mode="after")
     def _keeps_what_the_test_needs(self) -> Self:

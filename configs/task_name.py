@@ -11,6 +11,8 @@ from pathlib import Path
 from ringleader.configs.errors import suggestion
 
 BUILT_IN = {"classify": "ringleader.trainer.tasks.classify:Classify"}
+# No task at all: the config's `command` does the training.
+SCRIPT = "script"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class TaskName:
 
     @classmethod
     def parse(cls, text: str) -> "TaskName":
+        if text == SCRIPT:
+            return cls("", "", text)
         location, _, attribute = BUILT_IN.get(text, text).rpartition(":")
         if location.endswith(".py") and attribute.isidentifier():
             return cls(location, attribute, f"{Path(location).name}:{attribute}")
@@ -33,9 +37,11 @@ class TaskName:
 
     @property
     def is_file(self) -> bool:
-        return self.location.endswith(".py")
+        return self.location.endswith(".py") or "/" in self.location
 
     def source(self) -> Path | None:
+        if not self.location:
+            return None
         if self.is_file:
             return Path(self.location)
         if self.location.startswith("ringleader.trainer."):

@@ -9,6 +9,7 @@ from ringleader.launcher.summary import short
 
 def check(job: Job, ranks: int) -> None:
     config = job.loaded.config
+    job.loaded.check_task_file()
     job.loaded.check_ranks(ranks)
     refuse_other_mathematics(job.folder, config)
     found = ask("check", [*job.source, "--ranks", str(ranks), "--run-dir", str(job.folder.path)])

@@ -32,7 +32,8 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 class RankStream:
     """Shows rank 0's lines as they come, above a bar that its progress events move."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str) -> None:
+        self._label = label
         self.draws_bar = sys.stdout.isatty()
         self._bar: Progress | None = None
 
@@ -51,7 +52,7 @@ class RankStream:
                 transient=True,
                 refresh_per_second=4,
             )
-            self._task = self._bar.add_task("starting", total=None, text="")
+            self._task = self._bar.add_task(self._label, total=None, text="")
             self._bar.start()
         return self
 

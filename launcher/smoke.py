@@ -20,6 +20,7 @@ STEPS = 4
 
 def smoke(config: str, overrides: Sequence[str], target: Target, dry_run: bool) -> Exit:
     loaded = load(config, overrides)
+    loaded.check_task_file()
     # Among the runs and not in /tmp, which other nodes do not see.
     path = loaded.runs / f".smoke-{secrets.token_hex(4)}"
     job = training_job(config, [*overrides, *shortened(loaded.config)], str(path))

@@ -50,8 +50,9 @@ def result(folder: RunFolder) -> str:
     rows = [
         *_scores(status),
         ("run folder", short(folder.path)),
-        ("curves", f"{program('tensorboard')} --logdir {short(folder.tensorboard)}"),
     ]
+    if folder.tensorboard.is_dir():
+        rows.append(("curves", f"{program('tensorboard')} --logdir {short(folder.tensorboard)}"))
     return table(rows)
 
 

@@ -11,7 +11,9 @@ from ringleader.cluster.lease import Busy
 from ringleader.cluster.records import Failure, FailureKind, Role
 from ringleader.configs.errors import UsageError
 
-_FRAMEWORK = re.compile(r"site-packages/(tensorflow|keras)/|^<frozen |__autograph_generated")
+_FRAMEWORK = re.compile(
+    r"site-packages/(tensorflow|keras)/|^<frozen |/runpy.py$|__autograph_generated"
+)
 _OURS = tuple(str(Path(__file__).parent.parent / part) for part in ("trainer", "cluster"))
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*m")
 

@@ -17,6 +17,7 @@ from ringleader.cluster import processes, protocol
 from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard import diagnosis
 from ringleader.cluster.guard.output import Output
+from ringleader.cluster.guard.program import Program
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.guard.requests import read_request
 from ringleader.cluster.guard.watchdog import Watchdog
@@ -48,24 +49,30 @@ def heed_signals(pulse: Pulse, rank: int) -> None:
         signal.signal(number, handle)
     faulthandler.enable()
     faulthandler.register(protocol.STACK_SIGNAL, all_threads=True)
-    pulse.watched = True
+    pulse.watched = pulse.heeds_stops = True
     signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
 
 
 class Guard:
-    def __init__(self, folder: RunFolder, started: Started, limits: Limits) -> None:
+    def __init__(
+        self, folder: RunFolder, started: Started, limits: Limits, program: Program | None = None
+    ) -> None:
+        """`program` is for a rank that is a user's own command."""
+        self._program = program
         self._folder = folder
         self._started = started
         self._pulse = Pulse.create()
         self._watchdog = Watchdog(self._pulse, limits)
-        self._output = Output(folder.log(started.rank), to_console=started.rank == 0)
+        self._output = Output(
+            folder.log(started.rank), started.rank == 0, with_errors=bool(program)
+        )
         self._oom_kills = diagnosis.oom_kills()
         self._links = diagnosis.links_up()
         self._parent = os.getppid()
         self._tether = [0] if started.rank == 0 and protocol.TETHER in os.environ else []
         self._signals: list[signal.Signals] = []
         self._orphaned = False
-        self._next_look = 0.0
+        self._next_look = self._next_request = 0.0
 
     def run(self, rank_main: Callable[[Pulse], NoReturn]) -> int:
         """Run `rank_main` in a child process. Returns the code for this process to exit with."""
@@ -78,6 +85,7 @@ class Guard:
             pid=self._child.pid,
             guard_pid=os.getpid(),
             started=time.time(),
+            command=bool(self._program),
         )
         try:
             self._open_record()
@@ -86,6 +94,7 @@ class Guard:
             if isinstance(ending, Failure):
                 return self._fail(ending)
             self._record.exit, self._record.ended = ending, time.time()
+            self._record.stop_reason = self._pulse.stop_reason or None
             self._write_record(padded=False)
             # mpirun answers any other code with a page of warnings. The launcher reads records.
             return 0 if self._started.by_launcher else ending
@@ -116,7 +125,7 @@ class Guard:
         wake, wake_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake_end, warn_on_full_buffer=False)
-        then, launch = time.monotonic(), self._started.launch
+        then = time.monotonic()
         while True:
             ready = self._output.pump(TICK_SECONDS, [wake, *self._tether])
             if wake in ready:
@@ -137,8 +146,7 @@ class Guard:
                 continue
             self._watchdog.tick(now - then, self._child.status() == psutil.STATUS_STOPPED)
             then = now
-            if self._started.rank == 0 and (asked := read_request(self._folder, launch)):
-                self._pulse.ask_to_stop(*asked)
+            self._take_requests(now)
             if (ending := self._pulse.ending) is None:
                 if self._is_stuck(now):
                     return self._of_stall()
@@ -163,8 +171,19 @@ class Guard:
             reason = f"{number.name} to rank {self._started.rank}"
             self._pulse.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
 
+    def _take_requests(self, now: float) -> None:
+        """Rank 0 tells the others by its vote. Ranks that have no vote must each look."""
+        first, launch = self._started.rank == 0, self._started.launch
+        if first or (self._program and not self._pulse.heeds_stops and now > self._next_request):
+            self._next_request = now + 1
+            if asked := read_request(self._folder, launch):
+                self._pulse.ask_to_stop(*asked)
+        if self._program:
+            self._program.relay(self._pulse, self._child, self._record.terminated is not None)
+
     def _of_exit(self, code: int) -> Exit | Failure:
-        if (ending := self._pulse.ending) is not None:
+        ending = self._program.ending(code, self._pulse) if self._program else self._pulse.ending
+        if ending is not None:
             return ending
         self._output.drain()
         terminated = self._record.terminated is not None
@@ -195,8 +214,11 @@ class Guard:
     def _fail(self, failure: Failure) -> int:
         rank, launch = self._started.rank, self._started.launch
         failure.rank = rank if failure.rank is None else failure.rank
-        failure.step = self._pulse.step if failure.step is None else failure.step
+        if failure.step is None and (self._pulse.step or not self._program):
+            failure.step = self._pulse.step
         failure.host = self._record.host
+        if self._program and failure.kind == "exit":
+            failure.details = failure.details or self._output.tail()
         self._record.failure, self._record.ended = failure, time.time()
         self._record.links_down = sorted(self._links - diagnosis.links_up())
         self._write_record(padded=False)
@@ -206,9 +228,19 @@ class Guard:
         self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
         if failure.role == "victim":
             time.sleep(VICTIM_GRACE_SECONDS)
+        elif self._program and self._pulse.failure:
+            self._let_exit()
         if not self._started.by_launcher:
             self._announce(failure)
         return Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
+
+    def _let_exit(self) -> None:
+        """A program that has reported a failure may still have files to close."""
+        deadline = time.monotonic() + VICTIM_GRACE_SECONDS
+        self._output.to_console = False  # the verdict holds the traceback
+        with suppress(psutil.Error):
+            while time.monotonic() < deadline and self._child.status() != psutil.STATUS_ZOMBIE:
+                self._output.pump(TICK_SECONDS, [])
 
     def _announce(self, own: Failure) -> None:
         """With no launcher to do it, the first guard to get here prints the verdict."""

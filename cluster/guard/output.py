@@ -12,7 +12,8 @@ _MAX_LINE = 1 << 16
 
 
 class Output:
-    def __init__(self, log: Path, to_console: bool) -> None:
+    def __init__(self, log: Path, to_console: bool, with_errors: bool = False) -> None:
+        self._with_errors = with_errors
         self.to_console = to_console
         self.recent: deque[str] = deque(maxlen=200)
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
@@ -43,7 +44,7 @@ class Output:
             if chunk:
                 self._unfinished[source] = rest
             for line in lines:
-                self._pass_on(line + b"\n", source == self._stdout)
+                self._pass_on(line + b"\n", self._with_errors or source == self._stdout)
         return ready
 
     def drain(self) -> None:
@@ -59,9 +60,9 @@ class Output:
     def tail(self, lines: int = 20) -> str:
         return "".join(list(self.recent)[-lines:])[-6000:]
 
-    def _pass_on(self, line: bytes, from_stdout: bool) -> None:
+    def _pass_on(self, line: bytes, shown: bool) -> None:
         # Neither a full disk nor a closed console may take the guard down.
-        if from_stdout and self.to_console:
+        if shown and self.to_console:
             with suppress(OSError):
                 os.write(1, line)
         if not line.startswith(PROGRESS_MARK.encode()):

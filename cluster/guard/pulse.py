@@ -18,7 +18,8 @@ class Pulse(ctypes.Structure):
     _fields_ = (
         ("beats", ctypes.c_uint64),
         ("step", ctypes.c_int64),
-        ("watched", ctypes.c_bool),  # the program beats, and heeds `stop`
+        ("watched", ctypes.c_bool),  # the program beats, so a pause may be a hang
+        ("heeds_stops", ctypes.c_bool),  # it reads `stop`, and needs no signal
         ("patient", ctypes.c_bool),  # in a phase that may be long: start-up, a compile, a save
         ("waiting", ctypes.c_bool),  # for other ranks
         ("_phase", ctypes.c_char * 64),
@@ -33,6 +34,7 @@ class Pulse(ctypes.Structure):
     beats: int
     step: int
     watched: bool
+    heeds_stops: bool
     patient: bool
     waiting: bool
 
@@ -49,8 +51,13 @@ class Pulse(ctypes.Structure):
     @classmethod
     def attach(cls) -> "Pulse":
         """The guard's pulse, or one that nobody reads if there is no guard."""
+        return cls.inherited() or cls()
+
+    @classmethod
+    def inherited(cls) -> "Pulse | None":
+        """The guard's pulse, if there is a guard."""
         if protocol.PULSE not in os.environ:
-            return cls()
+            return None
         with open(os.environ[protocol.PULSE], "r+b") as file:
             return cls.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(cls)))
 

@@ -6,7 +6,17 @@ import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
-from ringleader.launcher.cli import doctor, launch, models, pack, runs, setup, studies
+from ringleader.launcher.cli import (
+    command_line,
+    doctor,
+    launch,
+    models,
+    options,
+    pack,
+    runs,
+    setup,
+    studies,
+)
 
 app = typer.Typer(
     name="ringleader",
@@ -19,9 +29,16 @@ for module in (launch, studies, runs, models, setup, doctor, pack):
     app.add_typer(module.commands)
 
 
+def _arguments() -> list[str]:
+    name, *words = sys.argv[1:] or [""]
+    if name not in ("run", "submit") or {"-h", "--help"} & set(words[:1]):
+        return sys.argv[1:]
+    return [name, *command_line.rewrite(words, options.names_with_a_value())]
+
+
 def main() -> None:
     try:
-        app()
+        app(_arguments())
     except (UsageError, WorkError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED)

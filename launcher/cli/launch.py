@@ -9,6 +9,7 @@ import typer
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.cli.options import (
     ANYWHERE,
+    HOROVODRUN,
     LOCAL,
     SLURM,
     ConfigName,
@@ -26,7 +27,7 @@ commands = typer.Typer()
 
 
 @commands.command(rich_help_panel="Train")
-@placed(LOCAL)
+@placed(LOCAL | HOROVODRUN)
 def run(
     target: Target,
     config: ConfigName,
@@ -36,7 +37,10 @@ def run(
     dry_run: DryRun = False,
     smoke: Smoke = False,
 ) -> None:
-    """Train here, through mpirun. The same command again resumes."""
+    """Train here, through mpirun. The same command again resumes.
+
+    In place of CONFIG, `-- COMMAND ...` starts any Horovod or MPI program.
+    """
     _train(target, config, overrides or [], run_dir, fresh, dry_run, smoke)
 
 
@@ -51,7 +55,10 @@ def submit(
     dry_run: DryRun = False,
     smoke: Smoke = False,
 ) -> None:
-    """Train as a Slurm job, which continues by itself after a time limit."""
+    """Train as a Slurm job, which continues by itself after a time limit.
+
+    In place of CONFIG, `-- COMMAND ...` starts any Horovod or MPI program.
+    """
     _train(replace(target, submit=True), config, overrides or [], run_dir, fresh, dry_run, smoke)
 
 

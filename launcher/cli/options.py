@@ -39,12 +39,36 @@ def _option(
 
 _here = functools.partial(_option, "Ranks started from here")
 _slurm = functools.partial(_option, "Slurm job")
+_horovod = functools.partial(_option, "As in horovodrun")
 
 # By the field of Target that each option fills.
 LOCAL = {
-    "ranks": _here(int | None, "-n", "--ranks", min=1, help="How many; by default one per GPU."),
+    "ranks": _here(
+        int | None,
+        "-n",
+        "-np",
+        "--ranks",
+        "--num-proc",
+        min=1,
+        help="How many; by default one per GPU.",
+    ),
     "hosts": _here(str | None, "-H", "--hosts", metavar="HOST:SLOTS,...", help="Start over ssh."),
-    "hostfile": _here(str | None, "--hostfile", metavar="FILE", help="Read the hosts from a file."),
+    "hostfile": _here(
+        str | None, "--hostfile", "-hostfile", metavar="FILE", help="Read the hosts from a file."
+    ),
+}
+HOROVODRUN = {
+    "ssh_port": _horovod(int | None, "-p", "--ssh-port", min=1, max=65535, help="The hosts' port."),
+    "network_interface": _horovod(
+        str | None, "--network-interface", "--network-interfaces", help="For MPI and NCCL."
+    ),
+    "start_timeout": _horovod(int | None, min=1, help="Seconds for a host to answer."),
+    "fusion_threshold_mb": _horovod(int | None, min=0, help="The size of Horovod's buffer."),
+    "cycle_time_ms": _horovod(float | None, min=0, help="How often Horovod looks for tensors."),
+    "timeline_filename": _horovod(str | None, metavar="FILE", help="Write Horovod's timeline."),
+    "autotune": _horovod(bool, "--autotune", default=False, help="Let Horovod tune itself."),
+    "mpi_args": _horovod(str | None, help="Further options for mpirun."),
+    "verbose": _horovod(bool, "--verbose", default=False, help="Print the mpirun command."),
 }
 SLURM = {
     "site": _slurm(str | None, "--site", metavar="NAME|FILE", help="The cluster's profile."),
@@ -61,6 +85,17 @@ ANYWHERE = {
     "submit": _slurm(bool, "--submit", default=False, help="Use Slurm, as any option here does."),
     **SLURM,
 }
+
+
+def names_with_a_value() -> set[str]:
+    """The options of `run` and `submit` that take the next word as their value."""
+    names = {"--run-dir"}
+    for field, (annotation, default) in (ANYWHERE | HOROVODRUN).items():
+        option = annotation.__metadata__[0]
+        # Inside Annotated, Typer keeps an option's first name as its default.
+        spellings = (option.default, *option.param_decls, f"--{field.replace('_', '-')}")
+        names.update(name for name in spellings if isinstance(name, str) and default is None)
+    return names
 
 
 def placed(options: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:

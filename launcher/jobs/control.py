@@ -110,7 +110,7 @@ def refuse_if_active(folder: RunFolder) -> None:
     if owner := lease.owner(folder):
         raise owner.refusal(folder)
     if now.state == "pending":
-        raise UsageError(f"{folder.path} is in use by a job that is just starting or ending")
+        raise UsageError(f"{folder.path} is in use by another job; `ringleader stop` ends that")
 
 
 def stop(folder: RunFolder, wait: bool = True) -> None:

@@ -11,6 +11,7 @@ from ringleader.configs.loader import Loaded, load, resolved_text
 from ringleader.configs.schema import Resources
 
 TRAINER = "ringleader.trainer"
+COMMAND = "ringleader.trainer.modes.command"
 _FROZEN = "ringleader.launcher.jobs.frozen"
 
 
@@ -37,8 +38,12 @@ class Job:
         return self.module == TRAINER
 
     @property
+    def is_command(self) -> bool:
+        return self.module == COMMAND
+
+    @property
     def is_lasting_run(self) -> bool:
-        return self.trains and not self.throwaway
+        return self.module in (TRAINER, COMMAND) and not self.throwaway
 
     def command(self, config: Path | None = None, code: Path | None = None) -> list[str]:
         """The interpreter's arguments, with `config` in place of what the user typed."""
@@ -53,14 +58,23 @@ class Job:
 
     def make_folder(self) -> None:
         self.folder.create()
-        if not self.folder.checkpoint_steps():
+        if self.is_command or not self.folder.checkpoint_steps():
             write_atomically(self.folder.config, resolved_text(self.loaded.config))
 
 
 def training_job(config: str, overrides: Sequence[str], run_dir: str | None) -> Job:
     loaded = load(config, overrides)
+    return job_of_config(
+        loaded, (config, *overrides), RunFolder.at(run_dir or loaded.default_folder)
+    )
+
+
+def job_of_config(loaded: Loaded, source: tuple[str, ...], folder: RunFolder) -> Job:
+    """The job that trains the config's task, or runs its command."""
+    if loaded.config.command:
+        return Job(loaded, source, folder, COMMAND)
     loaded.check_task_file()
-    return Job(loaded, (config, *overrides), RunFolder.at(run_dir or loaded.default_folder))
+    return Job(loaded, source, folder)
 
 
 class Backend(Protocol):

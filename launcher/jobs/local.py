@@ -24,11 +24,12 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.records import JobRecord, LaunchRecord
 from ringleader.cluster.standing import seconds_spent
 from ringleader.cluster.status import Activity, stop_reason
-from ringleader.cluster.verdict import Outcome, decide, describe, judge
+from ringleader.cluster.verdict import Outcome, asks_to_continue, decide, describe, judge
 from ringleader.configs.loader import resolved_text
 from ringleader.launcher.console import RankStream, tell
 from ringleader.launcher.horovod.install import ensure
 from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.jobs.program import check_command
 from ringleader.launcher.jobs.snapshot import git_commit
 from ringleader.launcher.jobs.starters import Starter
 from ringleader.launcher.summary import announce
@@ -50,7 +51,8 @@ def activity(record: JobRecord) -> Activity:
 
 
 class Local:
-    def __init__(self, starter: Starter) -> None:
+    def __init__(self, starter: Starter, verbose: bool = False) -> None:
+        self._verbose = verbose
         self._starter = starter
         self._signals: list[signal.Signals] = []
 
@@ -66,9 +68,13 @@ class Local:
         if job.trains:
             job.loaded.check_ranks(self._starter.ranks)
         self._starter.check(job)
+        if job.is_command:
+            check_command(job)
         ensure(tell)
 
     def start(self, job: Job) -> Exit:
+        if self._verbose:
+            tell(self.render(job))
         processes.adopt_orphans()
         with self._catching_signals():
             outcome = self._run(job, self._record(job))
@@ -103,21 +109,26 @@ class Local:
             with suppress(OSError):  # on a full disk, the verdict still has to be told
                 launch.write(folder.launch_record(launch.id))
             stopped = stop_reason(folder, name)
-            outcome = judge(read_launch(folder, launch.id), stopped)
-            if outcome.failure is None or stopped or self._signals:
+            found = read_launch(folder, launch.id)
+            outcome = judge(found, stopped)
+            if not (outcome.failure or asks_to_continue(found)) or stopped or self._signals:
                 break
             decision = decide(read_launches(folder, name), job.resources, seconds_spent(folder))
             if not decision.go_on:
                 if decision.reason:
                     tell(f"not restarting: {decision.reason}")
                 break
-            tell(describe(outcome.failure.model_copy(update={"details": ""})))
+            if outcome.failure:
+                tell(describe(outcome.failure.model_copy(update={"details": ""})))
             tell(decision.reason or "restarting")
         return outcome
 
     def _launch(self, job: Job, launch: str, arguments: list[str]) -> str:
         """Run the ranks once. Returns the last that mpirun itself had to say."""
-        with RankStream() as stream, tempfile.TemporaryFile() as complaints:
+        with (
+            RankStream("running" if job.is_command else "starting") as stream,
+            tempfile.TemporaryFile() as complaints,
+        ):
             variables = {
                 protocol.LAUNCH: launch,
                 protocol.RANKS: str(self._starter.ranks),

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ringleader.cluster.folder import RunFolder
+from ringleader.configs.command import PythonCall, script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path
 from ringleader.configs.schema import Config
@@ -48,8 +49,9 @@ class Project:
 
 def find_project(config: Config, directory: Path, folder: RunFolder) -> Project:
     """The task's project whole, and the Python code in the user's other import folders."""
-    project, task = Project(), TaskName.parse(config.task)
-    source, directory = task.source(), directory.resolve()
+    project, directory = Project(), directory.resolve()
+    task = _entry_point(config, directory)
+    source = task.source()
     if source is None or task.location.startswith("ringleader.") or _is_installed(source):
         return project
     source = source.parent.resolve() / source.name
@@ -74,6 +76,16 @@ def find_project(config: Config, directory: Path, folder: RunFolder) -> Project:
         project.import_path.append(str(project.place(entry)))
     _refuse_if_oversized(project)
     return project
+
+
+def _entry_point(config: Config, directory: Path) -> TaskName:
+    """A command's script or module stands where a task's would."""
+    if not config.command:
+        return TaskName.parse(config.task)
+    call, place = PythonCall.parse(config.command), script_place(config.command)
+    if place is not None and (script := directory / config.command[place]).is_file():
+        return TaskName(str(script), "", config.task)
+    return TaskName(call.target if call and call.kind == "-m" else "", "", config.task)
 
 
 def _roots_around(home: Path, directory: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from ringleader.cluster.standing import refuse_other_mathematics
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.console import say
 from ringleader.launcher.jobs import control, snapshot
-from ringleader.launcher.jobs.job import Job, training_job
+from ringleader.launcher.jobs.job import Job, job_of_config, training_job
 from ringleader.launcher.jobs.target import Target
 from ringleader.launcher.summary import short
 
@@ -38,7 +38,8 @@ def resume(
 def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
     """The run's own config and, if it was submitted, its frozen code."""
     saved, frozen = load(folder.config).config, snapshot.current(folder)
-    if frozen is None or load(folder.config, overrides).config.task != saved.task:
+    typed = load(folder.config, overrides).config
+    if frozen is None or (typed.task, typed.command) != (saved.task, saved.command):
         job = training_job(str(folder.config), overrides, str(folder.path))
         return replace(job, directory=directory)
     # config.yaml names other code if the job never started, or if the folder has moved.
@@ -47,10 +48,8 @@ def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool
         write_atomically(folder.config, resolved_text(frozen.applied_to(saved)))
     loaded = load(folder.config, overrides)
     loaded = replace(loaded, config=frozen.applied_to(loaded.config))
-    loaded.check_task_file()
-    return Job(
-        loaded, (str(folder.config), *overrides), folder, directory=directory, code=frozen.path
-    )
+    job = job_of_config(loaded, (str(folder.config), *overrides), folder)
+    return replace(job, directory=directory, code=frozen.path)
 
 
 def _go_back(folder: RunFolder, step: int) -> None:

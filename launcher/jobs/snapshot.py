@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.records import Record
+from ringleader.configs.command import script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
@@ -48,6 +49,10 @@ class Snapshot:
     def applied_to(self, config: Config) -> Config:
         if self.contents.task_file is None:
             return config
+        if config.command and (place := script_place(config.command)) is not None:
+            command = list(config.command)
+            command[place] = str(self.path / self.contents.task_file)
+            return config.model_copy(update={"command": command})
         task = f"{self.path / self.contents.task_file}:{TaskName.parse(config.task).attribute}"
         return config.model_copy(update={"task": task})
 

@@ -46,16 +46,19 @@ def is_this_host(name: str) -> bool:
     return name in ("localhost", own, own.partition(".")[0], *addresses)
 
 
-def _ssh() -> list[str]:
+def _ssh(port: int | None, seconds: int) -> list[str]:
     """ssh as mpirun will call it. It never prompts, since nobody could answer."""
     agent = os.environ.get("OMPI_MCA_plm_rsh_agent", "ssh").partition(":")[0].strip() or "ssh"  # noqa: SIM112
     own = os.environ.get("OMPI_MCA_plm_rsh_args", "").split()  # noqa: SIM112
-    return [agent, *own, "-o", "BatchMode=yes", "-o", "ConnectTimeout=15"]
+    own += ["-p", str(port)] if port else []
+    return [agent, *own, "-o", "BatchMode=yes", "-o", f"ConnectTimeout={max(seconds * 3 // 4, 1)}"]
 
 
 @dataclass(frozen=True)
 class OverSsh:
     slots: dict[str, int]  # one rank in each
+    port: int | None = None
+    seconds: int = ANSWER_SECONDS  # for a host to answer
 
     @property
     def ranks(self) -> int:
@@ -63,7 +66,7 @@ class OverSsh:
 
     def command(self, added: Iterable[str] = ()) -> list[str]:
         names = dict.fromkeys([*forwarded_names(), *added])
-        return mpi.ssh_command(mpi.find_mpirun(), self.slots, _ssh(), names)
+        return mpi.ssh_command(mpi.find_mpirun(), self.slots, _ssh(self.port, self.seconds), names)
 
     def check(self, job: Job) -> None:
         directory, folder = job.directory, job.folder.path
@@ -109,7 +112,7 @@ class OverSsh:
             tests = [
                 f"test -e {shlex.quote(path)} || echo {_MARK}{n}" for n, path in enumerate(needs)
             ]
-            listing = _run_on(host, [*tests, shlex.join(gpus.LIST_GPUS)])
+            listing = _run_on(host, [*tests, shlex.join(gpus.LIST_GPUS)], self.port, self.seconds)
             if lacking := re.search(rf"{_MARK}(\d)", listing):
                 raise UsageError(list(needs.values())[int(lacking[1])])
         gpus.refuse_shared_gpus(
@@ -117,8 +120,8 @@ class OverSsh:
         )
 
 
-def _run_on(host: str, lines: list[str]) -> str:
-    agent, *options = _ssh()
+def _run_on(host: str, lines: list[str], port: int | None, seconds: int) -> str:
+    agent, *options = _ssh(port, seconds)
     # The script goes through standard input, so that the login shell may be of any kind.
     script = "\n".join([*lines, f"echo {_MARK}done\n"])
     try:
@@ -128,10 +131,10 @@ def _run_on(host: str, lines: list[str]) -> str:
             capture_output=True,
             text=True,
             errors="surrogateescape",
-            timeout=ANSWER_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise UsageError(_unreachable(host, f"no answer within {ANSWER_SECONDS} s")) from None
+        raise UsageError(_unreachable(host, f"no answer within {seconds} s")) from None
     except FileNotFoundError:
         raise UsageError(f"there is no {agent} on this host to reach it; install it") from None
     if f"{_MARK}done" in done.stdout:

@@ -9,8 +9,9 @@ from ringleader.cluster.hosts import Hosts, distribute, parse_hosts, read_hostfi
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.gpus import count_gpus, refuse_shared_gpus
 from ringleader.launcher.jobs import allocation, mpi
+from ringleader.launcher.jobs.horovodrun import Flags
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.jobs.ssh import OverSsh, is_this_host
+from ringleader.launcher.jobs.ssh import ANSWER_SECONDS, OverSsh, is_this_host
 
 
 class Starter(Protocol):
@@ -46,13 +47,16 @@ class ThisHost:
         return {"ranks": self.ranks}
 
 
-def choose_starter(ranks: int | None, hosts: str | None, hostfile: str | None) -> Starter:
+def choose_starter(
+    ranks: int | None, hosts: str | None, hostfile: str | None, flags: Flags | None = None
+) -> Starter:
+    flags = flags or Flags()
     if hosts is not None and hostfile is not None:
         raise UsageError("-H and --hostfile both name the hosts; give one of them")
     if hosts is not None:
-        return _on_hosts(parse_hosts(hosts), ranks)
+        return _on_hosts(parse_hosts(hosts), ranks, flags)
     if hostfile is not None:
-        return _on_hosts(read_hostfile(Path(hostfile).expanduser()), ranks)
+        return _on_hosts(read_hostfile(Path(hostfile).expanduser()), ranks, flags)
     nodes = allocation.current_nodes()
     # A shell from `srun --pty` on the only node already holds all that there is.
     if nodes and not (len(nodes) == 1 and allocation.in_step()):
@@ -60,9 +64,11 @@ def choose_starter(ranks: int | None, hosts: str | None, hostfile: str | None) -
     return ThisHost(ranks or count_gpus() or 1)
 
 
-def _on_hosts(hosts: Hosts, ranks: int | None) -> Starter:
+def _on_hosts(hosts: Hosts, ranks: int | None, flags: Flags) -> Starter:
     room = sum(hosts.slots.values())
     if ranks and ranks > room and hosts.counted:
         raise UsageError(f"-n asks for {ranks} ranks, but the hosts have {room} slots in all")
     slots = distribute(hosts.slots, ranks or room)
-    return ThisHost(ranks or room) if all(map(is_this_host, slots)) else OverSsh(slots)
+    if all(map(is_this_host, slots)):
+        return ThisHost(ranks or room)
+    return OverSsh(slots, flags.ssh_port, flags.start_timeout or ANSWER_SECONDS)

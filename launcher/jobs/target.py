@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.jobs.horovodrun import Flagged, Flags
 
 if TYPE_CHECKING:
     from ringleader.launcher.jobs.job import Backend
@@ -13,7 +14,7 @@ _RESOURCES = ("site", "nodes", "ranks_per_node", "time", "account", "partition")
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Flags):
     ranks: int | None = None
     hosts: str | None = None
     hostfile: str | None = None
@@ -59,4 +60,5 @@ class Target:
         from ringleader.launcher.jobs.local import Local
         from ringleader.launcher.jobs.starters import choose_starter
 
-        return Local(choose_starter(self.ranks, self.hosts, self.hostfile))
+        starter = choose_starter(self.ranks, self.hosts, self.hostfile, self)
+        return Local(Flagged(starter, self) if self.given() else starter, self.verbose)

@@ -19,6 +19,7 @@ from ringleader.launcher.horovod import installed
 from ringleader.launcher.horovod.install import ensure
 from ringleader.launcher.jobs import mpi
 from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.jobs.program import check_command
 from ringleader.launcher.jobs.project import find_project
 from ringleader.launcher.slurm import batch, commands, ledger, preflight
 from ringleader.launcher.slurm.follow import Followed, follow
@@ -51,6 +52,8 @@ class Slurm:
         if job.code is None:
             find_project(job.loaded.config, job.directory, job.folder)
         preflight.warn(request)
+        if job.is_command:
+            check_command(job, request.site.uses_own_python)
         if request.site.uses_own_python:
             ensure(tell)
         if job.trains:

@@ -21,7 +21,15 @@ from ringleader.cluster.protocol import ANSWER_MARK, Exit, job_of
 from ringleader.cluster.records import Failure, JobRecord, LaunchRecord
 from ringleader.cluster.standing import is_complete, refuse_other_mathematics
 from ringleader.cluster.status import stop_reason
-from ringleader.cluster.verdict import NODE_FAILED, Decision, Outcome, decide, describe, judge
+from ringleader.cluster.verdict import (
+    NODE_FAILED,
+    Decision,
+    Outcome,
+    asks_to_continue,
+    decide,
+    describe,
+    judge,
+)
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.units import in_words
@@ -33,6 +41,7 @@ from ringleader.launcher.slurm.request import worth_a_job
 from ringleader.launcher.summary import announce
 
 CANCELLED, PREEMPTED, TIME_LIMIT = "cancelled", "pre-empted", "time limit"
+ASKED = "the command exited with 75"
 
 
 @dataclass(frozen=True)
@@ -154,6 +163,8 @@ class Books:
             return self._finish(outcome, decision.reason)
         failure = outcome.failure
         if failure is None and event is None:
+            event = ASKED if asks_to_continue(read_launch(self._folder, told.launch)) else None
+        if failure is None and event is None:
             return self._finish(outcome, "Slurm gave no time warning and did not pre-empt it")
         by_slurm = self._seen.requeued or self._requeues() or bool(self._later)
         # A node that was lost or cut off needs a new allocation. A killed rank does not.
@@ -241,7 +252,7 @@ class Books:
         tell(ledger.LAST_WORDS)
         with suppress(OSError):
             self._folder.job_end(self._name).write_text(reason or "")
-        announce(self._folder, outcome, self._job.trains)
+        announce(self._folder, outcome, self._job.is_lasting_run)
         # A job that Slurm has put back would wait in the queue only to find nothing to do.
         again = (self._told.id,) if self._seen.requeued else ()
         return Answer(outcome.exit, cancel=(*self._later, *again))

@@ -18,7 +18,8 @@ world = MPI.COMM_WORLD
 assert Started.read().rank == world.rank
 offers = world.allgather(Offer.read())
 seen = os.environ.get("CUDA_VISIBLE_DEVICES", "cpu").split(",")
-own = world.gather(f"{offers[world.rank].host}:{seen[place(world.rank, offers).device % len(seen)]}")
+device = seen[place(world.rank, offers).device % len(seen)]
+own = world.gather(f"{offers[world.rank].host}:{device}")
 if own:
     print(*own)
 """

@@ -1,0 +1,2 @@
+# The settings behind `ringleader run -- COMMAND`, which fills in `command`.
+task: script
