@@ -149,7 +149,7 @@ class RankRecord(Record):
     stop_reason: str | None = None  # why it was asked to stop, if it was
     failure: Failure | None = None
     links_down: list[str] = []
-    unheard: list[int] = []  # rank 0 only: who missed the roll call during a stall
+    unheard: list[int] = []  # whom it could not reach when it gave up; rank 0 calls them all
 
 
 class JobRecord(Record):

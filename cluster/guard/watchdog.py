@@ -16,22 +16,30 @@ class Watchdog:
         self._beats = pulse.beats
         self._patient = True
         self._longest = 0.0
+        self._under_way = False
+        self._alone = 0.0
 
     def tick(self, seconds: float, frozen: bool) -> None:
         """`frozen`: the process is stopped, as by SIGSTOP, which no phase excuses."""
         seconds = min(seconds, _MAX_TICK)
         self.frozen = self.frozen + seconds if frozen else 0.0
+        self._alone = self._alone + seconds if self._pulse.waiting and self._pulse.unheard else 0.0
         if self._pulse.beats == self._beats and self._pulse.watched:
             self.stalled += seconds
             return
         if not self._patient:
+            self._under_way = True
             self._longest = max(self._longest, self.stalled)
         self._beats, self._patient, self.stalled = self._pulse.beats, self._pulse.patient, 0.0
 
     @property
     def limit(self) -> float:
         timeout = self._limits.timeout
-        return max(timeout, self._limits.startup_timeout) if self._patient else timeout
+        # Nobody waits out a long phase for a rank that no longer answers. During start-up one may
+        # be silent merely because an import or a load holds the interpreter's lock.
+        deserted = self._under_way and self._alone > timeout / 3
+        patient = self._patient and not deserted
+        return max(timeout, self._limits.startup_timeout) if patient else timeout
 
     @property
     def expired(self) -> bool:

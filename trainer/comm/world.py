@@ -89,26 +89,20 @@ class World:
         self._finalize()
 
     def _stand_sentry(self, roll_call: Any, timeout: float) -> None:
-        """While the rank stands still, find out for its guard who is waiting for whom."""
-        beats, since = self.pulse.beats, time.monotonic()
-        heard = dict.fromkeys(range(1, self.size), 0.0)
-        answers: list[Any] = []
-        calls = 0
+        """Find out for the guard whether the rank waits for others, and who is out of reach."""
+        beats, called = self.pulse.beats, time.monotonic()
+        heard = dict.fromkeys([0] if self.rank else range(1, self.size), called)
+        call = None
         while not self._leaving.wait(_SENTRY_SECONDS):
             now = time.monotonic()
             while self.rank == 0 and (message := roll_call.improbe()):
                 heard[message.recv()] = now
+            if call is not None and call.Test():  # a synchronous send ends when it is received
+                heard[0], call = now, None
+            if self.rank and call is None and now - called > timeout / 4:
+                call, called = roll_call.issend(self.rank, dest=0), now
+            self.pulse.set_unheard([rank for rank in heard if now - heard[rank] > timeout * 2 / 3])
             if self.pulse.beats != beats:
-                beats, since, calls = self.pulse.beats, now, 0
-                self.pulse.set_unheard([])
-                continue
-            if (probe := self.at_exchange) and probe() and self.pulse.beats == beats:
+                beats = self.pulse.beats
+            elif (probe := self.at_exchange) and probe() and self.pulse.beats == beats:
                 self.pulse.waiting = True
-            if now - since > timeout / 3 * (calls + 1):
-                calls += 1
-                if self.rank:
-                    answers = [answer for answer in answers if not answer.Test()]
-                    answers.append(roll_call.isend(self.rank, dest=0))
-            if self.rank == 0 and calls > 1:
-                overdue = now - timeout / 2
-                self.pulse.set_unheard([rank for rank in heard if heard[rank] < overdue])
