@@ -5,25 +5,33 @@ import pytest
 from tests.rigs.product import Run, finish, start, until, write_config
 
 
-@pytest.mark.parametrize(("kind", "host", "rank"), [("network", "node1", 0), ("lost", "node2", 1)])
-def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank):
+@pytest.mark.parametrize(
+    ("kind", "host", "rank", "in_summaries"),
+    [("network", "node1", 0, False), ("lost", "node2", 1, True)],
+)
+def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank, in_summaries):
     config = write_config(
         tmp_path,
-        "tasks.py:Noisy",
+        "faults.py:Pausing",
         params={"validation": 0, "test": 0},
         train={"batch_size": 16, "length": 10_000},
-        log={"every": 1},
+        log={"every": 1, "pictures": 5 if in_summaries else None},
         watchdog={"timeout": "6 s"},
         resources={"max_restarts": 0},
     )
-    run, env = Run(tmp_path / "run"), cluster.env | {"PACE": "0.05"}
+    hold = tmp_path / "hold"
+    hold.touch()
+    run, env = Run(tmp_path / "run"), cluster.env | {"PACE": "0.05", "HOLD": str(hold)}
     hosts = ("-H", "node1:1,node2:1")
     process = start("run", config, *hosts, "--run-dir", run, prefix=cluster.prefix, env=env)
     until(lambda: run.logged_step() >= 3, "training", process)
+    if in_summaries:
+        until(lambda: "holding" in (run.path / "logs" / "rank-0.log").read_text(), "them", process)
     try:
         cluster.cut(host)
         if kind == "lost":
             cluster.kill_node(host)
+        hold.unlink()
         result = finish(process).expect(1)
         until(lambda: not run.processes(), "every process to end")
     finally:

@@ -14,7 +14,7 @@ from ringleader.cluster.records import TENSORS
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.cli.app import app
-from ringleader.trainer.evaluation import Agenda, Next
+from ringleader.trainer.using.evaluation import Agenda, Next
 from tests.rigs.saved_runs import save_checkpoint, served_run
 from tests.rigs.served import random_weights, read_csv
 

@@ -10,7 +10,7 @@ from ringleader.trainer.modes.answer import answer
 
 
 def work(options: argparse.Namespace) -> dict[str, Any]:
-    from ringleader.trainer.exporting import export
+    from ringleader.trainer.using.exporting import export
 
     loaded = load(options.source[0], options.source[1:])
     return export(

@@ -15,7 +15,7 @@ def main() -> int:
     options = read_options(parser)
 
     def work(loaded: Loaded, runtime: Runtime) -> None:
-        from ringleader.trainer.prediction import predict
+        from ringleader.trainer.using.prediction import predict
 
         folder, run = options.run_dir, options.run
         predict(loaded, runtime, folder, run, options.split, options.checkpoint, options.out)

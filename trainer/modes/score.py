@@ -18,7 +18,7 @@ def main() -> int:
     selection = Selection(options.checkpoint, options.every, options.per_example)
 
     def work(loaded: Loaded, runtime: Runtime) -> None:
-        from ringleader.trainer.evaluation import evaluate
+        from ringleader.trainer.using.evaluation import evaluate
 
         folder, run = options.run_dir, options.run
         evaluate(loaded, runtime, folder, run, options.split, selection, options.watch)

@@ -17,12 +17,12 @@ from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.failures import summary
 from ringleader.trainer.loading import build_for, make_task, read_split
-from ringleader.trainer.restoring import changed_source, defines, open_chosen, restore
-from ringleader.trainer.saved_model import model_inputs, write_saved_model
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.state.weights.patterns import outline
 from ringleader.trainer.step.forward import call_user
 from ringleader.trainer.task import Task
+from ringleader.trainer.using.restoring import changed_source, defines, open_chosen, restore
+from ringleader.trainer.using.saved_model import model_inputs, write_saved_model
 
 
 def export(

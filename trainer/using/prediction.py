@@ -16,16 +16,16 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.listing import Listing
-from ringleader.trainer.restoring import (
+from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.scoring import Pass
+from ringleader.trainer.using.listing import Listing
+from ringleader.trainer.using.restoring import (
     Restored,
     changed_source,
     defines,
     named_outputs,
     open_chosen,
 )
-from ringleader.trainer.runtime import Runtime
-from ringleader.trainer.scoring import Pass
 
 _PROGRESS_SECONDS = 10.0
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.failures import summary
-from ringleader.trainer.restoring import named_outputs
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.forward import Draws, graph
 from ringleader.trainer.task import Task
+from ringleader.trainer.using.restoring import named_outputs
 
 _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 

@@ -22,11 +22,11 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
 from ringleader.trainer.failures import RunFailure
-from ringleader.trainer.listing import Listing
-from ringleader.trainer.restoring import Restored, changed_source, open_chosen
 from ringleader.trainer.runtime import Runtime
 from ringleader.trainer.scoring import Interrupted, Scorer
 from ringleader.trainer.state.weights.own import Checkpoint, Removed
+from ringleader.trainer.using.listing import Listing
+from ringleader.trainer.using.restoring import Restored, changed_source, open_chosen
 
 _LOOK_SECONDS = 0.5
 _ASK_SECONDS = 15.0
