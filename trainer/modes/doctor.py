@@ -28,7 +28,9 @@ _SECONDS_PER_SIZE = 1.0
 def examine(config: Config, folder: RunFolder, world: World) -> Exit:
     runtime = _start(world, config)
     views = world.gather(_view(runtime))
-    found = Examination(ranks=views, **runtime.collectives.describe(runtime.on_gpu))
+    found = Examination.model_validate(
+        {"ranks": views} | runtime.collectives.describe(runtime.on_gpu)
+    )
     alike = len(set(world.all_gather(runtime.on_gpu))) == 1  # otherwise an all-reduce would hang
     for size in (None, *_SIZES) if alike else (None,):
         if size:

@@ -32,11 +32,12 @@ class Checkpoint(Stored):
         """With `averaged`, a weight that has a moving average is read as that."""
         try:
             self.manifest = checkpoints.verify(path)
-            self._file: Any = safe_open(path / TENSORS, "numpy")
+            opened: Any = safe_open(path / TENSORS, "numpy")
         except (DamagedRecord, OSError):
             if os.path.lexists(path):
                 raise
             raise Removed(f"{path} has just been removed by its run") from None
+        self._file = opened
         self.title, self.step = str(path), self.manifest.step
         self.keys = {
             key: tuple(self._file.get_slice(key).get_shape()) for key in self._file.offset_keys()
