@@ -43,6 +43,15 @@ class Section(BaseModel):
         return {} if value is None else value
 
 
+def setting(default: Any, description: str) -> Any:
+    """`...` as the default makes it required."""
+    return Field(default, description=description)
+
+
+def section(kind: type[Section], description: str, alias: str | None = None) -> Any:
+    return Field(default_factory=kind, description=description, alias=alias)
+
+
 def _as_written(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
@@ -90,7 +99,7 @@ def _names(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def one_or_many(value: Any) -> Any:
+def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -104,9 +113,11 @@ def none_is_empty(value: Any) -> Any:
 
 AnyCase = BeforeValidator(lower_case)
 OrEmpty = BeforeValidator(none_is_empty)
+OneOrMany = BeforeValidator(_one_or_many, json_schema_input_type=str | list[str])
 
-Text = Annotated[str, BeforeValidator(_as_written), AfterValidator(_no_nul)]
-Splits = Annotated[list[Text], BeforeValidator(one_or_many), AfterValidator(_names)]
+_AsWritten = BeforeValidator(_as_written, json_schema_input_type=str | float)
+Text = Annotated[str, _AsWritten, AfterValidator(_no_nul)]
+Splits = Annotated[list[Text], OneOrMany, AfterValidator(_names)]
 Free = Annotated[Any, AfterValidator(_plain)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]
@@ -123,6 +134,6 @@ Offset = Annotated[_Duration, AfterValidator(_not_timed)]
 Span = Annotated[Offset, AfterValidator(_positive)]
 
 _AS_TIME = PlainSerializer(format_seconds, return_type=str)
-Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds), _AS_TIME]
-TimeLimit = Annotated[float, Field(gt=0), BeforeValidator(parse_time_limit), _AS_TIME]
-Megabytes = Annotated[int, BeforeValidator(parse_megabytes)]
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds, str), _AS_TIME]
+TimeLimit = Annotated[float, Field(gt=0), BeforeValidator(parse_time_limit, int | str), _AS_TIME]
+Megabytes = Annotated[int, BeforeValidator(parse_megabytes, int | str)]

@@ -2,23 +2,29 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from ringleader.configs.fields import OrEmpty, Section, Text, one_or_many
+from ringleader.configs.fields import OneOrMany, OrEmpty, Section, Text, setting
 
 _Filled = Annotated[Text, Field(min_length=1)]
-_Patterns = Annotated[list[_Filled], BeforeValidator(one_or_many)]
+_Patterns = Annotated[list[_Filled], OneOrMany]
 
 
 class InitFrom(Section):
-    path: _Filled
-    checkpoint: Literal["latest", "best"] | int = "latest"
-    include: _Patterns = []
-    exclude: _Patterns = []
-    rename: Annotated[dict[_Filled, Text], OrEmpty] = {}
-    freeze: _Patterns = []
-    optimizer: bool = False
-    step: bool = False
+    path: _Filled = setting(
+        ..., "A run, a checkpoint, a `.keras` or `.weights.h5` file, or a TensorFlow checkpoint."
+    )
+    checkpoint: Literal["latest", "best"] | int = setting(
+        "latest", "For a run: `latest`, `best` or a step."
+    )
+    include: _Patterns = setting([], "Patterns of the weights to load; by default all.")
+    exclude: _Patterns = setting([], "Patterns of the weights to leave fresh.")
+    rename: Annotated[dict[_Filled, Text], OrEmpty] = setting(
+        {}, "Patterns of the source's names, each with the task's name."
+    )
+    freeze: _Patterns = setting([], "Patterns of the weights that are not trained.")
+    optimizer: bool = setting(False, "Also take the optimizer's slots.")
+    step: bool = setting(False, "Go on from the source's step.")
 
     @model_validator(mode="before")
     @classmethod

@@ -14,6 +14,7 @@ from ringleader.configs.fields import (
     Section,
     Span,
     Text,
+    setting,
 )
 from ringleader.configs.units import Duration
 
@@ -48,8 +49,10 @@ class Optimizer(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Free] = Field(init=False)
 
-    name: Annotated[Text, AnyCase] = "adam"
-    lr: Amount = 1e-3
+    name: Annotated[Text, AnyCase] = setting(
+        "adam", "Such as `sgd` or `adamw`, in any letter case."
+    )
+    lr: Amount = setting(1e-3, "The learning rate, before the schedule.")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -65,17 +68,25 @@ class Optimizer(Section):
 class Schedule(Section):
     name: Annotated[
         Literal["constant", "exponential", "staircase", "multistep", "cyclic", "cosine"], AnyCase
-    ] = "constant"
-    warmup: Offset = Duration.parse(0)
-    reference_batch_size: Count | None = None
-    scaling: Annotated[Literal["linear", "sqrt"], AnyCase] = "linear"
-    every: Span | None = None
-    at: Annotated[list[Span], Field(min_length=1)] | None = None
-    period: Span | None = None
-    span: Span | None = None
-    factor: Positive | None = None
-    decay: Positive | None = None
-    floor: Amount | None = None
+    ] = setting("constant", "Or `exponential`, `staircase`, `multistep`, `cyclic`, `cosine`.")
+    warmup: Offset = setting(Duration.parse(0), "The rate rises linearly for this long.")
+    reference_batch_size: Count | None = setting(None, "Scale the rate by `batch_size` over this.")
+    scaling: Annotated[Literal["linear", "sqrt"], AnyCase] = setting(
+        "linear", "Or `sqrt`, for the root of that ratio."
+    )
+    every: Span | None = setting(
+        None, "For `exponential` and `staircase`: how often `factor` applies."
+    )
+    at: Annotated[list[Span], Field(min_length=1)] | None = setting(
+        None, "For `multistep`: when `factor` applies."
+    )
+    period: Span | None = setting(None, "For `cyclic`: the length of a cycle.")
+    span: Span | None = setting(None, "For `cosine`: when the rate reaches `floor`.")
+    factor: Positive | None = setting(
+        None, "Multiplies the rate; for `cyclic`, each cycle's height."
+    )
+    decay: Positive | None = setting(None, "For `cyclic`: multiplies the height at each step.")
+    floor: Amount | None = setting(None, "The lowest rate.")
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_shape(self) -> Self:
@@ -93,7 +104,7 @@ class Schedule(Section):
 class Objective(Section):
     """One objective's own settings. What it leaves out comes from `train`."""
 
-    optimizer: Optimizer | None = None
-    schedule: Schedule | None = None
-    clip_norm: Positive | None = None
-    every: Count = 1
+    optimizer: Optimizer | None = setting(None, "In place of `train.optimizer`.")
+    schedule: Schedule | None = setting(None, "In place of `train.schedule`.")
+    clip_norm: Positive | None = setting(None, "In place of `train.clip_norm`.")
+    every: Count = setting(1, "Update at every k-th step.")

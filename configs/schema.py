@@ -1,4 +1,4 @@
-"""Every setting of a run. docs/configuration.md describes them.
+"""Every setting of a run. The JSON Schema and the table in docs/configuration.md come from here.
 
 The defaults of the settings marked as mathematics are frozen: a run's hash leaves out what equals
 its default, so changing one would silently give old runs a new meaning.
@@ -23,6 +23,8 @@ from ringleader.configs.fields import (
     Text,
     TimeLimit,
     Whole,
+    section,
+    setting,
 )
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.optimization import Objective, Optimizer, Schedule
@@ -33,21 +35,43 @@ MATHEMATICS = "mathematics"
 
 
 class Train(Section):
-    batch_size: Annotated[Count, MATHEMATICS] = 128
-    max_micro_batch: Count | None = None
-    length: Interval = Duration.parse("2 epochs")
-    optimizer: Annotated[Optimizer, MATHEMATICS] = Field(default_factory=Optimizer)
-    schedule: Annotated[Schedule, MATHEMATICS] = Field(default_factory=Schedule)
-    clip_norm: Annotated[Positive | None, MATHEMATICS] = None
-    weight_decay: Annotated[Amount, MATHEMATICS] = 0.0
-    moving_average: Annotated[Annotated[Positive, Field(lt=1)] | None, MATHEMATICS] = None
-    sync_batch_norm: Annotated[bool, MATHEMATICS] = False
-    objectives: Annotated[dict[str, Objective], OrEmpty, MATHEMATICS] = {}
+    batch_size: Annotated[Count, MATHEMATICS] = setting(
+        128, "Global. At least the rank count; it need not divide by it."
+    )
+    max_micro_batch: Count | None = setting(None, "Per rank. A larger slice is accumulated.")
+    length: Interval = setting(
+        Duration.parse("2 epochs"), "How long to train. A longer one continues a finished run."
+    )
+    optimizer: Annotated[Optimizer, MATHEMATICS] = section(
+        Optimizer, "Any Keras optimizer. Further keys go to its constructor."
+    )
+    schedule: Annotated[Schedule, MATHEMATICS] = section(
+        Schedule, "How the rate changes. It states its own span."
+    )
+    clip_norm: Annotated[Positive | None, MATHEMATICS] = setting(
+        None, "Clip the global norm of the averaged gradients to this."
+    )
+    weight_decay: Annotated[Amount, MATHEMATICS] = setting(
+        0.0, "Adds this times half the kernels' squares to the loss."
+    )
+    moving_average: Annotated[Annotated[Positive, Field(lt=1)] | None, MATHEMATICS] = setting(
+        None, "The decay of an average of the weights, which scoring and export use."
+    )
+    sync_batch_norm: Annotated[bool, MATHEMATICS] = setting(
+        False, "Batch norm uses the global batch."
+    )
+    objectives: Annotated[dict[str, Objective], OrEmpty, MATHEMATICS] = setting(
+        {}, "By objective name: its own `optimizer`, `schedule`, `clip_norm` and `every`."
+    )
     precision: Annotated[
         Literal["float32", "mixed_float16", "mixed_bfloat16"], AnyCase, MATHEMATICS
-    ] = "float32"
-    xla: bool | Literal["auto"] = "auto"
-    deterministic: bool = False
+    ] = setting("float32", "Or `mixed_float16`, `mixed_bfloat16`.")
+    xla: bool | Literal["auto"] = setting(
+        "auto", "Compile gradients and update. `auto` is on for a GPU and off for a CPU."
+    )
+    deterministic: bool = setting(
+        False, "TensorFlow's deterministic kernels; an exact resume on GPUs needs them."
+    )
 
     @field_validator("xla", mode="before")
     @classmethod
@@ -59,85 +83,133 @@ class Train(Section):
 
 
 class Allreduce(Section):
-    algorithm: Annotated[Literal["ring", "auto"], AnyCase] = "ring"
-    compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = None
+    algorithm: Annotated[Literal["ring", "auto"], AnyCase] = setting(
+        "ring",
+        "Or `auto`, the library's own choice. Open MPI and NCCL obey `ring`; `run.json` records "
+        "what was used.",
+    )
+    compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = setting(
+        None, "`float16` halves the gradients on the wire."
+    )
 
 
 class Profile(Section):
-    after: Whole = 10
-    steps: Count = 5
+    after: Whole = setting(10, "Steps to pass first.")
+    steps: Count = setting(5, "Steps to trace.")
 
 
 class Log(Section):
-    every: Interval = Duration.parse(100)
-    histograms: Interval | None = None
-    pictures: Interval | None = Duration.parse("1 epoch")
-    profile: Profile | None = None
+    every: Interval = setting(
+        Duration.parse(100), "How often to record the loss, the metrics and the speed."
+    )
+    histograms: Interval | None = setting(None, "How often to record weights and gradients.")
+    pictures: Interval | None = setting(
+        Duration.parse("1 epoch"), "How often to call the task's `pictures`; also at the end."
+    )
+    profile: Profile | None = setting(None, "Trace some steps, for XProf and Perfetto.")
 
 
 class Validate(Section):
-    every: Interval | None = Duration.parse("1 epoch")
-    metric: Text = "loss"
-    mode: Annotated[Literal["min", "max"], AnyCase] = "min"
-    patience: Count | None = None
-    batch_size: Count | None = None
-    splits: Splits | None = None
-    examples: Count | None = None
+    every: Interval | None = setting(
+        Duration.parse("1 epoch"), "Also at the end. `null` trains without validation."
+    )
+    metric: Text = setting("loss", "The score that decides what is best.")
+    mode: Annotated[Literal["min", "max"], AnyCase] = setting("min", "Or `max`.")
+    patience: Count | None = setting(None, "Finish after so many validations without a new best.")
+    batch_size: Count | None = setting(
+        None, "Global, and for the test too. By default the training batch."
+    )
+    splits: Splits | None = setting(
+        None,
+        "By default `validation`, if there is one. The first decides what is best; `train` may "
+        "be among them.",
+    )
+    examples: Count | None = setting(None, "Score only the first so many of each split.")
 
 
 class Test(Section):
-    every: Interval | None = None
-    splits: Splits | None = None
-    examples: Count | None = None
-    weights: Annotated[Literal["last", "best"], AnyCase] = "last"
+    every: Interval | None = setting(None, "Test at this interval, besides at the end.")
+    splits: Splits | None = setting(
+        None, "By default `test`, if there is one. `[]` skips the test."
+    )
+    examples: Count | None = setting(None, "Score only the first so many of each split.")
+    weights: Annotated[Literal["last", "best"], AnyCase] = setting(
+        "last", "Or `best`, for the final test."
+    )
 
 
 class Checkpoint(Section):
-    every: Interval | None = Duration.parse("10 min")
-    keep_last: Count = 2
-    keep_best: Whole = 3
-    keep_every: Interval | None = None
+    every: Interval | None = setting(
+        Duration.parse("10 min"), "A stop, the end and a score among the best also save."
+    )
+    keep_last: Count = setting(2, "How many of the newest to keep.")
+    keep_best: Whole = setting(3, "How many of the best to keep.")
+    keep_every: Interval | None = setting(None, "Save a permanent checkpoint at this interval.")
 
 
 class Watchdog(Section):
-    timeout: Seconds = 300.0
-    startup_timeout: Seconds = 1800.0
+    timeout: Seconds = setting(300.0, "How long a step or a scoring batch may take.")
+    startup_timeout: Seconds = setting(
+        1800.0, "How long start-up, a compile, a save or summaries may take."
+    )
 
 
 class Resources(Section):
-    site: Text | None = None
-    nodes: Count = 1
-    ranks_per_node: Count | None = None
-    gpus_per_node: Whole | None = None
-    cpus_per_rank: Count | None = None
-    memory: Megabytes | None = None
-    time: TimeLimit | None = None
-    account: Text | None = None
-    partition: Text | None = None
-    qos: Text | None = None
-    save_margin: Seconds = 120.0
-    max_restarts: Whole = 2
-    max_total_time: TimeLimit | None = None
+    site: Text | None = setting(
+        None, "The cluster's profile: a shipped name, or a file relative to this one."
+    )
+    nodes: Count = setting(1, "How many nodes `submit` asks for.")
+    ranks_per_node: Count | None = setting(None, "By default one for each GPU, or 1.")
+    gpus_per_node: Whole | None = setting(
+        None, "By default one for each rank, where nodes have GPUs. `0` asks for none."
+    )
+    cpus_per_rank: Count | None = setting(None, "By default one GPU's share of a node's cores.")
+    memory: Megabytes | None = setting(None, "For each node, such as `64G`.")
+    time: TimeLimit | None = setting(None, "One Slurm job's limit, such as `12:00:00`.")
+    account: Text | None = setting(None, "The Slurm account to charge.")
+    partition: Text | None = setting(None, "The Slurm partition to queue in.")
+    qos: Text | None = setting(None, "Slurm's quality of service.")
+    save_margin: Seconds = setting(120.0, "How long before the time limit a job saves.")
+    max_restarts: Whole = setting(2, "How often to start again after a lost rank or node.")
+    max_total_time: TimeLimit | None = setting(None, "A time limit for all attempts together.")
 
 
 class Config(Section):
-    name: Annotated[Text, Field(min_length=1)]
-    description: Text = ""
-    task: Annotated[Text, Field(min_length=1)]
-    command: list[Text] = []
-    params: Annotated[dict[str, Free], OrEmpty] = {}
-    paths: Annotated[dict[str, Text], OrEmpty] = {}
-    seed: Annotated[Whole, Field(lt=2**32), MATHEMATICS] = 0
-    init_from: Annotated[InitFrom | None, MATHEMATICS] = None
-    train: Train = Field(default_factory=Train)
-    allreduce: Allreduce = Field(default_factory=Allreduce)
-    log: Log = Field(default_factory=Log)
+    name: Annotated[Text, Field(min_length=1)] = setting(
+        ..., "Begins the run folder's name. By default the file's name."
+    )
+    description: Text = setting("", "Shown by `runs`, `status` and `report`.")
+    task: Annotated[Text, Field(min_length=1)] = setting(
+        ..., "A built-in name, `file.py:Class` relative to this file, or `module:Class`."
+    )
+    command: list[Text] = setting(
+        [], "The words of your own program, with `task: script`. `run -- COMMAND` fills in both."
+    )
+    params: Annotated[dict[str, Free], OrEmpty] = setting({}, "The task's own settings.")
+    paths: Annotated[dict[str, Text], OrEmpty] = setting(
+        {},
+        "Locations, by name. `~` and `$NAME` expand where the rank runs, `$$` is a dollar sign, "
+        "and a relative path starts at the working directory.",
+    )
+    seed: Annotated[Whole, Field(lt=2**32), MATHEMATICS] = setting(
+        0, "Decides the first weights, the order of the data and every random draw."
+    )
+    init_from: Annotated[InitFrom | None, MATHEMATICS] = setting(
+        None, "Start from other weights. A path alone loads all that fit."
+    )
+    train: Train = section(Train, "The batch, the length and the optimizer.")
+    allreduce: Allreduce = section(Allreduce, "How gradients are averaged.")
+    log: Log = section(Log, "What rank 0 records, and how often.")
     # pydantic's models already have a method of this name.
-    validation: Validate = Field(default_factory=Validate, alias="validate")
-    test: Test = Field(default_factory=Test)
-    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
-    watchdog: Watchdog = Field(default_factory=Watchdog)
-    resources: Resources = Field(default_factory=Resources)
+    validation: Validate = section(
+        Validate, "Scoring during training, and what counts as best.", alias="validate"
+    )
+    test: Test = section(Test, "Scoring at the end.")
+    checkpoint: Checkpoint = section(Checkpoint, "When to save, and what to keep.")
+    watchdog: Watchdog = section(Watchdog, "When a rank counts as hung.")
+    resources: Resources = section(
+        Resources, "What `submit` asks of Slurm, and the bounds on restarts."
+    )
 
     @model_validator(mode="after")
     def _command_is_no_task(self) -> Self:

@@ -56,7 +56,7 @@ def _right_key(model: type[BaseModel], base: Key, location: Key) -> str:
 def _fields(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
     """Each key as users write it, and the section that it opens, if any."""
     fields = model.model_fields.items()
-    return {info.alias or name: _model_in(info.annotation) for name, info in fields}
+    return {info.alias or name: model_in(info.annotation) for name, info in fields}
 
 
 def _keys(model: type[BaseModel], base: Key, parents: tuple[type, ...]) -> list[Key]:
@@ -68,7 +68,7 @@ def _keys(model: type[BaseModel], base: Key, parents: tuple[type, ...]) -> list[
     return keys
 
 
-def _model_in(annotation: Any) -> type[BaseModel] | None:
+def model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
+    return next(filter(None, map(model_in, get_args(annotation))), None)
