@@ -1,15 +1,21 @@
 """What the launcher prints: a progress bar on a terminal, and plain lines anywhere else."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TextIO
 
 from ringleader.cluster.protocol import PROGRESS_MARK
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    """Whether it can be drawn on. The shells inside some editors cannot, and say `dumb`."""
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def say(text: str) -> None:
@@ -34,7 +40,7 @@ class RankStream:
 
     def __init__(self, label: str) -> None:
         self._label = label
-        self.draws_bar = sys.stdout.isatty()
+        self.draws_bar = is_terminal(sys.stdout)
         self._bar: Progress | None = None
 
     def __enter__(self) -> Self:

@@ -1,6 +1,7 @@
 """The `ringleader` program."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -9,24 +10,46 @@ from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher.cli import (
     command_line,
     doctor,
+    init,
     launch,
     models,
     options,
     pack,
+    report,
     runs,
     setup,
     studies,
 )
+from ringleader.launcher.console import is_terminal
 
 app = typer.Typer(
     name="ringleader",
     help="Train a TensorFlow model on many GPUs and nodes from one YAML file.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    # A log or a pipe gets no boxes.
+    rich_markup_mode="rich" if is_terminal(sys.stdout) and is_terminal(sys.stderr) else None,
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
 )
-for module in (launch, studies, runs, models, setup, doctor, pack):
+for module in (init, setup, doctor, pack, launch, studies, runs, report, models):
     app.add_typer(module.commands)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ringleader {version('ringleader')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _arguments() -> list[str]:

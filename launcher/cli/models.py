@@ -23,7 +23,7 @@ class Format(StrEnum):
     KERAS = "keras"
 
 
-@commands.command()
+@commands.command(rich_help_panel="Use")
 @placed(ANYWHERE)
 def evaluate(
     run: RunPath,
@@ -75,7 +75,7 @@ def evaluate(
     raise typer.Exit(code)
 
 
-@commands.command()
+@commands.command(rich_help_panel="Use")
 @placed(ANYWHERE)
 def predict(
     run: RunPath,
@@ -107,7 +107,7 @@ def predict(
     raise typer.Exit(code)
 
 
-@commands.command()
+@commands.command(rich_help_panel="Use")
 def export(
     run: RunPath,
     overrides: Overrides = None,

@@ -7,14 +7,24 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ringleader.launcher.cli import completion
 from ringleader.launcher.jobs.target import Target
 
 ConfigName = Annotated[
-    str, Argument(metavar="CONFIG", help="A YAML file, or a shipped config such as quickstart.")
+    str,
+    Argument(
+        metavar="CONFIG",
+        help="A YAML file, or a shipped config such as quickstart.",
+        autocompletion=completion.configs,
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,
-    Argument(metavar="[key=value]...", help="Settings to change, such as train.batch_size=64."),
+    Argument(
+        metavar="[key=value]...",
+        help="Settings to change, such as train.batch_size=64.",
+        autocompletion=completion.keys,
+    ),
 ]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
 RunDir = Annotated[
@@ -71,7 +81,13 @@ HOROVODRUN = {
     "verbose": _horovod(bool, "--verbose", default=False, help="Print the mpirun command."),
 }
 SLURM = {
-    "site": _slurm(str | None, "--site", metavar="NAME|FILE", help="The cluster's profile."),
+    "site": _slurm(
+        str | None,
+        "--site",
+        metavar="NAME|FILE",
+        help="The cluster's profile.",
+        autocompletion=completion.sites,
+    ),
     "nodes": _slurm(int | None, "--nodes", min=1, help="How many nodes."),
     "ranks_per_node": _slurm(int | None, "--ranks-per-node", min=1, help="Ranks on each node."),
     "time": _slurm(str | None, "--time", metavar="T", help="One job's limit, such as 12:00:00."),

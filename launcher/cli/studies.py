@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.cli import completion
 from ringleader.launcher.cli.options import ANYWHERE, ConfigName, DryRun, Fresh, placed
 from ringleader.launcher.jobs.target import Target
 
@@ -21,7 +22,11 @@ def sweep(
     config: ConfigName,
     grid: Annotated[
         list[str],
-        typer.Argument(metavar="key=a,b,c...", help="Settings, each with one value or several."),
+        typer.Argument(
+            metavar="key=a,b,c...",
+            help="Settings, each with one value or several.",
+            autocompletion=completion.keys,
+        ),
     ],
     run_dir: Annotated[
         Path | None,

@@ -1,0 +1,1 @@
+"""`ringleader report`: runs and scaling studies as one HTML page that needs nothing else."""

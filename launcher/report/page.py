@@ -1,0 +1,92 @@
+"""From the folders that the user names to the page on the disk."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+
+from ringleader.cluster.folder import RunFolder, write_atomically
+from ringleader.configs.errors import UsageError
+from ringleader.launcher.console import say
+from ringleader.launcher.listing import ranked_statuses
+from ringleader.launcher.report import comparison, curves, spelling
+from ringleader.launcher.report.run import Run, read_run
+from ringleader.launcher.report.study import is_study, read_study
+from ringleader.launcher.summary import short
+
+_DEFAULT = "report.html"
+_MARK = '<meta name="generator" content="Ringleader">'
+_DEPTH = 3
+
+
+def write_report(folders: Sequence[Path], out: Path | None) -> None:
+    target = _target(out)
+    found = list(dict.fromkeys(path for folder in folders for path in _named(folder)))
+    studies = [read_study(path) for path in found if is_study(path)]
+    statuses = ranked_statuses(RunFolder.at(path) for path in found if not is_study(path))
+    if not studies and not statuses:
+        raise UsageError("none of these runs can be read, so there is nothing to report")
+    runs = _labelled([read_run(status) for status in statuses])
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent.with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": spelling.number, "span": spelling.span, "when": spelling.when}
+    page = templates.get_template("report.html.j2").render(
+        mark=_MARK,
+        now=time.time(),
+        runs=runs,
+        studies=studies,
+        colours=curves.COLOURS,
+        comparison=comparison.compare(runs) if runs[1:] else None,
+        charts=curves.of_several(runs) if runs[1:] else curves.of_one(runs[0]) if runs else [],
+    )
+    try:
+        write_atomically(target, page.encode(errors="replace"))
+    except OSError as error:
+        raise UsageError(f"cannot write {target}: {error.strerror}; choose another --out") from None
+    counts = ((len(runs), "run", "runs"), (len(studies), "scaling study", "scaling studies"))
+    what = " and ".join(f"{n} {one if n == 1 else many}" for n, one, many in counts if n)
+    say(f"wrote {short(target)} ({what})")
+
+
+def _target(out: Path | None) -> Path:
+    if out is not None and not out.is_dir():
+        # The page is put in place by a rename, which would replace a device or a pipe.
+        if out.exists() and not out.is_file():
+            raise UsageError(f"{out} is not an ordinary file; choose another --out")
+        return out.resolve()
+    target = (out or Path()) / _DEFAULT
+    if target.is_file():
+        with target.open("rb") as file:
+            if _MARK.encode() not in file.read(1024):
+                raise UsageError(f"{target} is not one of our reports; name a file with --out")
+    return target
+
+
+def _named(folder: Path) -> list[Path]:
+    if found := list(_search(Path(os.path.abspath(folder)), _DEPTH)):
+        return found
+    problem = "holds no run or scaling study" if folder.exists() else "does not exist"
+    raise UsageError(f"{folder} {problem}; `ringleader runs` lists the runs")
+
+
+def _search(path: Path, depth: int) -> Iterator[Path]:
+    if is_study(path) or RunFolder(path).is_run():
+        yield path
+    elif depth:
+        for inner in sorted(path.glob("*/")):
+            yield from _search(inner, depth - 1)
+
+
+def _labelled(runs: list[Run]) -> list[Run]:
+    """Each run goes by as little of its path as tells it from the others."""
+    shared = os.path.commonpath([run.folder.path.parent for run in runs]) if runs else ""
+    for run in runs:
+        run.label = os.path.relpath(run.folder.path, shared)
+    return runs

@@ -1,0 +1,117 @@
+"""All that the page shows of one run. A user's own command may have left very little."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.records import AttemptRecord, RunRecord
+from ringleader.cluster.tables import POSITION_COLUMNS, Row, read_rows
+from ringleader.configs.loader import as_data, load
+from ringleader.configs.schema import Config
+from ringleader.configs.text import read_text
+from ringleader.launcher.report import attempts, spelling
+from ringleader.launcher.report.embedding import Sheet, image, sheet
+
+_OPTIMIZER_COLUMNS = ("lr", "grad_norm")
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+    status: dict[str, Any]
+    config: Config
+    tables: dict[str, list[Row]]  # by split, with train first and test last
+    records: list[AttemptRecord]
+    attempts: list[attempts.Attempt]
+    label: str = ""
+
+    @property
+    def task(self) -> str:
+        return shlex.join(self.config.command) or Path(self.config.task).name
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return _flat(as_data(self.config))
+
+    @property
+    def chosen_settings(self) -> dict[str, str]:
+        usual = _flat(as_data(Config.model_validate({"name": "-", "task": "-"})))
+        shown_above = ("name", "description", "task", "command")
+        return {
+            key: value
+            for key, value in self.settings.items()
+            if usual.get(key) != value and key not in shown_above
+        }
+
+    @property
+    def config_text(self) -> str:
+        return read_text(self.folder.config)
+
+    @property
+    def time(self) -> list[attempts.Share]:
+        return attempts.shares(self.records)
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+    @property
+    def scores(self) -> Sheet | None:
+        """Each split's last row, and the row that was the best."""
+        best, rows = self.status["best"], []
+        deciding = (self.config.validation.splits or ["validation"])[0]
+        deciding = "train-scores" if deciding == "train" else deciding
+        for split, table in self.tables.items():
+            if best and split == deciding:
+                rows += [(f"{split}, best", row) for row in table if row["step"] == best["step"]]
+            rows.append((f"{split}, last", table[-1]))
+        names = list(dict.fromkeys(name for _, row in rows for name in score_names(row)))
+        columns = ["step", *names]
+        cells = [[name, *(row.get(column) for column in columns)] for name, row in rows]
+        return Sheet(["", *columns], cells) if rows else None
+
+    @property
+    def evaluations(self) -> dict[str, Sheet]:
+        paths = sorted(self.folder.evaluations.glob("*/scores.csv"))
+        return {path.parent.name: sheet(path) for path in paths}
+
+    @property
+    def pictures(self) -> list[tuple[str, int, str | None]]:
+        """The newest of each name, with its step."""
+        paths = sorted(self.folder.pictures.glob("step-*/*.png"))
+        newest = {path.stem: path for path in paths if path.parent.name[5:].isdecimal()}
+        return [(name, int(path.parent.name[5:]), image(path)) for name, path in newest.items()]
+
+
+def read_run(status: dict[str, Any]) -> Run:
+    folder = RunFolder.at(status["path"])
+    record = RunRecord.read(folder.record)
+    splits = sorted(status["metrics"], key=lambda name: (name != "train", name == "test"))
+    return Run(
+        folder,
+        status,
+        load(folder.config).config,
+        {split: rows for split in splits if (rows := read_rows(folder.table(split)))},
+        record.attempts if record else [],
+        attempts.read_attempts(folder, status["state"] in ("pending", "running")),
+    )
+
+
+def score_names(row: Row) -> list[str]:
+    """The columns that say how good the model is."""
+    others = tuple(f"{name}_" for name in _OPTIMIZER_COLUMNS)
+    return [
+        name for name in row if name not in POSITION_COLUMNS and not f"{name}_".startswith(others)
+    ]
+
+
+def _flat(data: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for name, value in data.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = spelling.setting(value)
+    return flat

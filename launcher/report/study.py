@@ -1,0 +1,33 @@
+"""A scaling study's folder, as `ringleader scale` leaves it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringleader.cluster.records import Record
+from ringleader.launcher.report.embedding import Sheet, image, sheet
+
+
+class _Findings(Record):
+    name: str
+    mode: str
+    summary: list[str] = []
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    mode: str
+    summary: list[str]
+    table: Sheet | None
+    plot: str | None
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / "scaling.json").is_file()
+
+
+def read_study(folder: Path) -> Study:
+    found, table = _Findings.read(folder / "scaling.json"), folder / "scaling.csv"
+    assert found is not None
+    sizes = sheet(table) if table.is_file() else None
+    return Study(found.name, found.mode, found.summary, sizes, image(folder / "scaling.png"))
