@@ -12,6 +12,7 @@ from ringleader.configs.text import read_text
 
 MAX_HOSTS = 65_536  # Slurm's own limit for one range
 MAX_SLOTS = 4_096
+MAX_NAME = 253  # DNS's own limit
 
 _ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
@@ -67,6 +68,8 @@ def distribute(slots: Mapping[str, int], ranks: int) -> dict[str, int]:
 def _expand_entry(entry: str, room: int) -> list[str]:
     parts = _BRACKET.split(entry)
     texts = parts[::2]
+    if sum(map(len, texts)) + len(parts) // 2 > MAX_NAME:
+        raise UsageError(f"a host's name may have at most {MAX_NAME} characters")
     if any("[" in text or "]" in text for text in texts):
         raise UsageError(f"the brackets in {entry!r} do not pair up")
     brackets = [[_span(item, entry) for item in inside.split(",")] for inside in parts[1::2]]

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from ringleader.configs.errors import UsageError
-from ringleader.configs.text import read_text
+from ringleader.configs.text import MAX_BYTES, read_text
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
@@ -21,6 +21,8 @@ Key = tuple[str | int, ...]
 
 _INT = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+# Text that is pasted from a web page brings no-break spaces to where YAML needs plain ones.
+_LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)*(?:[\w.-]+:[ \xa0]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -100,27 +102,53 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
+class _TooManyValues(Exception):
+    pass
+
+
+class _Loader(yaml.BaseLoader):
+    """Gives up at the limit, since parsing all of a huge file would take a long time."""
+
+    _nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_key = parent is not None and index is None
+        self._nodes += not is_key
+        if self._nodes > MAX_VALUES:
+            raise _TooManyValues
+        return super().compose_node(parent, index)
+
+
 class _Reader:
     def __init__(self, name: str, numbered: bool) -> None:
         self.origins: dict[Key, str] = {}
         self._name = name
         self._numbered = numbered
-        self._values = 0
+        self._values = self._characters = 0
 
     def read(self, text: str, key: Key) -> Any:
         # PyYAML stumbles over a tab even at the end of a line, where it means nothing.
-        text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+        lines = [line.rstrip(" \t\xa0") for line in text.split("\n")]
+        text = "\n".join(
+            _LAYOUT.sub(lambda part: " ".join(part[0].split("\xa0")), x) for x in lines
+        )
         try:
-            node = yaml.compose(text, Loader=yaml.BaseLoader)
+            node = yaml.compose(text, Loader=_Loader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
             problem = f"{error.context or 'invalid YAML'}: {error.problem}"
             if "'\\t'" in problem:
                 problem = "YAML does not allow a tab here; use spaces"
+            elif lines[line : line + 1] and lines[line].startswith("```"):
+                problem = "``` is Markdown and no part of the file; remove such lines"
+            elif error.problem == "mapping values are not allowed here":
+                problem = "a colon is out of place; check the indentation, or quote the text"
             raise UsageError(f"{self._at(line)}: {problem}") from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position)
             raise UsageError(f"{self._at(line)}: a control character is not allowed") from None
+        except _TooManyValues:
+            raise UsageError(f"{self._name}: more than {MAX_VALUES:,} values") from None
         except RecursionError:
             raise UsageError(f"{self._name}: nested more than {MAX_DEPTH} deep") from None
         return None if node is None else self._convert(node, key)
@@ -144,7 +172,15 @@ class _Reader:
                 self.origins[(*key, index)] = self._at(item.start_mark.line)
             return [self._convert(item, (*key, index)) for index, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
-        return node.value if node.style else _scalar(node.value)
+        return node.value if self._counted(node).style else _scalar(node.value)
+
+    def _counted(self, node: yaml.ScalarNode) -> yaml.ScalarNode:
+        self._characters += len(node.value)
+        if self._characters > MAX_BYTES:
+            limit = f"{MAX_BYTES >> 20} MiB of text"
+            here = self._at(node.start_mark.line)
+            raise UsageError(f"{here}: more than {limit} once aliases are expanded")
+        return node
 
     def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
@@ -153,6 +189,9 @@ class _Reader:
             here, name = self._at(name_node.start_mark.line), name_node.value
             if not isinstance(name, str):
                 raise UsageError(f"{here}: a key must be a plain name")
+            self._counted(name_node)
+            if node.flow_style and not name_node.style and value_node.value == "":
+                _refuse_slip(here, name)
             if name == "<<":
                 many = isinstance(value_node, yaml.SequenceNode)
                 for base_node in value_node.value if many else [value_node]:
@@ -168,3 +207,11 @@ class _Reader:
                 self.origins[(*key, name)] = here
                 own[name] = self._convert(value_node, (*key, name))
         return inherited | own
+
+
+def _refuse_slip(here: str, name: str) -> None:
+    """Between braces, YAML makes a key with no value of what was meant as part of a value."""
+    if name[:1].isdigit():
+        raise UsageError(f"{here}: the comma before {name} ends a value; write decimals as 0.5")
+    if ":" in name:
+        raise UsageError(f"{here}: {name} needs a space after its colon")

@@ -117,6 +117,7 @@ OneOrMany = BeforeValidator(_one_or_many, json_schema_input_type=str | list[str]
 
 _AsWritten = BeforeValidator(_as_written, json_schema_input_type=str | float)
 Text = Annotated[str, _AsWritten, AfterValidator(_no_nul)]
+Prose = Annotated[Text, BeforeValidator(lambda text: "" if text is None else text)]
 Splits = Annotated[list[Text], OneOrMany, AfterValidator(_names)]
 Free = Annotated[Any, AfterValidator(_plain)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]

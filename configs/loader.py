@@ -12,7 +12,7 @@ from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
 from ringleader.configs.optimization import COMMON_KEYS
 from ringleader.configs.schema import Config, UserDefaults
-from ringleader.configs.task_name import SCRIPT, TaskName
+from ringleader.configs.task_name import BUILT_IN, SCRIPT, TaskName
 from ringleader.configs.validation import validate
 
 SHIPPED = Path(__file__).parent
@@ -103,8 +103,8 @@ def _find(reference: str, folder: Path) -> Path:
     path = folder / os.path.expanduser(reference)
     if os.path.isfile(path):
         return path
-    if reference in shipped_names():
-        return SHIPPED / f"{reference}.yaml"
+    if reference.lower() in shipped_names():
+        return SHIPPED / f"{reference.lower()}.yaml"
     nearby = [str(Path(reference).parent / file.name) for file in path.parent.glob("*.y*ml")]
     hint = suggestion(reference, shipped_names() + nearby)
     raise UsageError(f"{reference} is neither a config file nor a shipped config; {hint}")
@@ -142,9 +142,11 @@ def _read_override(override: str) -> Document:
 
 
 def _anchor_task(document: Document, folder: Path) -> None:
-    """A task file is relative to the file that names it."""
+    """A task file is relative to the file that names it; a built-in name has one spelling."""
     task = document.data.get("task")
-    if isinstance(task, str):
+    if isinstance(task, str) and task.lower() in BUILT_IN:
+        document.data["task"] = task.lower()
+    elif isinstance(task, str):
         file, _, name = task.rpartition(":")
         if file.endswith(".py"):
             document.data["task"] = f"{os.path.abspath(folder / os.path.expanduser(file))}:{name}"

@@ -17,6 +17,7 @@ from ringleader.configs.fields import (
     Megabytes,
     OrEmpty,
     Positive,
+    Prose,
     Seconds,
     Section,
     Splits,
@@ -178,7 +179,7 @@ class Config(Section):
     name: Annotated[Text, Field(min_length=1)] = setting(
         ..., "Begins the run folder's name. By default the file's name."
     )
-    description: Text = setting("", "Shown by `runs`, `status` and `report`.")
+    description: Prose = setting("", "Shown by `runs`, `status` and `report`.")
     task: Annotated[Text, Field(min_length=1)] = setting(
         ..., "A built-in name, `file.py:Class` relative to this file, or `module:Class`."
     )

@@ -1,5 +1,6 @@
 """A document checked against a pydantic model, with errors that name file, line and remedy."""
 
+import re
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -10,6 +11,8 @@ from ringleader.configs.errors import UsageError, suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_SHOWN = 20
+
 
 def validate(model: type[Model], document: Document, key: Key = (), data: Any = None) -> Model:
     """Check the whole document, or `data`, which stands at `key` in it."""
@@ -18,7 +21,9 @@ def validate(model: type[Model], document: Document, key: Key = (), data: Any = 
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so unknown keys come first.
         problems = sorted(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-        lines = [_describe(model, document, key, problem) for problem in problems]
+        lines = [_describe(model, document, key, problem) for problem in problems[:_SHOWN]]
+        if problems[_SHOWN:]:
+            lines.append(f"and {len(problems) - _SHOWN:,} more")
         raise UsageError("\n".join(dict.fromkeys(lines))) from None
 
 
@@ -30,6 +35,8 @@ def _describe(model: type[BaseModel], document: Document, base: Key, problem: Er
             return f"{where}: unknown key {name}; {_right_key(model, base, problem['loc'])}"
         case "missing":
             return f"{where}: {name} is required"
+        case _ if given is None and problem["loc"]:
+            message = "it has no value; give one, or remove the line"
         case "literal_error":
             choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             message = f"unknown value {given!r}; {suggestion(str(given), choices)}"
@@ -39,6 +46,8 @@ def _describe(model: type[BaseModel], document: Document, base: Key, problem: Er
             message = f"expected settings in the form {{key: value}}, not {given!r}"
         case _:
             message = f"{problem['msg'].removeprefix('Input ')}, not {given!r}"
+    if isinstance(given, str) and re.match(r"\d+,\d", given):
+        message += "; write a decimal point, and no thousands separator"
     return f"{where}: {name}: {message}" if name else f"{where}: {message}"
 
 

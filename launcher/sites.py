@@ -9,7 +9,18 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ringleader.configs.document import Document, Key, read_document
 from ringleader.configs.errors import UsageError, suggestion
-from ringleader.configs.fields import Count, Megabytes, Seconds, Section, Text, TimeLimit, Whole
+from ringleader.configs.fields import (
+    AnyCase,
+    Count,
+    Megabytes,
+    Prose,
+    Seconds,
+    Section,
+    Text,
+    TimeLimit,
+    Whole,
+)
+from ringleader.configs.loader import MAX_EXTENDS
 from ringleader.configs.validation import validate
 
 GENERIC = "generic"
@@ -21,6 +32,10 @@ def _as_list(value: Any) -> Any:
 
 def _as_words(value: Any) -> Any:
     return value.split() if isinstance(value, str) else _as_list(value)
+
+
+def _as_signal(value: Any) -> Any:
+    return value.upper().removeprefix("SIG") if isinstance(value, str) else value
 
 
 Lines = Annotated[list[Text], BeforeValidator(_as_list)]
@@ -36,11 +51,11 @@ class Node(Section):
 
 
 class Gpus(Section):
-    request: Literal["gres", "per_node", "per_task", "srun", "none"] = "gres"
+    request: Annotated[Literal["gres", "per_node", "per_task", "srun", "none"], AnyCase] = "gres"
     type: Text | None = None
     extras: Words = []
     variable: Variable = "CUDA_VISIBLE_DEVICES"
-    visible: Literal["as_given", "all", "one"] = "as_given"
+    visible: Annotated[Literal["as_given", "all", "one"], AnyCase] = "as_given"
 
 
 class Limits(Section):
@@ -51,7 +66,7 @@ class Limits(Section):
 
 
 class SetupStep(Section):
-    purge: Literal["plain", "force"] | None = None
+    purge: Annotated[Literal["plain", "force"] | None, AnyCase] = None
     use: Text | None = None
     load: Words = []
     activate: Text | None = None
@@ -71,7 +86,7 @@ class Environment(Section):
 
 
 class Launcher(Section):
-    kind: Literal["srun", "mpirun", "horovodrun", "command"] = "srun"
+    kind: Annotated[Literal["srun", "mpirun", "horovodrun", "command"], AnyCase] = "srun"
     command: Words = []
     flags: Words = []
     pmi: Text | None = "auto"  # null leaves the choice to the site's own default
@@ -101,15 +116,15 @@ class Network(Section):
 
 
 class Continuation(Section):
-    by: Literal["requeue", "chain", "none"] = "requeue"
-    signal: Literal["USR1", "USR2", "HUP", "URG"] = "USR1"
+    by: Annotated[Literal["requeue", "chain", "none"], AnyCase] = "requeue"
+    signal: Annotated[Literal["USR1", "USR2", "HUP", "URG"], BeforeValidator(_as_signal)] = "USR1"
     lead_time: Seconds | None = None
     jobs: Annotated[Count, Field(le=100)] = 4  # the length of a chain
 
 
 class Site(Section):
     name: Text
-    description: Text = ""
+    description: Prose = ""
     notes: Lines = []
     account: Text = "$account"
     needs_account: bool = False
@@ -185,6 +200,8 @@ def _find(reference: str, folder: Path) -> tuple[Path, str]:
             return shipped[name], chosen
         if os.path.isfile(path := folder / os.path.expanduser(name)):
             return path, chosen
+        if name.lower() in shipped:
+            return shipped[name.lower()], chosen
     hint = suggestion(stem or reference, shipped)
     raise UsageError(f"{reference} is neither a site's file nor a shipped site; {hint}")
 
@@ -203,6 +220,8 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Document:
     chain = (*children, path.resolve())
     if base_path.resolve() in chain:
         raise document.error(("extends",), "the sites extend each other")
+    if len(chain) > MAX_EXTENDS:
+        raise document.error(("extends",), f"more than {MAX_EXTENDS} sites extend one another")
     base = _read_with_bases(base_path, chain)
     return Document(_merged(base.data, document.data), base.origins | document.origins)
 

@@ -1,5 +1,6 @@
 """The `ringleader` program."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -59,7 +60,17 @@ def _arguments() -> list[str]:
     return [name, *command_line.rewrite(words, options.names_with_a_value())]
 
 
+def _print_any_text() -> None:
+    """A batch job's locale may be ASCII, and a file's name need not be valid in any."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        if sys.stdout.encoding.lower() in ("ascii", "utf-8"):
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        else:
+            sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def main() -> None:
+    _print_any_text()
     try:
         app(_arguments())
     except (UsageError, WorkError, OSError) as error:

@@ -19,6 +19,7 @@ NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 _GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or about one?
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -31,6 +32,7 @@ def read_table(
         raise UsageError('read_table takes columns such as {"file": str, "age": float, "n": int}')
     table = Table.read(Path(path), list(columns), header)
     numbers = table.numbers({name: kind for name, kind in columns.items() if kind is not str})
+    table.refuse_total(numbers)
     return {
         name: np.array(table.cells[name], object) if kind is str else numbers[name]
         for name, kind in columns.items()
@@ -53,7 +55,8 @@ class Table:
         places = {name: keys.index(_key(name)) for name in names}
         table = cls(path, [], {name: [] for name in names})
         for line, row in rows:
-            if row == heading:  # files that were joined end to end
+            # Files that were joined end to end, or pasted from a Markdown page.
+            if row == heading or row == ["```"]:
                 continue
             if len(row) > len(heading):
                 raise UsageError(
@@ -77,6 +80,13 @@ class Table:
             name: np.array([self._number(name, row, kind, marks) for row in range(len(self.lines))])
             for name, kind in kinds.items()
         }
+
+    def refuse_total(self, numbers: Mapping[str, np.ndarray]) -> None:
+        """A spreadsheet's last row may pass for an example, until its numbers are added up."""
+        named = any(folded(cells[-1]).rstrip(":") in _TOTALS for cells in self.cells.values())
+        sums = (np.isclose(column[:-1].sum(), column[-1], 1e-3) for column in numbers.values())
+        if named and len(self.lines) > 2 and any(sums):
+            raise UsageError(f"{self.path}:{self.lines[-1]}: this row holds totals; remove it")
 
     def _number(self, name: str, row: int, kind: type, marks: set[str]) -> int | float:
         cell = self.cells[name][row]
