@@ -136,7 +136,7 @@ class RunFolder:
         return self.logs / f"{launch}.err"
 
     def job_end(self, job: str) -> Path:
-        """A Slurm job's word that it will not continue."""
+        """A job's word that it will not continue."""
         return self.jobs / f"{job}.end"
 
     def log(self, rank: int) -> Path:

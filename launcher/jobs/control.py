@@ -88,7 +88,7 @@ def activity(folder: RunFolder, sparing: bool = False) -> Activity:
     jobs = read_jobs(folder)
     if jobs and jobs[-1].slurm_job_ids:
         return ledger.activity(folder, jobs[-1], sparing)
-    return local.activity(jobs[-1]) if jobs else Activity("unknown")
+    return local.activity(folder, jobs[-1]) if jobs else Activity("unknown")
 
 
 def status(folder: RunFolder, sparing: bool = False) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from itertools import count
 import psutil
 
 from ringleader.cluster import processes, protocol
+from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
 from ringleader.cluster.guard.requests import request_stop
 from ringleader.cluster.history import read_launch, read_launches
@@ -43,7 +44,9 @@ _REASONS = {
 }
 
 
-def activity(record: JobRecord) -> Activity:
+def activity(folder: RunFolder, record: JobRecord) -> Activity:
+    if folder.job_end(record.id).exists():  # its launcher may live on, as a sweep's does
+        return Activity("over")
     if record.host != socket.gethostname() or record.pid is None or record.pid_started is None:
         return Activity("unknown")
     # Once its ranks hold the lease, the run counts as running.
@@ -77,7 +80,10 @@ class Local:
             tell(self.render(job))
         processes.adopt_orphans()
         with self._catching_signals():
-            outcome = self._run(job, self._record(job))
+            name = self._record(job)
+            outcome = self._run(job, name)
+            with suppress(OSError):
+                job.folder.job_end(name).touch()
         announce(job.folder, outcome, job.is_lasting_run)
         return outcome.exit
 
