@@ -106,7 +106,11 @@ def _find(reference: str, folder: Path) -> Path:
     if reference.lower() in shipped_names():
         return SHIPPED / f"{reference.lower()}.yaml"
     nearby = [str(Path(reference).parent / file.name) for file in path.parent.glob("*.y*ml")]
-    hint = suggestion(reference, shipped_names() + nearby)
+    hint = suggestion(reference, {*shipped_names(), *nearby} - {SCRIPT})
+    if os.path.isfile(path / "run.json"):
+        hint = "it is a run, which `ringleader resume` continues"
+    elif inside := sorted(path.glob("*.y*ml")):
+        hint = f"did you mean {Path(reference, inside[0].name)}?"
     raise UsageError(f"{reference} is neither a config file nor a shipped config; {hint}")
 
 

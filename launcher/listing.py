@@ -53,7 +53,8 @@ def runs_table(statuses: list[dict[str, Any]]) -> str:
                 status["description"],
             )
         )
-    return table(rows)
+    filled = [column for column in zip(*rows, strict=True) if set(column[1:]) != {""}]
+    return table(zip(*filled, strict=True))
 
 
 def show_log(folder: RunFolder, rank: int, follow: bool) -> None:

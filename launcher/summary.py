@@ -51,6 +51,8 @@ def result(folder: RunFolder) -> str:
         *_scores(status),
         ("run folder", short(folder.path)),
     ]
+    if status["metrics"]:
+        rows.append(("report", f"{program('ringleader')} report {short(folder.path)}"))
     if folder.tensorboard.is_dir():
         rows.append(("curves", f"{program('tensorboard')} --logdir {short(folder.tensorboard)}"))
     return table(rows)
@@ -60,13 +62,13 @@ def status_text(status: dict[str, Any]) -> str:
     slurm = " ".join(filter(None, (status["job_id"], status["slurm_state"])))
     speed = status["examples_per_second"]
     rows = [
-        ("run", status["path"]),
+        ("run", short(Path(status["path"]))),
         ("description", status["description"]),
         ("state", status["state"] + _aside(status["stop_reason"])),
         ("Slurm job", slurm + _aside(status["slurm_reason"])),
-        ("step", status["step"]),
+        ("step", status["step"] if status["attempts"] or status["step"] else None),
         ("ranks", status["world_size"]),
-        ("attempts", status["attempts"]),
+        ("attempts", status["attempts"] or None),
         ("speed", speed and f"{speed:,.0f} examples/s"),
         *_scores(status),
     ]
