@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ringleader.launcher.report.run import Run, score_names
 
 _BESIDE_SCORES = 4  # more differing settings than this get a table of their own
-_SCORE_COLUMNS = 6
+_SCORE_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def compare(runs: list[Run]) -> Comparison:
     deciding = {run.config.validation.metric for run in runs}
     columns = sorted(
         dict.fromkeys(column for own in last for column in own),
-        key=lambda column: (column[1] not in deciding, column[1] != "loss"),
+        key=lambda column: (column[0] == "train", column[1] not in deciding, column[1] != "loss"),
     )
     scores = {" ".join(c): [own.get(c) for own in last] for c in columns[:_SCORE_COLUMNS]}
     return Comparison(differences, scores)

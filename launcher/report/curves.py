@@ -70,7 +70,7 @@ class Chart:
         # The user's own matplotlibrc is meant for their own plots.
         with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
             figure = Figure(figsize=(4.6, 2.7))
-            axes = figure.add_axes((0.14, 0.17, 0.83, 0.79), xlabel=self.axis)
+            axes = figure.add_axes((0.14, 0.17, 0.82, 0.79), xlabel=self.axis)
             for line in reversed(self.lines) if len(self.lines) > 3 else self.lines:
                 x, y = thinned(line.points).T
                 marker = "o" if len(x) <= 30 and line.colour != _OTHERS else ""
@@ -78,6 +78,9 @@ class Chart:
                 axes.plot(x, y, color=line.colour, linewidth=1.4, marker=marker, markersize=size)
             if self.logarithmic:
                 axes.set_yscale("log")
+                low, high = axes.get_ylim()
+                if high < 1000 * low:
+                    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
                 axes.yaxis.set_minor_formatter(ticker.NullFormatter())
             elif self.from_zero:
                 axes.set_ylim(0, axes.dataLim.y1 * 1.08 if axes.dataLim.y1 > 0 else 1)
@@ -173,7 +176,7 @@ def _drawable(charts: list[Chart]) -> list[Chart]:
 
 
 def _tick(value: float) -> str:
-    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if 10 * size <= abs(value) < 1e12 or size == 1e6 <= abs(value) < 1e7:
+    for size, letter in ((1e9, "G"), (1e6, "M")):
+        if size <= abs(value) < 1e12:
             return f"{value / size:.5g}{letter}"
-    return f"{value:.5g}"
+    return f"{value:,.6g}"

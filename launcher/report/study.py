@@ -1,6 +1,7 @@
 """A scaling study's folder, as `ringleader scale` leaves it."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from ringleader.cluster.records import Record
@@ -29,5 +30,12 @@ def is_study(folder: Path) -> bool:
 def read_study(folder: Path) -> Study:
     found, table = _Findings.read(folder / "scaling.json"), folder / "scaling.csv"
     assert found is not None
-    sizes = sheet(table) if table.is_file() else None
+    sizes = _turned(sheet(table)) if table.is_file() else None
     return Study(found.name, found.mode, found.summary, sizes, image(folder / "scaling.png"))
+
+
+def _turned(table: Sheet) -> Sheet:
+    """A study has few sizes and many figures, so each size becomes a column."""
+    names = [name.replace("_", " ") for name in table.columns]
+    heading, *rows = map(list, zip_longest(names, *table.rows, fillvalue=""))
+    return Sheet(list(map(str, heading)), [row for row in rows if set(row[1:]) != {""}])
