@@ -43,7 +43,7 @@ def test_the_script_does_not_grow_with_the_nodes():
     assert len(large.splitlines()) == len(small.splitlines())
 
 
-@settings(max_examples=40, deadline=None)
+@settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"])))
 def test_any_text_reaches_bash_as_one_unexpanded_word(text):
     words = f"{quoting.literal(text)} {quoting.expanding('x' + text.replace('$', '$$'), {})}"
