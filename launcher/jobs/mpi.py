@@ -30,7 +30,9 @@ def find_mpirun() -> Mpirun:
         )
     answer = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
     text = (answer.stdout or answer.stderr).strip()
-    return Mpirun(path, "Open MPI" in text or "OpenRTE" in text, text.partition("\n")[0])
+    hydra = re.match(r"HYDRA build details:\s+Version:\s+(\S+)", text)
+    version = f"Hydra {hydra[1]}" if hydra else text.partition("\n")[0]
+    return Mpirun(path, "Open MPI" in text or "OpenRTE" in text, version)
 
 
 def pmi_types() -> list[str]:

@@ -25,8 +25,8 @@ def mpich(tmp_path):
         return Path(given)
     if not shutil.which("micromamba"):
         pytest.skip("set MPICH_HOME, or install micromamba to fetch conda-forge's MPICH")
-    create = ["micromamba", "create", "-qy", "-p", tmp_path / "mpich", "-c", "conda-forge"]
-    subprocess.run([*create, "mpich"], check=True)
+    create = ["micromamba", "create", "-qy", "-p", tmp_path / "mpich", "--override-channels"]
+    subprocess.run([*create, "-c", "conda-forge", "mpich"], check=True)
     return tmp_path / "mpich"
 
 

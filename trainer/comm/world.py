@@ -32,7 +32,8 @@ class World:
             from mpi4py import MPI
 
             self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-            self.library = MPI.Get_library_version().split(",")[0].split("\n")[0].strip("\0 ")
+            title = MPI.Get_library_version().split(",")[0].split("\n")[0].strip("\0 ")
+            self.library = " ".join(title.replace("Version:", "").split())
             self.expect(started.rank, started.size, self.rank, self.size, "MPI")
             if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
                 raise RunFailure("launch", f"{self.library} lacks MPI_THREAD_MULTIPLE")
