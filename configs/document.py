@@ -95,7 +95,7 @@ def _scalar(text: str) -> Any:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        plain = text.isprintable() and isinstance(_scalar(text), str)
+        plain = text.isprintable() and text != "<<" and isinstance(_scalar(text), str)
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
 
 
@@ -192,7 +192,7 @@ class _Reader:
             self._counted(name_node)
             if node.flow_style and not name_node.style and value_node.value == "":
                 _refuse_slip(here, name)
-            if name == "<<":
+            if name == "<<" and not name_node.style:
                 many = isinstance(value_node, yaml.SequenceNode)
                 for base_node in value_node.value if many else [value_node]:
                     # An alias of the enclosing mapping would never get deeper under `key` itself.

@@ -27,6 +27,8 @@ def keys(context: typer.Context, incomplete: str) -> list[str]:
     config = context.params.get("config")
     if config and config not in shipped_names() and not config.endswith((".yaml", ".yml")):
         return []  # these words belong to a user's own command
+    if [*(context.params.get("overrides") or context.params.get("grid") or ())][-1:] == ["="]:
+        return []  # bash makes three words of key=value, and this is the value
     found = [s for s in settings() if s.key.startswith(incomplete) and not s.is_section]
     if len(found) != 1:
         return [f"{setting.key}=" for setting in found]

@@ -93,6 +93,12 @@ def test_a_shipped_config_loads_and_survives_being_resolved(config, name):
         ("params: &a {b: *a}", "nested more than"),
         ("params: &a {<<: *a}", "nested more than"),
         ("params: " + "[" * 5000, "nested more than"),
+        ("train: {optimizer: {lr: 0,001}}", "run.yaml:2: the comma before 001 ends a value"),
+        ("train:\n  clip_norm: 1,5", "write a decimal point"),
+        ("params: {a:1}", "a:1 needs a space after its colon"),
+        ("seed:", "run.yaml:2: seed: it has no value"),
+        ("```", "run.yaml:2: ``` is Markdown"),
+        ("description: try 2: wider", "run.yaml:2: a colon is out of place"),
         ("a: 1\n---\nb: 2", "run.yaml:3"),
     ],
 )
@@ -215,3 +221,20 @@ def test_a_tenth_of_an_epoch_never_drifts():
     tenth = units.Duration.parse("0.1 epochs")
     counts = [tenth.count(step, math.nan, Fraction(30)) for step in range(3000)]
     assert counts == [step // 3 for step in range(3000)]
+
+
+def test_pasted_spaces_an_empty_description_and_another_case_give_the_clean_result(config):
+    clean = config("extends: quickstart\ndescription: ''\ntrain:\n  length: 1 epoch")
+    pasted = (
+        "extends:\xa0Quickstart\ntask: CLASSIFY\ndescription:\ntrain:\xa0\n\xa0 length: 1 Epoch"
+    )
+    assert config(pasted) == clean
+
+
+def test_a_folder_in_place_of_a_config_is_explained(config, tmp_path):
+    config("task: classify", name="new/config.yaml")
+    with pytest.raises(UsageError, match=r"did you mean new/config\.yaml"):
+        load("new")
+    (tmp_path / "new" / "run.json").touch()
+    with pytest.raises(UsageError, match="ringleader resume"):
+        load("new")

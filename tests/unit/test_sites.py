@@ -182,3 +182,12 @@ def test_a_rank_sees_the_devices_that_the_site_prescribes(own, visible, given, s
     )
     printed = subprocess.check_output(["bash", "-c", script], env=before, text=True)
     assert printed == f"{seen} b/a first:b only unset\n"
+
+
+def test_keywords_may_have_any_letter_case(tmp_path):
+    text = "extends: generic\ngpus: {request: per_node}\ncontinuation: {by: chain, signal: USR2}"
+    (tmp_path / "a.yaml").write_text(text)
+    clean = load_site("a.yaml", tmp_path)
+    text = "extends: Generic\ngpus: {request: PER_NODE}\ncontinuation: {by: Chain, signal: sigusr2}"
+    (tmp_path / "a.yaml").write_text(text, "utf-16")
+    assert load_site("a.yaml", tmp_path) == clean

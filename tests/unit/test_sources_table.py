@@ -29,6 +29,7 @@ def read(folder, content, columns=COLUMNS, **options):
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", " \r\n\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         f"Weights, by file,,\n,,\n{CLEAN},,\n",
         "sep=;\nFile_Name;WEIGHT;Count\né, 1.png;1,5;3,0\nb.png;-2,125;1200\n",
         'count\tnote\tweight\tfile name\n3\t"a\nb"\t15e-1\té, 1.png\n1200\t\t\u22122.125\tb.png',
@@ -59,6 +60,7 @@ def test_a_table_may_have_no_header(tmp_path, content):
         (CLEAN.replace("1200", "1.5"), ":3: .* not a whole number"),
         (CLEAN.replace("-2.125", '"2,125"'), ":3: .* decimals or thousands"),
         (CLEAN.replace('png"', "png"), ":2: a quotation mark opens here"),
+        (f"{CLEAN}Total,-0.625,1203\n", ":4: this row holds totals"),
         (CLEAN.encode("cp1252"), ":2: this is not UTF-8"),
     ],
 )

@@ -1,0 +1,70 @@
+"""The manual says what the product does."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ringleader.configs.loader import load, user_defaults
+from ringleader.configs.reference import settings
+from ringleader.launcher.sites import load_site
+from scripts import settings_table
+
+CHECKOUT = Path(__file__).parents[2]
+FOLDERS = ("cluster", "configs", "launcher", "trainer")
+
+
+def yaml_blocks():
+    for page in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]:
+        text = page.read_text("utf-8")
+        for block in re.finditer(r"^```ya?ml\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            line = text.count("\n", 0, block.start()) + 1
+            yield pytest.param(page.name, block[1], id=f"{page.name}:{line}")
+
+
+@pytest.mark.parametrize(("page", "text"), list(yaml_blocks()))
+def test_every_yaml_block_loads(page, text, tmp_path, monkeypatch):
+    keys, path = yaml.safe_load(text).keys(), tmp_path / "ringleader" / "defaults.yaml"
+    path.parent.mkdir()
+    path.write_text(text, "utf-8")
+    if keys <= {"runs", "resources"}:
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+        monkeypatch.setenv("SCRATCH", "/scratch")
+        assert user_defaults()[0].data.keys() == keys - {"runs"}
+    elif page == "sites.md":
+        assert load_site(str(path)).model_fields_set >= keys - {"extends", "variants"}
+    else:
+        excerpt = not keys & {"task", "extends"}
+        assert load(path, ["task=classify"] * excerpt).document.data.keys() >= keys - {"extends"}
+
+
+def test_the_table_of_settings_is_current():
+    page = settings_table.PAGE.read_text("utf-8")
+    assert settings_table.table() in page, "run scripts/settings_table.py"
+    assert [setting.key for setting in settings() if not setting.description] == []
+
+
+def texts_in_source():
+    """Each string, with … for whatever an f-string fills in."""
+    texts = []
+    for path in (path for folder in FOLDERS for path in (CHECKOUT / folder).rglob("*.py")):
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in (node for node in nodes if node not in docstrings):
+            if isinstance(node, ast.JoinedStr):
+                parts = (p.value if isinstance(p, ast.Constant) else "…" for p in node.values)
+                texts.append("".join(parts))
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                texts.append(node.value)
+    return texts
+
+
+def test_every_message_on_the_troubleshooting_page_is_one_of_ours():
+    page = (CHECKOUT / "docs" / "troubleshooting.md").read_text("utf-8")
+    messages = re.findall(r"^\| `(.*?)` \|", page, re.MULTILINE)
+    assert len(messages) == page.count("\n| ") - page.count("\n| message |") > 0
+    patterns = {text: re.compile(".+".join(map(re.escape, text.split("…")))) for text in messages}
+    source = "\n".join(texts_in_source())
+    assert [text for text, pattern in patterns.items() if not pattern.search(source)] == []
