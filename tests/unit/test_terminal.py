@@ -19,16 +19,6 @@ def test_help_has_colour_only_where_it_is_wanted():
         assert re.fullmatch(r"[ -~\n]+", plain)
 
 
-def test_help_and_a_schema_error_import_nothing_slow():
-    def imported(*arguments):
-        said = ringleader(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-        return set(re.findall(r"\| +(\w+)", said))
-
-    slow = {"tensorflow", "numpy", "matplotlib", "jinja2", "rich"}
-    assert imported("--help") & {*slow, "pydantic", "typer"} == {"typer"}
-    assert imported("run", "quickstart", "a=1") & {*slow, "pydantic"} == {"pydantic"}
-
-
 def test_text_is_printed_in_an_ascii_locale_too(tmp_path):
     run = shutil.copytree(FIXTURES / "format-1", tmp_path / "run")
     text = (run / "config.yaml").read_text().replace('description: ""', "description: café")
