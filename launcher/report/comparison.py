@@ -20,7 +20,7 @@ class Comparison:
 
 
 def compare(runs: list[Run]) -> Comparison:
-    settings = [run.settings | {"task": run.task} for run in runs]
+    settings = [{"task": ""} | run.settings | {"task": run.task} for run in runs]
     keys = dict.fromkeys(key for own in settings for key in own)
     values = {key: [own.get(key, "") for own in settings] for key in keys}
     differences = {
@@ -36,7 +36,7 @@ def compare(runs: list[Run]) -> Comparison:
         }
         for run in runs
     ]
-    deciding = {run.config.validation.metric for run in runs}
+    deciding = {run.config.validation.metric for run in runs if run.tables}
     columns = sorted(
         dict.fromkeys(column for own in last for column in own),
         key=lambda column: (column[0] == "train", column[1] not in deciding, column[1] != "loss"),

@@ -10,6 +10,7 @@ from ringleader.cluster.records import AttemptRecord, RunRecord
 from ringleader.cluster.tables import POSITION_COLUMNS, Row, read_rows
 from ringleader.configs.loader import as_data, load
 from ringleader.configs.schema import Config
+from ringleader.configs.task_name import SCRIPT
 from ringleader.configs.text import read_text
 from ringleader.launcher.report import attempts, spelling
 from ringleader.launcher.report.embedding import Sheet, image, sheet
@@ -28,12 +29,17 @@ class Run:
     label: str = ""
 
     @property
+    def is_script(self) -> bool:
+        return self.config.task == SCRIPT
+
+    @property
     def task(self) -> str:
         return shlex.join(self.config.command) or Path(self.config.task).name
 
     @property
     def settings(self) -> dict[str, str]:
-        return _flat(as_data(self.config))
+        """A script trains as it likes, so the defaults say nothing about it."""
+        return self.chosen_settings if self.is_script else _flat(as_data(self.config))
 
     @property
     def chosen_settings(self) -> dict[str, str]:
@@ -41,7 +47,7 @@ class Run:
         shown_above = ("name", "description", "task", "command")
         return {
             key: value
-            for key, value in self.settings.items()
+            for key, value in _flat(as_data(self.config)).items()
             if usual.get(key) != value and key not in shown_above
         }
 
