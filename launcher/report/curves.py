@@ -167,11 +167,11 @@ def _place(name: str, run: Run) -> tuple[bool, bool]:
 
 
 def _drawable(charts: list[Chart]) -> list[Chart]:
-    """Single points are in the tables already."""
+    """A curve needs two finite points; a single one is in the tables already."""
     return [
         Chart(c.title, [line for line in c.lines if line.points], c.axis, c.from_zero)
         for c in charts
-        if any(line.points[1:] for line in c.lines)
+        if any(np.isfinite(line.points).all(axis=-1).sum() > 1 for line in c.lines)
     ]
 
 
