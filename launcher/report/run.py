@@ -12,7 +12,8 @@ from ringleader.configs.loader import as_data, load
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
 from ringleader.configs.text import read_text
-from ringleader.launcher.report import attempts, spelling
+from ringleader.launcher.report import spelling
+from ringleader.launcher.report.attempts import Attempt, Share, read_attempts, shares
 from ringleader.launcher.report.embedding import Sheet, image, sheet
 
 _OPTIMIZER_COLUMNS = ("lr", "grad_norm")
@@ -25,7 +26,7 @@ class Run:
     config: Config
     tables: dict[str, list[Row]]  # by split, with train first and test last
     records: list[AttemptRecord]
-    attempts: list[attempts.Attempt]
+    attempts: list[Attempt]
     label: str = ""
 
     @property
@@ -56,8 +57,8 @@ class Run:
         return read_text(self.folder.config)
 
     @property
-    def time(self) -> list[attempts.Share]:
-        return attempts.shares(self.records)
+    def time(self) -> list[Share]:
+        return shares(self.records)
 
     @property
     def seconds(self) -> float:
@@ -101,7 +102,7 @@ def read_run(status: dict[str, Any]) -> Run:
         load(folder.config).config,
         {split: rows for split in splits if (rows := read_rows(folder.table(split)))},
         record.attempts if record else [],
-        attempts.read_attempts(folder, status["state"] in ("pending", "running")),
+        read_attempts(folder, status["state"] in ("pending", "running")),
     )
 
 
