@@ -23,10 +23,10 @@ build-packages demo-packages test-packages:
 	@PYTHON="$(PYTHON)" scripts/system-packages.sh $(@:-packages=) "$(VENV)"
 
 demo: demo-packages setup
-	"$(BIN)/ringleader" run quickstart -n 2
+	CUDA_VISIBLE_DEVICES= "$(BIN)/ringleader" run quickstart -n 2
 
 test: test-packages setup lint
-	"$(BIN)/python" -m pytest $(PYTEST_ARGS)
+	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --numprocesses=3 --dist=loadfile $(PYTEST_ARGS)
 
 lint: environment
 	"$(BIN)/ruff" check .
@@ -36,12 +36,12 @@ lint: environment
 	if command -v shellcheck >/dev/null; then shellcheck -x .ci/run scripts/*.sh; fi
 
 soak: test-packages setup
-	"$(BIN)/python" -m pytest tests/soak $(PYTEST_ARGS)
+	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest tests/soak $(PYTEST_ARGS)
 
 test-gpu: setup
 	"$(BIN)/python" -m pytest tests/gpu $(PYTEST_ARGS)
 
-bench: demo-packages setup
+bench: test-packages setup
 	"$(BIN)/python" -m benchmarks
 
 cluster-up: test-packages setup

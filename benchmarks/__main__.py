@@ -3,11 +3,11 @@
 import argparse
 from importlib import import_module
 
-NAMES = ("throughput", "saving")
+NAMES = ("throughput", "start_up", "overlap", "projection", "saving", "many_cores", "gpu")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
 for name in options.names or NAMES:
     if name not in NAMES:

@@ -14,7 +14,7 @@ import keras
 import psutil
 import tensorflow as tf
 
-from benchmarks.comparison import alternate
+from benchmarks.comparison import alternate, medians, verdict
 from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.records import Manifest
 from ringleader.configs.loader import load
@@ -23,7 +23,6 @@ from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.snapshot import digests
 from ringleader.trainer.state.variables import State
 
-TARGET = 0.25
 _TICK = 0.005
 
 
@@ -69,6 +68,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def main(rounds: int) -> None:
+    tf.config.set_visible_devices([], "GPU")
     # Here and not in /tmp, which is often memory.
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
         bench = Bench(Path(folder).resolve())
@@ -82,6 +82,6 @@ def main(rounds: int) -> None:
             "Ringleader, other ranks meanwhile": bench.other_ranks,
             "tf.train.Checkpoint": bench.plain,
         }
-        chief, others, peer = alternate(contenders, rounds, "ms")
-    print(f"  {max(chief, others) / peer:.2f} of the peer's pause; the target is at most {TARGET}")
+        chief, others, peer = medians(alternate(contenders, rounds), "ms")
+    verdict(max(chief, others) / peer, "the peer's pause", 0.25, at_most=True)
     print(f"  the first save pauses {first:,.0f} ms, and takes {extra:.2f} copies of the state")

@@ -1,36 +1,43 @@
-"""The quickstart on 2 ranks, beside a plain Horovod loop with the same kernels."""
+"""Three nets on 2 ranks and 2 cores, beside stock Horovod, tf.distribute and no communication."""
 
 import json
-import os
+import socket
 import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
-from benchmarks.comparison import alternate, output
+from benchmarks.comparison import alternate, medians, verdict
+from benchmarks.launching import ON_CPU, mpirun, output, ringleader, settings
 
-STEPS = 500
-TARGET = 1.4
-
-
-def ringleader() -> float:
-    launcher = [sys.executable, "-m", "ringleader.launcher"]
-    with tempfile.TemporaryDirectory() as run:
-        output([*launcher, "run", "quickstart", f"train.length={STEPS}", "-n2", "--run-dir", run])
-        return float(
-            json.loads(output([*launcher, "status", run, "--json"]))["examples_per_second"]
-        )
+STEPS = {"Cnn": 300, "Mlp": 100, "Deep": 100}
 
 
-def plain_horovod() -> float:
-    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    loopback = ["--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo"]
-    script = str(Path(__file__).with_name("plain_horovod.py"))
-    command = ["mpirun", "-np", "2", *as_root, *loopback, sys.executable, script, str(STEPS)]
-    return float(output(command, TF_ENABLE_ONEDNN_OPTS="1").split()[-1])
+def ours() -> dict[str, float]:
+    return {net: ringleader([*settings(net, steps), "-n2"]) for net, steps in STEPS.items()}
+
+
+def peer(kind: str) -> dict[str, float]:
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        ports = f"{a.getsockname()[1]} {b.getsockname()[1]}"
+    start = [] if kind == "mirrored" else mpirun()
+    work = [f"{net}:{steps}" for net, steps in STEPS.items()]
+    command = [*start, sys.executable, "-m", "benchmarks.peers", kind, *work]
+    return dict(json.loads(output(command, ON_CPU | {"PORTS": ports}).splitlines()[-1]))
 
 
 def main(rounds: int) -> None:
-    print(f"Quickstart, 2 ranks, {STEPS} steps of 128 examples, {rounds} rounds")
-    contenders = {"Ringleader": ringleader, "plain Horovod, default settings": plain_horovod}
-    ours, peer = alternate(contenders, rounds, "examples/s")
-    print(f"  {ours / peer:.2f} times the peer's throughput; the target is at least {TARGET}")
+    contenders = {
+        "Ringleader": ours,
+        "Horovod, default settings": partial(peer, "horovod"),
+        "MirroredStrategy": partial(peer, "mirrored"),
+        "MultiWorkerMirroredStrategy": partial(peer, "multiworker"),
+        "no communication": partial(peer, "alone"),
+    }
+    results = alternate(contenders, rounds)
+    for net, steps in STEPS.items():
+        print(f"{net}: 2 ranks, {steps} steps of 128 examples, {rounds} rounds")
+        by_name = {name: [run[net] for run in runs] for name, runs in results.items()}
+        own, horovod, *strategies, alone = medians(by_name, "examples/s")
+        verdict(own / horovod, "Horovod's", 1.5)
+        verdict(own / max(strategies), "the faster strategy's", 1.15)
+        if net != "Mlp":
+            verdict(own / alone, "that without communication", 0.92)

@@ -14,10 +14,10 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Self
 
 from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.processes import boot_id
 from ringleader.configs.errors import UsageError
 
 BEAT_SECONDS = 2.0
@@ -53,7 +53,7 @@ def owner(folder: RunFolder) -> Owner | None:
         lock = _try_lock(file.fileno(), fcntl.LOCK_SH)
     if lock is False:
         return written
-    if lock and written.boot == _boot():
+    if lock and written.boot == boot_id():
         return None
     return written if time.time() - last_beat(folder) < STALE_SECONDS else None
 
@@ -68,7 +68,7 @@ class Lease:
     def __init__(self, folder: RunFolder, launch: str) -> None:
         """Take the folder, or raise Busy."""
         self._folder = folder
-        self._me = Owner(launch, socket.gethostname(), os.getpid(), _boot())
+        self._me = Owner(launch, socket.gethostname(), os.getpid(), boot_id())
         self._released = threading.Event()
         self._descriptor = os.open(folder.lease, os.O_RDWR | os.O_CREAT, 0o666)
         try:
@@ -144,7 +144,3 @@ def _try_lock(descriptor: int, kind: int) -> bool | None:
     except OSError as error:
         return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
     return True
-
-
-def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -7,12 +7,13 @@ import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
 from ringleader.cluster import protocol
+from ringleader.cluster.processes import boot_id
 
 # Most specific first: ranks that mpirun starts inside a job inherit Slurm's variables too.
 _RANK_VARIABLES = (
@@ -77,6 +78,7 @@ class Offer:
     devices: str
     cpus_per_task: int | None = None  # Slurm's word, which holds even where it binds nothing
     quota: int | None = None  # a container's CPU limit
+    machine: str = ""  # containers on one machine have host names of their own
 
     @classmethod
     def read(cls, environment: Mapping[str, str] = os.environ) -> "Offer":
@@ -87,6 +89,7 @@ class Offer:
             devices=" ".join(environment.get(name, "all") for name in _DEVICE_VARIABLES),
             cpus_per_task=int(cpus) if cpus.isdigit() else None,
             quota=_quota(),
+            machine=boot_id(),
         )
 
 
@@ -118,6 +121,26 @@ def place(rank: int, offers: list[Offer]) -> Placement:
     limits = (share, mine.cpus_per_task, mine.quota and mine.quota // len(local))
     threads = max(1, min(limit for limit in limits if limit is not None))
     return Placement(tuple(cpu for unit in own for cpu in unit), threads, device)
+
+
+def narrowed(rank: int, offers: list[Offer], cores: int) -> Placement:
+    """The rank's share as if its machine had only so many cores for each rank."""
+    mine = offers[rank]
+    sharers = [
+        n for n, x in enumerate(offers) if (x.machine, x.cores) == (mine.machine, mine.cores)
+    ]
+    fewer = replace(mine, cores=mine.cores[: cores * len(sharers)])
+    return place(sharers.index(rank), [fewer] * len(sharers))
+
+
+def is_crowded(rank: int, offers: list[Offer], gpus: int) -> bool:
+    """Whether a rank that sees so many GPUs shares its own or, without any, its cores."""
+    mine = offers[rank]
+    local = [offer for offer in offers if offer.machine == mine.machine]
+    if gpus:
+        return sum(offer.devices == mine.devices for offer in local) > gpus
+    cores = {cpu for offer in local for core in offer.cores for cpu in core[:1]}
+    return len(local) > min(len(cores), mine.quota or len(cores))
 
 
 def place_alone(environment: Mapping[str, str] = os.environ) -> Placement:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -42,6 +43,11 @@ def is_alive(pid: int, started: float) -> bool:
         return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def boot_id() -> str:
+    """The same for all processes under one running kernel, and for no others."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _prctl(option: int, value: int) -> None:

@@ -1,7 +1,7 @@
 """The kinds of value that settings have, shared by run configs and site profiles."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -90,6 +90,13 @@ def _names(names: list[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _one_message_for_three_choices(value: object) -> object:
+    word = str(value).lower()
+    if word not in ("auto", "true", "false", "yes", "no", "on", "off"):
+        raise ValueError(f"expected auto, true or false, not {value!r}")
+    return word
+
+
 def one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -107,6 +114,7 @@ OrEmpty = BeforeValidator(none_is_empty)
 
 Text = Annotated[str, BeforeValidator(_as_written), AfterValidator(_no_nul)]
 Splits = Annotated[list[Text], BeforeValidator(one_or_many), AfterValidator(_names)]
+Switch = Annotated[bool | Literal["auto"], BeforeValidator(_one_message_for_three_choices)]
 Free = Annotated[Any, AfterValidator(_plain)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]

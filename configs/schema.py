@@ -6,7 +6,7 @@ its default, so changing one would silently give old runs a new meaning.
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from ringleader.configs.fields import (
     Amount,
@@ -20,6 +20,7 @@ from ringleader.configs.fields import (
     Seconds,
     Section,
     Splits,
+    Switch,
     Text,
     TimeLimit,
     Whole,
@@ -46,21 +47,14 @@ class Train(Section):
     precision: Annotated[
         Literal["float32", "mixed_float16", "mixed_bfloat16"], AnyCase, MATHEMATICS
     ] = "float32"
-    xla: bool | Literal["auto"] = "auto"
+    xla: Switch = "auto"
     deterministic: bool = False
-
-    @field_validator("xla", mode="before")
-    @classmethod
-    def _one_message_for_three_choices(cls, value: object) -> object:
-        word = str(value).lower()
-        if word not in ("auto", "true", "false", "yes", "no", "on", "off"):
-            raise ValueError(f"expected auto, true or false, not {value!r}")
-        return word
 
 
 class Allreduce(Section):
     algorithm: Annotated[Literal["ring", "auto"], AnyCase] = "ring"
     compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = None
+    overlap: Switch = "auto"
 
 
 class Profile(Section):

@@ -23,7 +23,7 @@ from ringleader.launcher.jobs.program import check_command
 from ringleader.launcher.jobs.project import find_project
 from ringleader.launcher.slurm import batch, commands, ledger, preflight
 from ringleader.launcher.slurm.follow import Followed, follow
-from ringleader.launcher.slurm.request import Request, directives, option_name, settle
+from ringleader.launcher.slurm.request import Request, directives, full_node, option_name, settle
 from ringleader.launcher.summary import program, short
 
 
@@ -35,19 +35,19 @@ class Slurm:
 
     def render(self, job: Job) -> str:
         job = _with_site_located(job)
-        return batch.render([job], self._request([job]))
+        return batch.render([job], self.request([job]))
 
     def render_array(self, jobs: Sequence[Job], throttle: int, folder: Path) -> str:
         jobs = [_with_site_located(job) for job in jobs]
-        return batch.render(jobs, self._request(jobs), throttle)
+        return batch.render(jobs, self.request(jobs), throttle)
 
     def interpreter(self, job: Job) -> Interpreter:
         """The Python that the job's ranks would use, for `ask`."""
-        return preflight.site_interpreter(self._request([_with_site_located(job)]))
+        return preflight.site_interpreter(self.request([job]))
 
     def check(self, job: Job) -> None:
         job = _with_site_located(job)
-        request = self._request([job])
+        request = self.request([job])
         commands.rehearse(batch.render([job], request), request.site.sbatch_args, job.directory)
         if job.code is None:
             find_project(job.loaded.config, job.directory, job.folder)
@@ -68,7 +68,7 @@ class Slurm:
 
     def _start(self, jobs: Sequence[Job], script: Path, throttle: int | None) -> Exit:
         jobs = [_with_site_located(job) for job in jobs]
-        request, first = self._request(jobs), jobs[0]
+        request, first = self.request(jobs), jobs[0]
         write_atomically(script, batch.render(jobs, request, throttle))
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         followed = [
@@ -100,7 +100,15 @@ class Slurm:
         say(table(rows))
         return follow(followed) if self._wait else Exit.FINISHED
 
-    def _request(self, jobs: Sequence[Job]) -> Request:
+    def ranks_per_node(self, job: Job) -> int:
+        """How many ranks fill one of the site's nodes, whatever the job's size."""
+        resources = _with_site_located(job).resources
+        return full_node(
+            resources, self._site(resources.site or sites.GENERIC, resources.partition)
+        )
+
+    def request(self, jobs: Sequence[Job]) -> Request:
+        jobs = [_with_site_located(job) for job in jobs]
         resources = jobs[0].resources
         if any(job.resources != resources for job in jobs):
             raise UsageError("the points of one job array cannot differ in their resources")

@@ -33,10 +33,10 @@ def check_task(job: Job, request: Request) -> None:
         found = _check_there(job, request)
     for text in found["unchecked"]:
         tell(f"not checked: {text}")
-    if found.get("nccl") is False and request.gpus_per_node and request.ranks > 1:
-        tell(
-            "warning: this Horovod has no NCCL, so gradients will travel through host memory; "
-            "`ringleader setup --gpu` builds one that has"
+    if found.get("for_gpus") is False and request.gpus_per_node and request.ranks > 1:
+        raise UsageError(
+            "the job asks for GPUs, but this Horovod was built for CPUs; `ringleader setup --gpu` "
+            "builds one with NCCL, and resources.gpus_per_node=0 trains on the CPU"
         )
 
 

@@ -10,6 +10,7 @@ from string import Template
 
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
+from ringleader.configs.schema import Resources
 from ringleader.configs.units import in_words, slurm_time
 from ringleader.launcher.sites import Site
 
@@ -96,11 +97,16 @@ class Request:
         return ":".join(filter(None, (self.site.gpus.type, str(count))))
 
 
+def full_node(wanted: Resources, site: Site) -> int:
+    gpus = site.node.gpus if wanted.gpus_per_node is None else wanted.gpus_per_node
+    return wanted.ranks_per_node or gpus or 1
+
+
 def settle(loaded: Loaded, site: Site, extra: Sequence[str], spent: float) -> Request:
     """`spent` is the seconds that the run has used so far."""
     wanted, node = loaded.config.resources, site.node
     gpus = wanted.gpus_per_node
-    per_node = wanted.ranks_per_node or (node.gpus if gpus is None else gpus) or 1
+    per_node = full_node(wanted, site)
     if gpus is None:
         gpus = min(per_node, node.gpus or 0)
     share = node.cores and node.cores // max(per_node, node.gpus or 0)

@@ -37,7 +37,7 @@ def test_help_and_schema_errors_load_nothing_heavy(arguments):
         (["run", "quickstrat"], "did you mean quickstart?"),
         (["run", "quickstart", "task=nowhere.py:Task"], "there is no file"),
         (["run", "quickstart", "-n", 200], "200 ranks need at least 200 examples"),
-        (["run", "quickstart", "-n", 0], "0"),
+        (["run", "quickstart", "-n", 0], "--ranks"),
         (["status", "."], "is not a run folder"),
     ],
 )

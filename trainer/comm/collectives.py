@@ -18,7 +18,7 @@ def built_with() -> dict[str, bool]:
     """Load Horovod without starting it."""
     import horovod.tensorflow as hvd
 
-    return {"mpi": bool(hvd.mpi_built()), "nccl": bool(hvd.nccl_built())}
+    return {"mpi": bool(hvd.mpi_built()), "gpus": bool(hvd.cuda_built() or hvd.rocm_built())}
 
 
 class Collectives:
@@ -38,6 +38,7 @@ class Collectives:
         self.world = world
         self.version: str = horovod.__version__
         self.has_nccl = bool(hvd.nccl_built())
+        self.for_gpus = built_with()["gpus"]
         self._hvd = hvd
         # Horovod pairs operations by name. Every rank traces the same code in the same order.
         self._numbers = itertools.count()

@@ -42,10 +42,15 @@ class Exchange:
     def __init__(self, collectives: Collectives, on_gpu: bool, compression: str | None) -> None:
         self._collectives = collectives
         self._limit = GPU_GROUP_BYTES if on_gpu else CPU_GROUP_BYTES
+        self.message_bytes: list[int] = []  # of the dense messages, as last traced
         self._compress = compression == "float16"
         # A rank's share shrinks as ranks are added, and would underflow in float16. The square
         # root leaves as much room against overflow in the sum, and a power of two rounds nothing.
         self._lift = 2.0 ** (collectives.world.size.bit_length() // 2)
+
+    def groups(self, tensors: Sequence[tf.Tensor]) -> list[list[int]]:
+        """The tensors that would share a message, in the order in which they are sent."""
+        return plan_groups([(_bytes(tensor), tensor.dtype.name) for tensor in tensors], self._limit)
 
     def __call__(
         self, gradients: Sequence[Gradient], shapes: Sequence[tf.TensorShape], control: tf.Tensor
@@ -64,9 +69,12 @@ class Exchange:
             dense[index] = tf.cast(dense[index] * self._lift, tf.float16)
 
         indices, tensors = list(dense), list(dense.values())
-        sizes = [(t.shape.num_elements() * t.dtype.size, t.dtype.name) for t in tensors]
-        for group in plan_groups(sizes, self._limit):
-            results = self._collectives.sum_group([tensors[member] for member in group])
+        groups = self.groups(tensors)
+        self.message_bytes = [sum(_bytes(tensors[member]) for member in group) for group in groups]
+        for group in groups:
+            results = [tensors[member] for member in group]
+            if self._collectives.world.size > 1:  # or it would only wait for Horovod's next cycle
+                results = self._collectives.sum_group(results)
             summed |= {indices[member]: t for member, t in zip(group, results, strict=True)}
 
         for index in shrunk:
@@ -77,6 +85,10 @@ class Exchange:
         own = _distinct(gradient.values, gradient.indices)
         values, rows = _distinct(*map(self._collectives.concatenate, own))
         return tf.ensure_shape(tf.math.unsorted_segment_sum(values, rows, shape[0]), shape)
+
+
+def _bytes(tensor: tf.Tensor) -> int:
+    return int(tensor.shape.num_elements() * tensor.dtype.size)
 
 
 def _distinct(values: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -73,7 +73,7 @@ def check_horovod() -> dict[str, Any]:
         ) from None
     if not built["mpi"]:
         raise UsageError("this Horovod was built without MPI; run `ringleader setup --force`")
-    return {"nccl": built["nccl"], "unchecked": []}
+    return {"for_gpus": built["gpus"], "unchecked": []}
 
 
 def _check_paths(loaded: Loaded, partial: bool) -> list[str]:

@@ -23,6 +23,7 @@ from ringleader.trainer.state.snapshot import MODEL
 from ringleader.trainer.step.forward import graph, stateful_draws
 from ringleader.trainer.step.objectives import Goal
 from ringleader.trainer.step.report import Report
+from ringleader.trainer.step.tactics import Tactics
 
 
 @dataclass
@@ -40,11 +41,11 @@ class Step:
         model: Model,
         exchange: Exchange,
         world: World,
-        xla: bool,
+        tactics: Tactics,
         keep_gradients: bool,
         warn: Callable[[str], None],
     ) -> None:
-        self.xla = xla
+        self.tactics = tactics
         self.graph: tf.Graph | None = None
         self._gradients, self._exchange, self._update = model.gradients, exchange, model.update
         self._goals = model.goals
@@ -75,6 +76,10 @@ class Step:
         self._world.at_exchange = None
         return partial(self._read, program, result, step + 1, rates, began)
 
+    @property
+    def message_bytes(self) -> list[int]:
+        return self._exchange.message_bytes
+
     def last_gradients(self) -> Iterator[tuple[str, np.ndarray]]:
         """The last step's averaged gradients before clipping, if they are being kept."""
         gradients, scale = self._kept
@@ -94,22 +99,27 @@ class Step:
     def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> Nest:
         goals = program.goals
         votes, rates = tf.split(inputs, [inputs.shape[0] - len(goals), len(goals)])
-        share = self._gradients(batch, goals, self.xla)
+        groups = self._exchange.groups if self.tactics.overlap else None
+        share = self._gradients(batch, goals, self.tactics.xla, groups)
         program.names = share.names
         variables = self._variables(goals, list(share.gradients))
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(share.gradients.values()), expand_composites=True)
-        with tf.control_dependencies([*own, share.sums]), tf.device("/cpu:0"):
+        with tf.control_dependencies([*own, _on_host(own[0]), share.sums]), tf.device("/cpu:0"):
             arrived = self._arrived.assign(tf.timestamp())
 
         control = tf.concat([tf.reshape(share.sums, [-1]), votes], 0)
-        summed, control = self._exchange(list(share.gradients.values()), shapes, control)
+        gradients = list(share.gradients.values())
+        if not self.tactics.overlap:
+            with tf.control_dependencies([arrived]):
+                gradients = list(map(tf.identity, gradients))
+        summed, control = self._exchange(gradients, shapes, control)
         with tf.control_dependencies([*summed, control]), tf.device("/cpu:0"):
             exchanged = tf.timestamp()
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
         update = partial(self._update, goals=goals)
-        if self.xla:
+        if self.tactics.fused_update:
             update = graph(update, xla=True)
         norms, finite = update(dict(zip(share.gradients, summed, strict=True)), control[0], rates)
         own_finite = tf.cond(finite, lambda: True, lambda: _all_finite([share.sums[0], *own]))
@@ -157,6 +167,13 @@ class Step:
         votes = np.array(control[2 * len(program.names) :])
         seconds = (arrived - began, exchanged - arrived)
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
+
+
+def _on_host(tensor: tf.Tensor) -> tf.Tensor:
+    """A GPU's operation counts as done once it is queued. Only a value that arrives has been."""
+    one = tf.reshape(tensor, [-1])[:1]
+    with tf.device("/cpu:0"):
+        return tf.negative(one)
 
 
 def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:

@@ -5,9 +5,10 @@ micro-batches add up to the gradient of the mean, however unevenly the batch was
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import tensorflow as tf
 
@@ -19,11 +20,16 @@ from ringleader.trainer.metrics import measure
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.step.forward import Draws, call_user, graph, rows
 from ringleader.trainer.step.objectives import Goal
+from ringleader.trainer.step.stages import call_in_stages
 from ringleader.trainer.task import Task
 
 # Gradients by objective and place in its list of variables; one without a gradient is left out.
 Gradients = dict[tuple[str, int], Gradient]
 
+Grouping = Callable[[Sequence[tf.Tensor]], list[list[int]]]
+
+# XLA fuses nothing across stages.
+_MOST_STAGES = 8
 _Share = tuple[Gradients, tf.Tensor]
 
 
@@ -50,13 +56,17 @@ class GradientStage:
         self._scale = scale
         self._names: list[str] = []
 
-    def __call__(self, batch: Nest, goals: Sequence[Goal], xla: bool) -> Share:
+    def __call__(
+        self, batch: Nest, goals: Sequence[Goal], xla: bool, groups: Grouping | None = None
+    ) -> Share:
+        """With `groups`, the gradients of each group are finished before the next are begun."""
         examples = rows(batch)
         pieces = math.ceil(examples / (self._train.max_micro_batch or examples))
         piece = partial(self._piece, goals=goals, dense=xla or pieces > 1)
+        share = _staged(piece, batch, groups, xla) if groups and xla and pieces == 1 else None
         if xla or pieces > 1:
             piece = graph(piece, xla)
-        gradients, sums = _accumulate(piece, batch, pieces)
+        gradients, sums = share or _accumulate(piece, batch, pieces)
         return Share(gradients, self._names, sums)
 
     def _piece(self, batch: Nest, number: tf.Tensor, goals: Sequence[Goal], dense: bool) -> _Share:
@@ -118,6 +128,29 @@ class GradientStage:
             for name, values in parts.items()
             if values
         }
+
+
+def _staged(piece: "partial[_Share]", batch: Nest, groups: Grouping, xla: bool) -> _Share | None:
+    """None if there is nothing to overlap, or the backward pass cannot be cut."""
+    order: list[tuple[str, int]] = []
+
+    def flat(batch: Nest) -> tuple[list[Gradient], tf.Tensor]:
+        gradients, sums = piece(batch, tf.constant(0))
+        order[:] = gradients
+        return list(gradients.values()), sums
+
+    traced = graph(flat, xla).get_concrete_function(batch)
+    messages = groups(traced.outputs[:-1])
+    if len(messages) < 2:
+        return None
+    milestones = [list(chain(*part)) for part in _parts(messages, _MOST_STAGES)]
+    result = call_in_stages(traced, tf.nest.flatten(batch), milestones, xla)
+    return result and (dict(zip(order, result[0], strict=True)), result[1])
+
+
+def _parts(messages: list[list[int]], most: int) -> list[list[list[int]]]:
+    size = math.ceil(len(messages) / most)
+    return [messages[first : first + size] for first in range(0, len(messages), size)]
 
 
 def _accumulate(piece: "partial[_Share]", batch: Nest, pieces: int) -> _Share:

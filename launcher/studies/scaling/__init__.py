@@ -1,0 +1,1 @@
+"""Scaling studies: from sizes to jobs, from their measurements to results and a projection."""

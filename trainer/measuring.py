@@ -1,0 +1,97 @@
+"""Timing a task's real training step, for a scaling study. Nothing is saved or scored."""
+
+import resource
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.cluster.measurement import Measurement, RankTimes
+from ringleader.cluster.placement import Offer, is_crowded
+from ringleader.configs.loader import Loaded
+from ringleader.trainer.assembly import make_model, make_step, training_batches
+from ringleader.trainer.comm.probe import time_all_reduce
+from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.comm.world import World
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.scoring import Interrupted
+from ringleader.trainer.step.compiler import Step
+from ringleader.trainer.step.report import Report
+
+_SIZES = [4, *(1 << power for power in range(10, 27, 2))]  # up to 64 MiB
+_LONG_ENOUGH_SECONDS = 0.25  # an all-reduce of this length shows the bandwidth
+
+
+def measure(
+    loaded: Loaded, runtime: Runtime, offers: list[Offer], warmup: int, steps: int
+) -> Measurement:
+    """Raises Interrupted."""
+    config, world = loaded.config, runtime.world
+    warn = (lambda text: print(f"warning: {text}")) if world.rank == 0 else lambda _: None
+    model = make_model(loaded, runtime, warn)
+    broadcast(runtime.collectives, list(model.state.variables.values()))
+    step = make_step(config, model, runtime, None, warn)
+    batches = training_batches(model, runtime, 0, config.train.batch_size)
+    _run(world, step, batches, range(warmup))
+    world.highest(0)
+    seconds = _run(world, step, batches, range(warmup, warmup + steps))
+
+    devices = len(tf.config.list_physical_devices("GPU"))
+    own = RankTimes(
+        host=runtime.hosts[world.rank],
+        host_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        device_bytes=tf.config.experimental.get_memory_info("GPU:0")["peak"] if devices else None,
+        shares=is_crowded(world.rank, offers, devices),
+        **{name: total / steps for name, total in seconds.items()},
+    )
+    return Measurement(
+        batch_size=config.train.batch_size,
+        examples=model.examples["train"],
+        device="gpu" if runtime.on_gpu else "cpu",
+        library=runtime.collectives.describe(runtime.on_gpu)["library"],
+        threads=runtime.threads,
+        xla=step.tactics.xla,
+        gradient_bytes=sum(step.message_bytes),
+        messages=len(step.message_bytes),
+        ranks=world.gather(own),
+        all_reduce=dict(_time_all_reduces(runtime)),
+    )
+
+
+def _run(world: World, step: Step, batches: Iterator[Nest], numbers: range) -> dict[str, float]:
+    """As in training, a step's report is read while the next one runs."""
+    seconds = dict.fromkeys(("input", "compute", "exchange"), 0.0)
+
+    def settle(pending: Callable[[], Report]) -> None:
+        report = pending()
+        if report.votes[0]:
+            raise Interrupted
+        if report.problem:
+            cause = f"{report.problem} is not finite, so the update would be skipped and not timed"
+            raise RunFailure("non_finite", cause, step=report.step)
+        seconds["compute"] += report.compute_seconds
+        seconds["exchange"] += report.exchange_seconds
+
+    began, pending = time.monotonic(), None
+    for number in numbers:
+        asked = time.monotonic()
+        batch = next(batches)
+        seconds["input"] += time.monotonic() - asked
+        earlier, pending = pending, step(batch, number, np.array([bool(world.pulse.stop)]))
+        world.pulse.step = number + 1
+        if earlier:
+            settle(earlier)
+    if pending:
+        settle(pending)
+    return seconds | {"step": time.monotonic() - began}
+
+
+def _time_all_reduces(runtime: Runtime) -> Iterator[tuple[int, float]]:
+    for size in _SIZES if runtime.world.size > 1 else _SIZES[:1]:
+        seconds = time_all_reduce(runtime.collectives, runtime.on_gpu, size)
+        yield size, seconds
+        if seconds > _LONG_ENOUGH_SECONDS and size >= 1 << 20:
+            return
