@@ -38,9 +38,14 @@ def horovod(net: str) -> Loop:
 
 
 def alone(net: str) -> Loop:
-    """No communication. As the limit, it gets Ringleader's fused update too."""
+    """No communication. As the limit, it gets Ringleader's allocator and fused update too."""
+    from ringleader.trainer.runtime import keep_freed_memory
+    from ringleader.trainer.step.tactics import FUSED_UPDATE_WEIGHTS
+
+    keep_freed_memory()
     task, optimizer = _build(net)
-    update = tf.function(optimizer.apply, jit_compile=True)
+    fused = task.model.count_params() >= FUSED_UPDATE_WEIGHTS
+    update = tf.function(optimizer.apply, jit_compile=fused)
     return tf.function(lambda batch: update(_gradients(task, batch))), iter(_dataset(RANK))
 
 

@@ -1,5 +1,6 @@
 """Starting TensorFlow and Horovod on this rank's cores and device."""
 
+import ctypes
 import gc
 import os
 import platform
@@ -31,6 +32,19 @@ class Runtime:
     versions: dict[str, str]
 
 
+def keep_freed_memory() -> None:
+    """glibc would return a step's tensors to the kernel, and the next step would fault them in."""
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    if not tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in (
+            (trim_threshold, 1 << 30),
+            (top_pad, 64 << 20),
+            (mmap_threshold, 32 << 20),
+        ):
+            mallopt(option, size)
+
+
 def load_tensorflow() -> None:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
@@ -54,6 +68,7 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(threads)
 
+    keep_freed_memory()
     world.pulse.beat("loading TensorFlow", patient=True)
     load_tensorflow()
     import keras

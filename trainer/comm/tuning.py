@@ -1,15 +1,21 @@
 """Settings that MPI, NCCL and Horovod read from the environment when they start."""
 
 import os
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 # A user's own value wins over each of these.
 _DEFAULTS = {
     # Horovod's thread waits inside MPI, and would take half of the compute core.
     "OMPI_MCA_mpi_yield_when_idle": "1",
+}
+# For ranks that use Horovod only through Ringleader.
+_OWN_DEFAULTS = {
     # The guard's watchdog reports stalls, and knows a long compile from a hang.
     "HOROVOD_STALL_CHECK_DISABLE": "1",
 }
+# The Horovod that `setup` builds can sleep until a tensor comes, and then needs no pause.
+_WAKEFUL = {"HOROVOD_IDLE_TIME": "100", "HOROVOD_CYCLE_TIME": "0.1"}
 # Fusion that depends on timing changes the order of additions, and so the result's last bits.
 _REPRODUCIBLE = {"HOROVOD_DISABLE_GROUP_FUSION": "1"}
 _RING = {
@@ -20,10 +26,18 @@ _RING = {
 }
 
 
-def tune(algorithm: str) -> None:
-    for name, value in _DEFAULTS.items():
+def tune(algorithm: str, any_program: bool = False) -> None:
+    own = {} if any_program else _OWN_DEFAULTS | (_WAKEFUL if _can_idle() else {})
+    for name, value in (_DEFAULTS | own).items():
         os.environ.setdefault(name, value)
     os.environ.update(_REPRODUCIBLE | (_RING if algorithm == "ring" else {}))
+
+
+def _can_idle() -> bool:
+    try:
+        return "+ringleader" in version("horovod")
+    except PackageNotFoundError:
+        return False
 
 
 def expect_timeline() -> None:

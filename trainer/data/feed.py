@@ -46,6 +46,9 @@ class Feed:
 
     def batches(self, plan: Iterable[Positions], size: int) -> Iterator[Nest]:
         """One batch for each array of `size` positions."""
+        if self._source.in_memory and not self._mapped:  # tf.data would add a millisecond to each
+            yield from (map_nest(tf.constant, items) for items in self._chunks(plan))
+            return
         in_flight: deque[Positions] = deque()
         errors: list[BaseException] = []
 

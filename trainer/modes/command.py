@@ -43,9 +43,7 @@ def main() -> int:
 
 def _become(config: Config, folder: RunFolder, placement: Placement, pulse: Pulse) -> NoReturn:
     placement.bind()
-    # No watchdog times this program, so Horovod's own warning of a stall stays on.
-    os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "0")
-    tune(config.allreduce.algorithm)
+    tune(config.allreduce.algorithm, any_program=True)
     defaults = dict.fromkeys(_THREAD_COUNTS, str(placement.threads)) | {
         "TF_NUM_INTEROP_THREADS": str(min(placement.threads, 2)),
         "TF_ENABLE_ONEDNN_OPTS": "1",

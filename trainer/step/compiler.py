@@ -28,10 +28,11 @@ from ringleader.trainer.step.tactics import Tactics
 
 @dataclass
 class _Program:
-    """The step for one combination of objectives that are due."""
+    """The step for one combination of objectives that are due, and one shape of batch."""
 
     goals: tuple[Goal, ...]
     function: Any = None
+    captured: Sequence[tf.Tensor] = ()
     names: list[str] = field(default_factory=list)
 
 
@@ -55,7 +56,7 @@ class Step:
         self._kept: tuple[dict[str, tf.Tensor], tf.Tensor | float] = ({}, 1.0)
         self._world = world
         self._warn = warn
-        self._programs: dict[tuple[Goal, ...], _Program] = {}
+        self._programs: dict[tuple[object, ...], _Program] = {}
         with tf.device("/cpu:0"):
             self._arrived = tf.Variable(0.0, dtype=tf.float64, trainable=False)
 
@@ -64,15 +65,18 @@ class Step:
         goals = tuple(goal for goal in self._goals if step % goal.every == 0)
         rates = [goal.rate(step) for goal in goals]
         inputs = tf.constant(np.concatenate([votes, rates], dtype=np.float32))
-        if goals in self._programs:
+        tensors = [*tf.nest.flatten(batch), inputs]
+        key = (goals, *(tensor._shape_tuple() for tensor in tensors))
+        if key in self._programs:
             self._world.pulse.beat("computing a step")
         else:
             self._world.pulse.beat("compiling the step", patient=True)
-            self._programs[goals] = self._compile(goals, batch, inputs)
-        program, began = self._programs[goals], time.time()
+            self._programs[key] = self._compile(goals, batch, inputs)
+        program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.numpy() > began)
         self._kept = ({}, 1.0)
-        result, self._kept = program.function(batch, inputs)
+        # An ordinary call would spend half a millisecond on matching the arguments' types.
+        result, self._kept = program.function._call_flat(tensors, program.captured)
         self._world.at_exchange = None
         return partial(self._read, program, result, step + 1, rates, began)
 
@@ -87,8 +91,8 @@ class Step:
 
     def _compile(self, goals: tuple[Goal, ...], batch: Nest, inputs: tf.Tensor) -> _Program:
         program = _Program(goals)
-        program.function = graph(partial(self._trace, program))
-        self.graph = program.function.get_concrete_function(batch, inputs).graph
+        program.function = graph(partial(self._trace, program)).get_concrete_function(batch, inputs)
+        program.captured, self.graph = program.function.captured_inputs, program.function.graph
         if draws := stateful_draws(self.graph):
             self._warn(
                 f"the task draws with tf.random ({', '.join(sorted(draws))}), which a resume "

@@ -20,7 +20,7 @@ from ringleader.trainer.step.forward import graph
 
 # On a CPU, oneDNN's convolutions and products beat XLA's. But an optimizer is a dozen passes over
 # each weight, which XLA fuses into one; from this many weights on, that repays the compile.
-FUSED_UPDATE_WEIGHTS = 100_000
+FUSED_UPDATE_WEIGHTS = 1_000_000
 _TRIAL_STEPS = 5
 
 
@@ -55,8 +55,9 @@ def choose_tactics(
     fused = runtime.on_gpu or weights >= FUSED_UPDATE_WEIGHTS if train.xla == "auto" else train.xla
     overlap = config.allreduce.overlap
     if overlap == "auto":
-        # XLA must be cut into stages for it, which costs more than one host's exchange does.
-        overlap = len(set(runtime.hosts)) > 1 or not xla
+        # Within one host the exchange is short. On a CPU it needs the very core that computes, and
+        # XLA would lose more by being cut into stages.
+        overlap = len(set(runtime.hosts)) > 1 or (runtime.on_gpu and not xla)
     return Tactics(xla, fused, overlap and runtime.world.size > 1)
 
 

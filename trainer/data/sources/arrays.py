@@ -1,5 +1,7 @@
 """Arrays, in memory or memory-mapped, whose first axis counts the items."""
 
+import mmap
+
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
@@ -17,6 +19,13 @@ class Arrays(Source):
         if len(distinct) != 1 or None in distinct:
             raise UsageError(f"arrays need one row for each example, but have lengths {lengths}")
         self.count = distinct.pop()
+        self.in_memory = not any(map(_is_mapped, tf.nest.flatten(self._arrays)))
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return map_nest(lambda array: for_tensorflow(array[indices]), self._arrays)
+
+
+def _is_mapped(array: object) -> bool:
+    while array is not None and not isinstance(array, mmap.mmap):
+        array = getattr(array, "base", None)
+    return array is not None

@@ -34,6 +34,7 @@ class Source(ABC):
     count: int
     classes: tuple[str, ...] | None = None
     varying = False  # items differ in shape, and so are read one at a time
+    in_memory = False  # a read never waits, so nothing need read ahead
     uniform = False  # items cannot differ in layout, so nothing need check them
 
     @abstractmethod
