@@ -4,6 +4,7 @@ import os
 import subprocess
 from itertools import takewhile
 
+from ringleader.cluster.protocol import SHARE_GPUS
 from ringleader.configs.errors import UsageError
 
 LIST_GPUS = ("nvidia-smi", "-L")
@@ -39,6 +40,5 @@ def count_visible(listing: str) -> int:
 
 
 def refuse_shared_gpus(ranks: int, gpus: int, host: str, remedy: str) -> None:
-    # NCCL lets ranks share a GPU only if each claims to be on a host of its own.
-    if 0 < gpus < ranks and "NCCL_HOSTID" not in os.environ:
+    if 0 < gpus < ranks and not os.environ.get(SHARE_GPUS):
         raise UsageError(f"{ranks} ranks need a GPU each, and {host} offers {gpus}; {remedy}")

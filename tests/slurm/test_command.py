@@ -1,8 +1,13 @@
 """`ringleader submit -- COMMAND` on the real test cluster."""
 
+import math
+import os
+import shutil
+import signal
+
 import pytest
 
-from tests.rigs.product import until
+from tests.rigs.product import FIXTURES, until
 from tests.rigs.slurm_jobs import Login, log, shellcheck
 
 PROGRAM = """
@@ -52,3 +57,23 @@ def test_a_frozen_program_is_warned_of_the_time_limit_and_continued_when_it_asks
     assert "interrupted (time limit)" in log(run)
     assert "interrupted (the command exited with 75)" in log(run)
     assert login.status(run)["state"] == "finished"
+
+
+def test_a_keras_script_is_stopped_and_requeued_and_finishes(login):
+    run = login.run("fit")
+    shutil.copy(FIXTURES.parent.parent / "examples" / "fit.py", login.home)
+    submit = ("submit", "config.yaml", "--nodes", 2, "--run-dir", run)
+    login.ringleader(*submit, "--", "python", "fit.py", "--epochs", 12).expect(0)
+    job = login.status(run)["job_id"]
+    login.until_training(run)
+    os.kill(run.rank_records()[1]["pid"], signal.SIGSTOP)  # or it might finish before the warning
+    login.slurm("scancel", "--batch", "--signal=USR1", job)
+    until(lambda: list(run.path.glob("jobs/*.yield")), "the time warning")
+    os.kill(run.rank_records()[1]["pid"], signal.SIGCONT)
+
+    assert login.wait(job) == "COMPLETED", log(run)
+    first, second = run.record()["attempts"]
+    assert (first["exit"], second["exit"], second["first_step"]) == (75, 0, first["step"])
+    status = login.status(run)
+    assert (status["state"], status["step"]) == ("finished", 12 * math.ceil(4000 / 128))
+    assert status["best"]["value"] > 0.9 and (login.home / "rings.keras").exists()

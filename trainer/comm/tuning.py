@@ -1,8 +1,11 @@
 """Settings that MPI, NCCL and Horovod read from the environment when they start."""
 
 import os
+import socket
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+
+from ringleader.cluster.protocol import SHARE_GPUS
 
 # A user's own value wins over each of these.
 _DEFAULTS = {
@@ -31,6 +34,8 @@ def tune(algorithm: str, any_program: bool = False) -> None:
     for name, value in (_DEFAULTS | own).items():
         os.environ.setdefault(name, value)
     os.environ.update(_REPRODUCIBLE | (_RING if algorithm == "ring" else {}))
+    if os.environ.get(SHARE_GPUS):  # NCCL allows that only between what it takes for two hosts
+        os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{os.getpid()}"
 
 
 def _can_idle() -> bool:
