@@ -64,6 +64,7 @@ CASES = {
         "allreduce": {"compression": "float16"},
     },
 }
+OVERLAP = {"in turn": (False, False), "overlapped": (False, True), "in stages": (True, True)}
 UNBROKEN = ("bfloat16", "compressed")  # they add no state
 
 
@@ -77,6 +78,10 @@ def runs(request, tmp_path_factory):
                 "params": {"validation": 0, "test": 0} | case.get("params", {}),
             }
             series.add(name, log={"every": 1}, **settings)
+    for name, (xla, overlap) in OVERLAP.items():
+        train = {"batch_size": BATCH, "length": 3, "optimizer": {"name": "sgd"}, "xla": xla}
+        settings = {"allreduce": {"overlap": overlap}, "params": {"validation": 0, "test": 0}}
+        series.add(name, "optimisation.py:Layered", train=train, **settings)
     return series.run()
 
 
@@ -192,3 +197,8 @@ def test_compression_rounds_the_gradients_of_an_xla_step_but_not_its_metrics(run
     assert np.abs(run.tensors()[plain.KERNEL] - expected[plain.KERNEL]).max() > 2e-6
     assert column(run, "loss")[0] == pytest.approx(losses[0], abs=1e-6)
     assert run.record()["attempts"][0]["xla"]
+
+
+def test_overlap_changes_no_bit_and_compiled_stages_only_round(runs):
+    assert_close(runs["overlapped"].tensors(), runs["in turn"].tensors(), 0)
+    assert_close(runs["in stages"].tensors(), runs["in turn"].tensors(), 1e-6)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rigs.product import Run, finish, start, until, write_config
+from tests.rigs.product import Run, finish, ringleader, start, until, write_config
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,8 @@ def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank, in
     hosts = ("-H", "node1:1,node2:1")
     process = start("run", config, *hosts, "--run-dir", run, prefix=cluster.prefix, env=env)
     until(lambda: run.logged_step() >= 3, "training", process)
+    second = ringleader("run", config, "--run-dir", run, prefix=cluster.node_prefix("node2"))
+    assert "on node1" in second.expect(2).stderr, "a job on another node must be refused"
     if in_summaries:
         until(lambda: "holding" in (run.path / "logs" / "rank-0.log").read_text(), "them", process)
     try:

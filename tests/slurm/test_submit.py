@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ringleader.launcher.horovod import installed
 from tests.rigs import reference
 from tests.rigs.product import assert_close, finish, ringleader
 from tests.rigs.slurm_jobs import Login, log, shellcheck
@@ -41,7 +42,7 @@ def submitted(login):
     run.seen = login.home.with_name("seen")
     outer = {"SLURM_JOB_ID": "999", "SLURM_NTASKS": "1", "SLURM_CPU_BIND": "mask_cpu:0x100000"}
     run.result = login.ringleader(
-        *("submit", "config.yaml", "resources.gpus_per_node=2", "resources.max_total_time=90"),
+        *("submit", "config.yaml", "resources.max_total_time=90"),
         *(*TWO_BY_TWO, "--run-dir", run, "--sbatch-arg=--hold"),
         env={"SEEN": str(run.seen), "SBATCH_PARTITION": "main", **outer},
     ).expect(0)
@@ -78,7 +79,7 @@ def test_exactly_one_rank_writes_the_record(submitted):
 
 def test_submit_tells_the_time_limit_and_the_greatest_cost(submitted):
     assert "10 minutes" in submitted.result.stdout
-    assert "at most 6 GPU-hours, continuations included" in submitted.result.stdout
+    assert "at most 0 GPU-hours and 3 node-hours, continuations included" in submitted.result.stdout
 
 
 def test_a_queued_job_shows_why_it_waits_and_keeps_its_folder(submitted):
@@ -125,10 +126,13 @@ def test_srun_without_a_pmi_fails_with_its_cause_and_no_checkpoint(login):
         (("--partition", "nowhere"), "invalid partition"),
         (("--partition", "short"), "time limit is invalid"),
         (("--ranks-per-node", 3, "resources.gpus_per_node=2"), "need a GPU each"),
+        (("--nodes", 2, "resources.gpus_per_node=1"), "Horovod was built for CPUs"),
         (("params.widht=3",), "unknown key params.widht"),
     ],
 )
 def test_a_mistake_is_refused_before_the_queue_and_leaves_nothing(login, arguments, message):
+    if "Horovod" in message and installed.horovod().label.cuda_arch:
+        pytest.skip("this Horovod was built for GPUs")
     run = login.run("refused")
     result = login.ringleader("submit", "config.yaml", "--run-dir", run, *arguments)
     assert message in result.expect(2).stderr
