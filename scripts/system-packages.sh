@@ -37,6 +37,7 @@ find_missing() {
     [[ -d /usr/share/datasets/fashion-mnist ]] || missing+=(dataset-fashion-mnist)
     if [[ $group == test ]]; then
         need shellcheck shellcheck
+        need strace strace
         # The Slurm test cluster's, as in tests/rigs/slurm_cluster.py.
         need slurmctld slurmctld
         need slurmd slurmd

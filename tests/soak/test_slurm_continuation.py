@@ -186,7 +186,8 @@ def test_a_failing_set_up_is_shown_by_status_and_logs(login, run):
 def test_the_example_script_trains(login, run, unbroken):
     example = FIXTURES.parent.parent / "slurm" / "example.sbatch"
     path = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
-    sbatch = ("sbatch", "--parsable", "--ntasks-per-node=1", "--cpus-per-task=1", example)
+    sbatch = ("sbatch", "--parsable", "--ntasks-per-node=1", "--cpus-per-task=1")
+    sbatch += ("--gres=none", example)  # the cluster's GPUs are not real
     job = login.slurm(*sbatch, "config.yaml", "--run-dir", run, env=path)
     assert login.wait(job) == "COMPLETED"
     assert run.manifest()["weights_sha256"] == unbroken

@@ -41,5 +41,6 @@ def test_the_files_touched_in_a_step_do_not_grow_with_the_ranks(cluster, tmp_pat
     two, four = (touched_while_training(login, count) for count in (1, 2))
     print(two, four)
     assert "metrics/train.csv" in two[0]
-    assert len(four[0] - {"lease"}) <= len(two[0] - {"lease"})
+    by_the_clock = {"lease", ".run.json.partial"}  # every 2 and 10 seconds, whatever the steps
+    assert len(four[0] - by_the_clock) <= len(two[0] - by_the_clock)
     assert two[1:] + four[1:] == [set()] * 4
