@@ -6,7 +6,7 @@ its default, so changing one would silently give old runs a new meaning.
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from ringleader.configs.fields import (
     Amount,
@@ -21,6 +21,7 @@ from ringleader.configs.fields import (
     Seconds,
     Section,
     Splits,
+    Switch,
     Text,
     TimeLimit,
     Whole,
@@ -67,20 +68,12 @@ class Train(Section):
     precision: Annotated[
         Literal["float32", "mixed_float16", "mixed_bfloat16"], AnyCase, MATHEMATICS
     ] = setting("float32", "Or `mixed_float16`, `mixed_bfloat16`.")
-    xla: bool | Literal["auto"] = setting(
+    xla: Switch = setting(
         "auto", "Compile gradients and update. `auto` is on for a GPU and off for a CPU."
     )
     deterministic: bool = setting(
         False, "TensorFlow's deterministic kernels; an exact resume on GPUs needs them."
     )
-
-    @field_validator("xla", mode="before")
-    @classmethod
-    def _one_message_for_three_choices(cls, value: object) -> object:
-        word = str(value).lower()
-        if word not in ("auto", "true", "false", "yes", "no", "on", "off"):
-            raise ValueError(f"expected auto, true or false, not {value!r}")
-        return word
 
 
 class Allreduce(Section):
@@ -91,6 +84,11 @@ class Allreduce(Section):
     )
     compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = setting(
         None, "`float16` halves the gradients on the wire."
+    )
+    overlap: Switch = setting(
+        "auto",
+        "Exchange gradients during the backward pass. `auto` is on across hosts, and on GPUs "
+        "without XLA.",
     )
 
 

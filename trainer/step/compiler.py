@@ -23,14 +23,16 @@ from ringleader.trainer.state.snapshot import MODEL
 from ringleader.trainer.step.forward import graph, stateful_draws
 from ringleader.trainer.step.objectives import Goal
 from ringleader.trainer.step.report import Report
+from ringleader.trainer.step.tactics import Tactics
 
 
 @dataclass
 class _Program:
-    """The step for one combination of objectives that are due."""
+    """The step for one combination of objectives that are due, and one shape of batch."""
 
     goals: tuple[Goal, ...]
     function: Any = None
+    captured: Sequence[tf.Tensor] = ()
     names: list[str] = field(default_factory=list)
 
 
@@ -40,11 +42,11 @@ class Step:
         model: Model,
         exchange: Exchange,
         world: World,
-        xla: bool,
+        tactics: Tactics,
         keep_gradients: bool,
         warn: Callable[[str], None],
     ) -> None:
-        self.xla = xla
+        self.tactics = tactics
         self.graph: tf.Graph | None = None
         self._gradients, self._exchange, self._update = model.gradients, exchange, model.update
         self._goals = model.goals
@@ -54,7 +56,7 @@ class Step:
         self._kept: tuple[dict[str, tf.Tensor], tf.Tensor | float] = ({}, 1.0)
         self._world = world
         self._warn = warn
-        self._programs: dict[tuple[Goal, ...], _Program] = {}
+        self._programs: dict[tuple[object, ...], _Program] = {}
         with tf.device("/cpu:0"):
             self._arrived = tf.Variable(0.0, dtype=tf.float64, trainable=False)
 
@@ -63,17 +65,24 @@ class Step:
         goals = tuple(goal for goal in self._goals if step % goal.every == 0)
         rates = [goal.rate(step) for goal in goals]
         inputs = tf.constant(np.concatenate([votes, rates], dtype=np.float32))
-        if goals in self._programs:
+        tensors = [*tf.nest.flatten(batch), inputs]
+        key = (goals, *(tensor._shape_tuple() for tensor in tensors))
+        if key in self._programs:
             self._world.pulse.beat("computing a step")
         else:
             self._world.pulse.beat("compiling the step", patient=True)
-            self._programs[goals] = self._compile(goals, batch, inputs)
-        program, began = self._programs[goals], time.time()
+            self._programs[key] = self._compile(goals, batch, inputs)
+        program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.numpy() > began)
         self._kept = ({}, 1.0)
-        result, self._kept = program.function(batch, inputs)
+        # An ordinary call would spend half a millisecond on matching the arguments' types.
+        result, self._kept = program.function._call_flat(tensors, program.captured)
         self._world.at_exchange = None
         return partial(self._read, program, result, step + 1, rates, began)
+
+    @property
+    def message_bytes(self) -> list[int]:
+        return self._exchange.message_bytes
 
     def last_gradients(self) -> Iterator[tuple[str, np.ndarray]]:
         """The last step's averaged gradients before clipping, if they are being kept."""
@@ -82,8 +91,8 @@ class Step:
 
     def _compile(self, goals: tuple[Goal, ...], batch: Nest, inputs: tf.Tensor) -> _Program:
         program = _Program(goals)
-        program.function = graph(partial(self._trace, program))
-        self.graph = program.function.get_concrete_function(batch, inputs).graph
+        program.function = graph(partial(self._trace, program)).get_concrete_function(batch, inputs)
+        program.captured, self.graph = program.function.captured_inputs, program.function.graph
         if draws := stateful_draws(self.graph):
             self._warn(
                 f"the task draws with tf.random ({', '.join(sorted(draws))}), which a resume "
@@ -94,22 +103,27 @@ class Step:
     def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> Nest:
         goals = program.goals
         votes, rates = tf.split(inputs, [inputs.shape[0] - len(goals), len(goals)])
-        share = self._gradients(batch, goals, self.xla)
+        groups = self._exchange.groups if self.tactics.overlap else None
+        share = self._gradients(batch, goals, self.tactics.xla, groups)
         program.names = share.names
         variables = self._variables(goals, list(share.gradients))
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(share.gradients.values()), expand_composites=True)
-        with tf.control_dependencies([*own, share.sums]), tf.device("/cpu:0"):
+        with tf.control_dependencies([*own, _on_host(own[0]), share.sums]), tf.device("/cpu:0"):
             arrived = self._arrived.assign(tf.timestamp())
 
         control = tf.concat([tf.reshape(share.sums, [-1]), votes], 0)
-        summed, control = self._exchange(list(share.gradients.values()), shapes, control)
+        gradients = list(share.gradients.values())
+        if not self.tactics.overlap:
+            with tf.control_dependencies([arrived]):
+                gradients = list(map(tf.identity, gradients))
+        summed, control = self._exchange(gradients, shapes, control)
         with tf.control_dependencies([*summed, control]), tf.device("/cpu:0"):
             exchanged = tf.timestamp()
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
         update = partial(self._update, goals=goals)
-        if self.xla:
+        if self.tactics.fused_update:
             update = graph(update, xla=True)
         norms, finite = update(dict(zip(share.gradients, summed, strict=True)), control[0], rates)
         own_finite = tf.cond(finite, lambda: True, lambda: _all_finite([share.sums[0], *own]))
@@ -157,6 +171,13 @@ class Step:
         votes = np.array(control[2 * len(program.names) :])
         seconds = (arrived - began, exchanged - arrived)
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
+
+
+def _on_host(tensor: tf.Tensor) -> tf.Tensor:
+    """A GPU's operation counts as done once it is queued. Only a value that arrives has been."""
+    one = tf.reshape(tensor, [-1])[:1]
+    with tf.device("/cpu:0"):
+        return tf.negative(one)
 
 
 def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
