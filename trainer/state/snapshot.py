@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ringleader.trainer.state.variables import State
 
 MODEL = "model/"
+AVERAGE = "average/"
 
 Digests = dict[str, int]
 

@@ -19,7 +19,7 @@ from ringleader.configs.init_from import InitFrom
 from ringleader.configs.loader import Loaded, expand_path, load
 from ringleader.trainer.failures import summary
 from ringleader.trainer.state.naming import Inventory, raw
-from ringleader.trainer.state.snapshot import MODEL
+from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.state.weights.keras_file import KerasFile
 from ringleader.trainer.state.weights.own import Checkpoint
@@ -27,7 +27,6 @@ from ringleader.trainer.state.weights.pairing import Pairing, select
 from ringleader.trainer.state.weights.patterns import outline
 from ringleader.trainer.state.weights.stored import Stored
 from ringleader.trainer.state.weights.tf_checkpoint import TensorFlowCheckpoint, find_prefix
-from ringleader.trainer.step.update import AVERAGE
 
 
 def freeze(loaded: Loaded, inventory: Inventory) -> None:

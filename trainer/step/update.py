@@ -8,12 +8,10 @@ import tensorflow as tf
 
 from ringleader.configs.schema import Train
 from ringleader.trainer.state.naming import raw
-from ringleader.trainer.state.snapshot import MODEL
+from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.step.gradients import Gradients
 from ringleader.trainer.step.objectives import Goal
-
-AVERAGE = "average/"
 
 
 class LossScale:

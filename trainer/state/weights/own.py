@@ -14,9 +14,8 @@ from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.records import TENSORS, DamagedRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Validate
-from ringleader.trainer.state.snapshot import MODEL
+from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.weights.stored import Stored
-from ringleader.trainer.step.update import AVERAGE
 
 
 class Removed(UsageError):
