@@ -68,3 +68,16 @@ def test_every_message_on_the_troubleshooting_page_is_one_of_ours():
     patterns = {text: re.compile(".+".join(map(re.escape, text.split("…")))) for text in messages}
     source = "\n".join(texts_in_source())
     assert [text for text, pattern in patterns.items() if not pattern.search(source)] == []
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            text = target.read_text("utf-8") if anchor and target.exists() else ""
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
