@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -81,7 +82,7 @@ class Store:
         for table in self._folder.metrics.glob("*.csv"):
             sync(table)
         target = self._folder.checkpoint(manifest.step)
-        if target.exists():  # saved before its validation: only the scores are new
+        if target.exists() and self._holds_snapshot(target):  # only the scores are new
             manifest.checksums = checkpoints.verify(target).checksums
             checkpoints.seal(manifest, target)
         else:
@@ -89,6 +90,12 @@ class Store:
         sync(self._folder.checkpoints)
         checkpoints.prune(self._folder, self._config)
         return manifest
+
+    def _holds_snapshot(self, checkpoint: Path) -> bool:
+        """A step is saved again after validation, to which a Keras callback may have reacted."""
+        with safe_open(checkpoint / TENSORS, "numpy") as file:
+            arrays = self._snapshot.arrays.items()
+            return all(np.array_equal(file.get_tensor(key), array) for key, array in arrays)
 
     def _publish(self, manifest: Manifest, target: Path) -> None:
         partial = checkpoints.partial(self._folder, manifest.step)
@@ -99,6 +106,8 @@ class Store:
             checkpoints.seal(manifest, partial)
             sync(partial)
             self._may_write()
+            if target.exists():  # pruning removes it under this name
+                target.rename(partial.with_suffix(".old.partial"))
             partial.rename(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
