@@ -10,7 +10,7 @@ from ringleader.cluster.records import Best, Manifest, RunRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config, Validate
-from ringleader.configs.task_name import TaskName
+from ringleader.configs.task_name import SCRIPT, TaskName
 
 
 def refuse_changes(folder: RunFolder, what: str, changes: list[str]) -> None:
@@ -41,8 +41,8 @@ def source_warning(folder: RunFolder, config: Config) -> str | None:
 def is_complete(folder: RunFolder, config: Config) -> bool:
     """Whether the run finished, and this config asks for no more."""
     run, manifests = RunRecord.read(folder.record), read_manifests(folder)
-    if run is None or not run.attempts or not manifests:
-        return False
+    if run is None or not run.attempts or not manifests or config.task == SCRIPT:
+        return False  # only a script itself knows how much it asks for
     last, newest = run.attempts[-1], manifests[-1]
     if last.exit != Exit.FINISHED or last.step != newest.step:
         return False

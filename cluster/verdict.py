@@ -112,7 +112,8 @@ def _may_pass(failure: Failure) -> bool:
 
 
 def _advanced(launch: Launch) -> bool:
-    if launch.attempt is None:  # no checkpoint tells
+    # No checkpoint tells, or only those of a script's first fit, which is over.
+    if launch.attempt is None or launch.attempt.exit == Exit.FINISHED:
         had_time = _stop_reason(launch) is not None or launch.seconds >= PROGRESS_SECONDS
         return bool(_exits(launch)) and (had_time or not launch.is_command)
     return launch.attempt.saved_step > launch.attempt.first_step
