@@ -40,10 +40,12 @@ class Attempt:
         state: State,
         examples: Mapping[str, int],
         warm_start: Callable[[], int] | None = None,
+        epochs: Callable[[], Fraction] | None = None,
     ) -> None:
         """Resume from the newest checkpoint, if rank 0 finds one.
 
         If it finds none and the config has init_from, it calls `warm_start` for the first step.
+        `epochs` tells how many are done, for a loop whose examples were not counted beforehand.
         """
         self.recorder = recorder
         self._config = config
@@ -51,7 +53,7 @@ class Attempt:
         self._world = world = runtime.world
         self._state = state
         batch_size = config.train.batch_size
-        self._per_epoch = Fraction(examples["train"], batch_size)
+        self._epochs = epochs or (lambda: Fraction(self.step * batch_size, examples["train"]))
         world.pulse.beat("restoring the state", patient=True)
         self.resumed: Manifest | None = world.broadcast(recorder.restore(state, examples))
         self._loaded = self.resumed is None and config.init_from is not None
@@ -64,7 +66,7 @@ class Attempt:
         self.due = {"save"} if self._loaded else set()
         self._undone = set(start.values.get("due", ()))
         self._clock = start.elapsed
-        self._pace = Pace(runtime, recorder, batch_size, start.step, start.elapsed)
+        self._pace = Pace(runtime, recorder, start.elapsed)
         self._stopwatch = self._pace.stopwatch
         self._window = Means(start.values.get("window"))
         self._latest: dict[str, float] = dict(start.values.get("latest", {}))
@@ -113,7 +115,7 @@ class Attempt:
             "versions": runtime.versions,
         }
         self.recorder.begin(self.step, self.resumed is not None, facts)
-        if allreduce["algorithm"] != config.allreduce.algorithm:
+        if allreduce["library"] and allreduce["algorithm"] != config.allreduce.algorithm:
             self.recorder.warn(f"{allreduce['library']} chooses its own all-reduce algorithm")
         self._long_enough = self._count(config.train.length) >= 1
         self._impatient = out_of_patience(config.validation, self._scores)
@@ -135,29 +137,36 @@ class Attempt:
         clock = self._stopwatch.elapsed if self._world.rank == 0 else 0.0
         return np.array([stop == Exit.STOPPED, stop == Exit.INTERRUPTED, clock])
 
-    def advance(self, report: Callable[[], Report], input_seconds: float) -> None:
-        """Count a step that has been started, and read the report of the one before."""
+    def advance(
+        self, report: Callable[[], Report], input_seconds: float, steps: int = 1, examples: int = 0
+    ) -> None:
+        """Count steps that have been started, and read the report of those before.
+
+        `examples` is what all ranks took in these steps, if not train.batch_size in each.
+        """
         self._stopwatch.start()
-        self.step = self._world.pulse.step = self.step + 1
-        self.position += self._config.train.batch_size
+        examples = examples or steps * self._config.train.batch_size
+        self.step = self._world.pulse.step = self.step + steps
+        self.position += examples
         self._step_scores, self._permanent, self._saved = {}, False, False
+        self._pace.advance(self.step, self.position, examples // steps)
         self._pace.spend(self.step, input=input_seconds)
-        self._settle()
+        self.settle()
         self._reports.append(report)
         self.due |= self._after_first_step
         self._after_first_step = set()
+        self.review()
+
+    def review(self) -> None:
+        """See what has come due, and whether the run is long enough."""
         for duty, (every, count) in self._intervals.items():
             if (now := self._count(every)) > count:
                 self._intervals[duty] = (every, now)
                 self.due.add(duty)
-        length = self._config.train.length
-        self._long_enough = self._count(length) >= 1
+        fraction = self._measure(self._config.train.length)
+        self._long_enough = fraction >= 1
         if self._long_enough:
             self._call_last_duties()
-        if length.unit == "seconds":
-            fraction = self._clock / length.amount
-        else:
-            fraction = self.step / math.ceil(length.in_steps(self._per_epoch))
         self.recorder.progress(self.step, min(float(fraction), 1.0))
 
     def agree_to_stop(self) -> bool:
@@ -165,18 +174,19 @@ class Attempt:
         self._stop = max(self._stop, self._world.highest(self._world.pulse.stop))
         return self.stopping
 
-    def log(self) -> None:
-        self._settle()
+    def log(self, scores: Row | None = None) -> None:
+        """`scores` are for a loop that keeps its own means."""
+        self.settle()
         self._world.pulse.beat("writing the log")
-        self._pace.report(self.step, self._clock)
-        self.record("train", self._window.result() | self._latest)
+        self._pace.report(self._clock)
+        self.record("train", self._window.result() | self._latest | (scores or {}))
         self._window = Means()
         self.did("log")
 
     @contextmanager
     def aside(self, purpose: str) -> Iterator[None]:
         """A block off the clock, in which every rank holds rank 0's model, statistics included."""
-        self._settle()
+        self.settle()
         self._world.pulse.beat(purpose, patient=True)
         with self._stopwatch.paused(purpose):
             broadcast(self._runtime.collectives, self._state.unreplicated())
@@ -186,7 +196,7 @@ class Attempt:
     def record(self, split: str, scores: Row, note: str = "") -> None:
         position = {
             "step": self.step,
-            "epoch": round(float(self.step / self._per_epoch), 6),
+            "epoch": round(float(self._epochs()), 6),
             "examples": self.position,
             "elapsed": round(self._clock, 3),
         }
@@ -219,9 +229,9 @@ class Attempt:
             if "log" in self.due:
                 self.log()
 
-    def save(self) -> None:
-        """Start a save, unless this step has one that is up to date."""
-        self._settle()
+    def save(self, more: Mapping[str, Any] | None = None) -> None:
+        """Start a save, unless this step has one that is up to date. `more` joins its values."""
+        self.settle()
         if self._saved and "save" not in self.due:
             return
         self._world.pulse.beat("saving", patient=True)
@@ -233,6 +243,7 @@ class Attempt:
             "window": dict(self._window.sums),
             "latest": dict(self._latest),
             "scores": list(self._scores),
+            **(more or {}),
         }
         manifest = Manifest(
             step=self.step,
@@ -254,7 +265,8 @@ class Attempt:
         broadcast(self._runtime.collectives, list(self._state.variables.values()))
         return self.step if step is None else step
 
-    def end(self, complete: bool) -> Exit:
+    def end(self, complete: bool, early: str | None = None) -> Exit:
+        """`early` is why a complete run fell short of its length, if not for lack of patience."""
         self._world.pulse.beat("finishing the last save", patient=True)
         pulse = self._world.pulse
         how = Exit.FINISHED if complete else Exit(self._stop)
@@ -262,20 +274,13 @@ class Attempt:
         reason = None if complete else next(filter(None, reasons), None)
         if complete and not self._long_enough:
             patience = self._config.validation.patience
-            reason = f"early stopping after {patience} validations without a new best"
-        self._pace.report(self.step, self._clock)
+            reason = early or f"early stopping after {patience} validations without a new best"
+        self._pace.report(self._clock)
         self.recorder.end(how, reason)
         return how
 
-    def _call_last_duties(self) -> None:
-        self.due |= {duty for duty in self._at_end if self._last_done.get(duty) != self.step}
-        if self._window.sums or self._reports:
-            self.due.add("log")
-
-    def _count(self, duration: Duration) -> int:
-        return duration.count(self.step, self._clock, self._per_epoch)
-
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Read the reports that are outstanding, which may wait for the device."""
         while self._reports:
             report = self._reports.popleft()()
             if report.problem:
@@ -295,3 +300,17 @@ class Attempt:
             self._pace.spend(
                 report.step, compute=report.compute_seconds, exchange=report.exchange_seconds
             )
+
+    def _call_last_duties(self) -> None:
+        self.due |= {duty for duty in self._at_end if self._last_done.get(duty) != self.step}
+        if self._window.sums or self._reports:
+            self.due.add("log")
+
+    def _count(self, duration: Duration) -> int:
+        return math.floor(self._measure(duration))
+
+    def _measure(self, duration: Duration) -> Fraction | float:
+        """How many of these durations the run has behind it."""
+        if duration.unit == "seconds":
+            return self._clock / duration.amount
+        return (self.step if duration.unit == "steps" else self._epochs()) / duration.amount

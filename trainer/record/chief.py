@@ -18,7 +18,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.loader import resolved_text
 from ringleader.configs.schema import Config
-from ringleader.configs.task_name import TaskName
+from ringleader.configs.task_name import SCRIPT, TaskName
 from ringleader.configs.units import in_words
 from ringleader.trainer.comm.world import World
 from ringleader.trainer.record.console import Console, format_scores
@@ -38,6 +38,7 @@ class ChiefRecorder(Recorder):
         self._folder = folder
         self._config = config
         self._console = Console()
+        self._shows_progress = config.task != SCRIPT  # a script has Keras's own display
         self._started = psutil.Process().create_time()
         self._fraction = 0.0
         self._pace: tuple[float, float] | None = None  # a time, and the fraction done by then
@@ -131,12 +132,12 @@ class ChiefRecorder(Recorder):
         self._write_record()
         self._writers = Writers(self._folder, step if resumed else -1)
         attempt, ranks = self._attempt, self._world.size
+        algorithm, library = attempt.allreduce["algorithm"], attempt.allreduce["library"]
         self.say(
             f"{f'resuming from step {step}' if resumed else 'training'} in {self._folder.path}\n"
             f"{ranks} rank{'s' * (ranks > 1)} on {attempt.device.upper()}, "
-            f"{attempt.threads} thread{'s' * (attempt.threads > 1)} each; "
-            f"{attempt.allreduce['algorithm']} all-reduce by Horovod over "
-            f"{attempt.allreduce['library']}"
+            f"{attempt.threads} thread{'s' * (attempt.threads > 1)}"
+            + (f" each; {algorithm} all-reduce by Horovod over {library}" if library else "")
         )
 
     def say(self, text: str) -> None:
@@ -146,7 +147,8 @@ class ChiefRecorder(Recorder):
         now = time.time()
         self._attempt.step, self._fraction = step, fraction
         self._pace = self._pace or (now, fraction)
-        self._console.progress(step, fraction)
+        if self._shows_progress:
+            self._console.progress(step, fraction)
         self._collect_save(wait=False)
         if now - self._attempt.updated > _REFRESH_SECONDS:
             self._write_record()
@@ -156,6 +158,8 @@ class ChiefRecorder(Recorder):
 
     def row(self, split: str, position: Row, scores: Row, note: str = "") -> None:
         self._writers.row(split, position, scores)
+        if not self._shows_progress:
+            return
         where = f"step {position['step']:.0f}  epoch {position['epoch']:.2f}"
         if split != "train":
             self.say(f"{where}  {split}: {format_scores(scores)}{note}")
