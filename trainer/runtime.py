@@ -3,6 +3,7 @@
 import gc
 import os
 import platform
+import socket
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
@@ -56,7 +57,6 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
 
     world.pulse.beat("loading TensorFlow", patient=True)
     load_tensorflow()
-    import keras
     import tensorflow as tf
 
     from ringleader.trainer.comm.collectives import Collectives
@@ -70,7 +70,22 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
     tf.config.threading.set_inter_op_parallelism_threads(min(threads, 2))
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
-    collectives = Collectives(world)
+    return _describe(Collectives(world), [offer.host for offer in offers], threads)
+
+
+def plain_runtime(world: World) -> Runtime:
+    """TensorFlow with its own choice of devices and threads, and without Horovod."""
+    load_tensorflow()
+    from ringleader.trainer.comm.collectives import NoCollectives
+
+    return _describe(NoCollectives(world), [socket.gethostname()], len(os.sched_getaffinity(0)))
+
+
+def _describe(collectives: "Collectives", hosts: list[str], threads: int) -> Runtime:
+    import keras
+    import tensorflow as tf
+
+    world = collectives.world
     versions = {
         "python": platform.python_version(),
         "ringleader": _own_version(),
@@ -80,8 +95,8 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
         "numpy": version("numpy"),
         "mpi": world.library,
     }
-    hosts = [offer.host for offer in offers]
-    return Runtime(world, collectives, hosts, threads, bool(gpus), versions)
+    on_gpu = bool(tf.config.list_physical_devices("GPU"))
+    return Runtime(world, collectives, hosts, threads, on_gpu, versions)
 
 
 def _own_version() -> str:

@@ -4,8 +4,11 @@ Only its raw operations are used: on Keras 3 its own wrappers raise, or silently
 """
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
@@ -40,7 +43,25 @@ class Collectives:
         self.has_nccl = bool(hvd.nccl_built())
         self._hvd = hvd
         # Horovod pairs operations by name. Every rank traces the same code in the same order.
-        self._numbers = itertools.count()
+        self._numbers: Iterator[object] = itertools.count()
+        self._labels: WeakKeyDictionary[tf.Graph, Counter[str]] = WeakKeyDictionary()
+
+    @contextmanager
+    def named(self, label: str) -> Iterator[None]:
+        """Name the block's operations alike in every trace, for code that one rank may retrace."""
+        uses: Counter[str] = Counter()
+        if not tf.executing_eagerly():
+            graph = tf.compat.v1.get_default_graph()
+            while getattr(graph, "is_control_flow_graph", False):
+                graph = graph.outer_graph
+            uses = self._labels.setdefault(graph, uses)
+        uses[label] += 1
+        outer, prefix = self._numbers, f"{label}_{uses[label]}"
+        self._numbers = (f"{prefix}_{number}" for number in itertools.count())
+        try:
+            yield
+        finally:
+            self._numbers = outer
 
     def describe(self, on_gpu: bool) -> dict[str, str]:
         library = "NCCL" if on_gpu and self.has_nccl else self.world.library
@@ -69,3 +90,19 @@ class Collectives:
 
     def _name(self, operation: str) -> str:
         return f"ringleader_{operation}_{next(self._numbers)}"
+
+
+class NoCollectives(Collectives):
+    """For a plain process, which needs no Horovod."""
+
+    def __init__(self, world: World) -> None:
+        self.world, self.version, self.has_nccl = world, "", False
+        self._numbers, self._labels = itertools.count(), WeakKeyDictionary()
+
+    def sum_group(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return list(tensors)
+
+    def concatenate(self, tensor: tf.Tensor) -> tf.Tensor:
+        return tensor
+
+    broadcast = concatenate

@@ -14,6 +14,8 @@ _MESSAGE_BYTES = 32 << 20
 def broadcast(collectives: Collectives, variables: Sequence[tf.Variable]) -> None:
     """Sent as bytes, since Horovod refuses some types, and packed, since each message waits."""
     world = collectives.world
+    if world.size == 1:
+        return
     sizes = [variable.shape.num_elements() * variable.dtype.size for variable in variables]
     for group in plan_groups([(size, "") for size in sizes], _MESSAGE_BYTES):
         parts = [np.asarray(variables[i].value()).reshape(-1).view(np.uint8) for i in group]

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.pulse import Pulse
@@ -76,17 +76,30 @@ class World:
         with self.pulse.waiting_for_others():
             return int(self._control.allreduce(value, MPI.MAX))
 
+    def notify(self, notice: str) -> None:
+        """Rank 0 only. It waits for nobody; each other rank must in time `await_notice`."""
+        for rank in range(1, self.size):
+            self._control.send(notice, dest=rank)
+
+    def await_notice(self) -> str:
+        with self.pulse.waiting_for_others():
+            return str(self._control.recv(source=0))
+
     def leave(self, how: Exit) -> None:
         """Wait for every rank, since one that exits early gets rank 0 killed in mid-save."""
         self.pulse.beat("ending", patient=True)
         self.highest(0)
         self.pulse.end(how)
         self.pulse.beat("shutting down")
+        self.stand_down()
+        self._finalize()
+
+    def stand_down(self) -> None:
+        """End the threads that use MPI, which must come before MPI itself ends."""
         self._leaving.set()
         self._sentry.join()
         for finish in self.on_leaving:
             finish()
-        self._finalize()
 
     def _stand_sentry(self, roll_call: Any, timeout: float) -> None:
         """Find out for the guard whether the rank waits for others, and who is out of reach."""
@@ -106,3 +119,24 @@ class World:
                 beats = self.pulse.beats
             elif (probe := self.at_exchange) and probe() and self.pulse.beats == beats:
                 self.pulse.waiting = True
+
+
+class Alone(World):
+    """A plain process, which needs no MPI."""
+
+    def __init__(self, pulse: Pulse, started: Started) -> None:
+        self.pulse = pulse
+        self.launch = started.launch
+        self.rank, self.size = 0, 1
+        self.algorithm = self.library = ""
+
+    def broadcast(self, value: Value | None) -> Value:
+        return cast(Value, value)
+
+    def gather(self, value: Value) -> list[Value]:
+        return [value]
+
+    all_gather = gather
+
+    def highest(self, value: int) -> int:
+        return value

@@ -15,16 +15,31 @@ def synchronised_layers(layers: Iterable[keras.Layer], every: bool) -> list[kera
     return [layer for layer in batch_norms if layer.trainable and (every or layer.synchronized)]
 
 
-def synchronise(layer: keras.Layer, collectives: Collectives) -> None:
-    layer._moments = partial(_global_moments, layer, collectives)
+def synchronise(
+    layer: keras.Layer, collectives: Collectives, share: tf.Variable | None = None
+) -> None:
+    """`share` is what this rank's gradients will be multiplied by, if not its loss already.
+
+    At zero, its batch only stands in for a missing one, and counts for nothing.
+    """
+    layer._moments = partial(_global_moments, layer, collectives, share)
 
 
 def _global_moments(
-    layer: keras.Layer, collectives: Collectives, inputs: tf.Tensor, mask: tf.Tensor | None
+    layer: keras.Layer,
+    collectives: Collectives,
+    share: tf.Variable | None,
+    inputs: tf.Tensor,
+    mask: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
+    weight = tf.constant(1, tf.float64) if share is None else share.read_value()
+
+    def backward(up: tf.Tensor) -> tf.Tensor:
+        return tf.math.divide_no_nan(collectives.sum_group([up * weight])[0], weight)
+
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def total(value: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return collectives.sum_group([value])[0], lambda up: collectives.sum_group([up])[0]
+        return collectives.sum_group([value])[0], backward
 
     mean, variance = type(layer)._moments(layer, inputs, mask)
     if mask is None:
@@ -33,7 +48,7 @@ def _global_moments(
         count = tf.reduce_sum(tf.cast(mask, tf.float64))
     # In float64, so that subtracting the squared mean cancels no digits that matter.
     mean, variance = (tf.cast(tf.reshape(x, [-1]), tf.float64) for x in (mean, variance))
-    sums = total(count * tf.stack([mean, variance + mean**2, tf.ones_like(mean)]))
+    sums = total(tf.sign(weight) * count * tf.stack([mean, variance + mean**2, tf.ones_like(mean)]))
     mean = tf.math.divide_no_nan(sums[0], sums[2])
     variance = tf.maximum(tf.math.divide_no_nan(sums[1], sums[2]) - mean**2, 0)
     return tf.cast(mean, inputs.dtype), tf.cast(variance, inputs.dtype)
