@@ -1,0 +1,1 @@
+"""The way in for an existing script: Keras's `fit`, or a hand-written loop."""
