@@ -1,0 +1,143 @@
+"""Existing Keras scripts on real ranks, which are seeded differently and read different shards."""
+
+
+import numpy as np
+import pytest
+
+from tests.rigs.dropin import Played, reference
+from tests.rigs.product import Run
+
+ON_THREE = ["sgd_clipped", "adam"]
+ON_TWO = [*ON_THREE, "subclassed", "two_optimizers", "xla", "overflow", "patient_callbacks", "tape"]
+SCENES = [
+    "writers",
+    "one_rank_stops",
+    "hidden_optimizer",
+    "unlike_models",
+    "not_finite",
+    "resumed",
+    "fit_example",
+    "tape_example",
+]
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory):
+    return Played(tmp_path_factory.mktemp("two ranks"), 2, ON_TWO + SCENES)
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    return Played(tmp_path_factory.mktemp("three ranks"), 3, ON_THREE)
+
+
+@pytest.mark.parametrize("recipe", ON_TWO)
+def test_two_ranks_end_identical_and_as_one_process_on_the_joined_batches(two, recipe):
+    two.assert_as_plain_keras(recipe)
+
+
+@pytest.mark.parametrize("recipe", ON_THREE)
+def test_three_ranks_end_identical_and_as_one_process_on_the_joined_batches(three, recipe):
+    three.assert_as_plain_keras(recipe)
+
+
+def test_the_recipes_reach_what_they_are_for():
+    assert reference("overflow")["halvings"] == 1
+    stopped = reference("patient_callbacks")
+    assert len(stopped["loss"]) < 30
+    assert len(set(stopped["learning_rate"])) > 1
+
+
+def test_only_a_step_that_cannot_be_split_goes_without_xla(two):
+    assert "trains without XLA" in two.said("two_optimizers")[0]
+    assert "warning" not in two.said("xla")[0]
+
+
+def test_only_rank_0_writes_and_prints(two):
+    written = {path.name for path in (two.folder / "written-by-0").iterdir()}
+    assert written == {"each.weights.h5", "last.weights.h5", "log.csv", "board"}
+    assert not list((two.folder / "written-by-1").iterdir())
+    first, second = two.said("writers")
+    assert "Epoch 2/2" in first
+    assert second == ""
+
+
+def test_ranks_agree_on_batch_logs_and_statistics_but_not_on_dropout_masks(two):
+    first, second = two.results("writers")
+    assert len(first["seen"]) == 4
+    assert first["seen"] == second["seen"]
+    assert first["weights"] == second["weights"]
+    assert first["mask"] != second["mask"]
+
+
+def test_rank_0_may_save_and_evaluate_alone_and_all_can_read_what_all_saved(two):
+    first, second = two.results("writers")
+    assert first["alone"] > 0
+    assert first["loaded"] == second["loaded"] == first["weights"]
+
+
+def test_a_saved_model_loads_and_trains_in_plain_keras(two):
+    import keras
+
+    model = keras.saving.load_model(two.folder / "model.keras")
+    assert [w.tolist() for w in model.get_weights()] == two.results("writers")[0]["weights"]
+    assert type(model) is keras.Sequential
+    assert type(model.optimizer) is keras.optimizers.SGD
+    model.train_on_batch(np.ones((2, 4)), np.ones((2, 1)))
+    assert model.optimizer.iterations.numpy() == 5
+
+
+def test_data_that_is_not_divided_gets_a_warning(two):
+    assert "ranks 0 and 1 were given the same first batch" in two.said("writers")[0]
+    assert "shuffle after sharding" in two.said("one_rank_stops")[0]
+    assert "warning" not in two.said("adam")[0]
+
+
+def test_a_callback_that_stops_one_rank_stops_all(two):
+    assert two.agreed("one_rank_stops")["steps"] == 2
+
+
+def test_an_optimizer_that_is_not_averaged_is_a_failure(two):
+    failure = two.agreed("hidden_optimizer")
+    assert (failure["kind"], failure["rank"]) == ("drift", 1)
+    assert "trainer.average_gradients" in failure["cause"]
+
+
+def test_ranks_with_different_models_are_refused(two):
+    refusal = two.agreed("unlike_models")["refused"]
+    assert "model/model/dense/bias is [1] on rank 0 but [2] on rank 1" in refusal
+
+
+def test_a_loss_that_is_not_finite_is_blamed_on_its_rank(two):
+    status = Run(two.folder / "not-finite").status()
+    assert status["state"] == "failed"
+    assert [status["failure"][key] for key in ("kind", "rank", "step")] == ["non_finite", 1, 2]
+
+
+def test_a_fit_that_is_stopped_twice_ends_bit_for_bit_as_an_unbroken_one(two):
+    played = two.agreed("resumed")
+    assert played["codes"] == [130, 75]
+    assert played["resumed"]["weights"] == played["unbroken"]["weights"]
+    assert played["resumed"]["val_loss"] == played["unbroken"]["val_loss"]
+    assert played["resumed"]["loss"] == pytest.approx(played["unbroken"]["loss"], rel=1e-6)
+    resumed, unbroken = (Run(two.folder / f"{name}-dataset") for name in ("resumed", "unbroken"))
+    assert [attempt["first_step"] for attempt in resumed.record()["attempts"]] == [0, 8, 9]
+    assert resumed.rows("validation", ["elapsed"]) == unbroken.rows("validation", ["elapsed"])
+    assert [row["examples"] for row in resumed.rows("train")][:3] == [37, 74, 111]
+
+
+def test_the_fit_example_learns_and_leaves_a_run_folder(two):
+    two.agreed("fit_example")
+    (folder,) = (two.folder / "runs").iterdir()
+    status, rows = Run(folder).status(), Run(folder).rows("validation")
+    assert (status["state"], status["step"], status["world_size"]) == ("finished", 4 * 32, 2)
+    assert [row["epoch"] for row in rows] == [1, 2, 3, 4]
+    assert status["best"]["value"] == max(row["accuracy"] for row in rows) > 0.85
+    assert (two.folder / "rings.keras").is_file()
+
+
+def test_the_tape_example_learns(two):
+    two.agreed("tape_example")
+    losses = [float(line.split()[-1]) for line in two.said("tape_example")[0].splitlines()]
+    assert len(losses) == 10
+    assert losses[-1] < losses[0] / 5
