@@ -1,7 +1,7 @@
 """Ranks whose data ends unevenly still take the same number of steps."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -33,15 +33,26 @@ class _Word(NamedTuple):
     empty_handed: bool = False
     new_shapes: bool = False
     quits: bool = False
+    votes: Sequence[float] = ()
 
 
 class Lockstep:
     """Batches until every rank's have ended. One that ends early repeats its last, at no weight."""
 
     def __init__(
-        self, session: Session, batches: Iterable[Any], purpose: str, shapes: set[Any]
+        self,
+        session: Session,
+        batches: Iterable[Any],
+        purpose: str,
+        shapes: set[Any],
+        vote: Callable[[], Sequence[float]] = tuple,
     ) -> None:
-        """`shapes` are those of the batches that the same step has had; this adds to them."""
+        """`shapes` are those of the batches that the same step has had; this adds to them.
+
+        What `vote` returns rides along, and `votes` is its latest sum over the ranks.
+        """
+        self.votes = np.zeros(0)
+        self._vote = vote
         self.ended = False
         self.cut_short = False
         self._session = session
@@ -61,8 +72,7 @@ class Lockstep:
         batch, first = next(self._batches, None), not self._shapes
         seconds, own = time.monotonic() - asked, 0 if batch is None else _examples(batch)
         self._last = self._last if batch is None else batch
-        word = _Word(own, self._last is None, self._has_new_shapes())
-        words: list[_Word] = session.meetings.hold(self._purpose, word)
+        words = self._meet(_Word(own, self._last is None, self._has_new_shapes()))
         total = sum(word.examples for word in words)
         self.cut_short = any(word.quits for word in words)
         if self.cut_short or not total:
@@ -78,8 +88,13 @@ class Lockstep:
     def quit(self) -> None:
         """End here, and have the other ranks end too."""
         if not self.ended:
-            self._session.meetings.hold(self._purpose, _Word(quits=True))
+            self._meet(_Word(quits=True))
             self._end()
+
+    def _meet(self, own: _Word) -> list[_Word]:
+        words = self._session.meetings.hold(self._purpose, own._replace(votes=self._vote()))
+        self.votes = np.sum([word.votes for word in words], 0)
+        return words
 
     def _end(self) -> None:
         self.ended = True

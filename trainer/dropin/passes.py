@@ -1,10 +1,11 @@
 """The epochs of one `fit` or `evaluate`, which begin and end together on all ranks."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.dropin.lockstep import Lockstep, Turn
@@ -22,13 +23,15 @@ class Passes:
         """`step` gives the model's present one, which a callback may replace by compiling."""
         self.step = step
         self.between: Callable[[], None] = lambda: None  # called before each execution
+        self.vote: Callable[[], Sequence[float]] = tuple  # and before each step
         self.last: Execution | None = None
         self.logs: Logs = {}  # of the last whole pass
         self.steps = self.examples = 0  # in this pass, before `last`
         self._session = session
         self._model = model
         self._source = source
-        self._lockstep: Lockstep | None = None
+        self._lockstep: Lockstep
+        self._is_open = False
         self._turns: Iterator[Turn] = iter(())
         self._reading = True
         source._enumerate_iterator = self._executions
@@ -42,6 +45,10 @@ class Passes:
     def expected_steps(self) -> int | None:
         steps: int | None = self._source.num_batches
         return steps
+
+    @property
+    def votes(self) -> np.ndarray:
+        return self._lockstep.votes
 
     def peek(self) -> Turn | None:
         first = next(self._open(), None)
@@ -60,22 +67,23 @@ class Passes:
         self._reading = self.is_stream
         for _ in self._open():
             yield
-        self._reading, self._lockstep = True, None
+        self._reading, self._is_open = True, False
 
     def conclude(self) -> tuple[Logs, bool]:
         """The pass's logs, and whether another rank has cut it short."""
         lockstep, last = self._lockstep, self.last
-        assert lockstep is not None
         lockstep.quit()
         if last is not None:
             self.logs = conclude(self._session, self._model, last.own_logs, last.own_examples)
-        self._lockstep = None
+        self._is_open = False
         return dict(self.logs), lockstep.cut_short
 
     def _open(self) -> Iterator[Turn]:
-        if self._lockstep is None:
-            step = self.step()
-            self._lockstep = Lockstep(self._session, self._batches(), step.purpose, step.shapes)
+        if not self._is_open:
+            step, self._is_open = self.step(), True
+            self._lockstep = Lockstep(
+                self._session, self._batches(), step.purpose, step.shapes, lambda: self.vote()
+            )
             self._turns, self.last, self.steps, self.examples = self._lockstep, None, 0, 0
         return self._turns
 

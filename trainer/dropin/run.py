@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.tables import POSITION_COLUMNS, Row
@@ -83,6 +82,7 @@ class Run(keras.callbacks.Callback):
         self._steps, self._examples = saved.get("steps", 0), saved.get("examples", 0)
         self._expected_steps = world.broadcast(self._passes.expected_steps)
         attempt.begin(self._passes.step().xla)
+        self._passes.vote = self._vote
         if saved:
             self._resume(saved, first_epoch)
 
@@ -197,10 +197,7 @@ class Run(keras.callbacks.Callback):
             return
         self._counted = last
         self._steps, self._examples = self._steps + last.steps, self._examples + last.examples
-        assert self._supervision is not None
-        self._supervision.look()
-        votes = np.sum(self._session.meetings.hold("counting a step", attempt.votes().tolist()), 0)
-        report = Report(attempt.step + last.steps, votes, {}, {})
+        report = Report(attempt.step + last.steps, self._passes.votes, {}, {})
         attempt.advance(lambda: report, last.input_seconds, last.steps, last.examples)
         attempt.settle()
         # A loss scale may yet absorb an overflow. If not, the next save notices.
@@ -209,10 +206,17 @@ class Run(keras.callbacks.Callback):
             cause = f"the loss is not finite on {sum(faults)} of {len(faults)} ranks"
             raise RunFailure("non_finite", cause, faults.index(True), attempt.step)
 
+    def _vote(self) -> list[float]:
+        self._look()
+        return [float(vote) for vote in self._attempt.votes()]
+
     def _is_stopping(self) -> bool:
+        self._look()
+        return self._attempt.agree_to_stop()
+
+    def _look(self) -> None:
         assert self._supervision is not None
         self._supervision.look()
-        return self._attempt.agree_to_stop()
 
     def _log(self, scores: Row) -> None:
         with suppress(AttributeError):  # no optimizer, or several in one
