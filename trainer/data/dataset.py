@@ -15,6 +15,7 @@ from ringleader.trainer.data.sources.hdf5 import Names, Rows
 from ringleader.trainer.data.sources.images import Images, Size, height_and_width
 from ringleader.trainer.data.sources.listing import Files, find_files
 from ringleader.trainer.data.sources.packed import Packed
+from ringleader.trainer.data.sources.precomputed import Precomputed
 from ringleader.trainer.data.sources.reader import Read, Reader, whole_number
 from ringleader.trainer.data.sources.source import Nest, Source
 from ringleader.trainer.data.sources.stream import Part, Stream
@@ -131,6 +132,19 @@ class Data:
         if isinstance(self._source, Stream):
             raise UsageError("Data.subset needs an index; use the dataset's own take and skip")
         return replace(self, _source=Subset(self._source, items))
+
+    def precompute(self, function: Callable[[Nest], Nest], key: str = "") -> "Data":
+        """Replace each example by its row of `function(batch)`, computed once and kept on disk.
+
+        Other files, arrays or values of the variables that it reads are noticed. `key` must
+        change with anything else that the results depend on.
+        """
+        from ringleader.trainer.data.feed import Feed  # which imports this module
+
+        if isinstance(self._source, Stream):
+            raise UsageError("Data.precompute needs an index; use the dataset's own cache")
+        feed = Feed(self, "precomputed", seed=0, shuffled=False)
+        return Data(Precomputed(feed, self._source, function, key))
 
     def __len__(self) -> int:
         return self._source.count * self._copies

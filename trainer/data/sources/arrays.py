@@ -1,5 +1,7 @@
 """Arrays, in memory or memory-mapped, whose first axis counts the items."""
 
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
@@ -20,3 +22,9 @@ class Arrays(Source):
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return map_nest(lambda array: for_tensorflow(array[indices]), self._arrays)
+
+    def fingerprint(self) -> Iterator[bytes]:
+        for array in tf.nest.flatten(self._arrays):
+            for start in range(0, self.count, 256):  # a mapped file may not fit in memory
+                rows = array[start : start + 256]
+                yield repr(rows.tolist()).encode() if rows.dtype.hasobject else rows.tobytes()

@@ -1,6 +1,6 @@
 """Image files, decoded by Pillow to 8 bits whatever they were saved as."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.sources.catalogue import Catalogue
 from ringleader.trainer.data.sources.reader import Reader, whole_number
-from ringleader.trainer.data.sources.source import Field, Nest
+from ringleader.trainer.data.sources.source import Field, Nest, stamp
 
 Size = int | Sequence[int] | None
 
@@ -33,6 +33,11 @@ class Images(Reader):
 
     def describe(self, index: int) -> str:
         return str(self._catalogue.path(index))
+
+    def fingerprint(self) -> Iterator[bytes]:
+        yield from (stamp(self._catalogue.path(index)) for index in range(self.count))
+        if self._catalogue.labels is not None:
+            yield self._catalogue.labels.tobytes()
 
     def _decode(self, index: int, rng: np.random.Generator) -> Nest:
         image = open_image(self._catalogue.path(index))

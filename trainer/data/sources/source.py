@@ -1,10 +1,12 @@
 """What every source of stored items offers. Workers import this, so it needs no TensorFlow."""
 
+import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -54,11 +56,21 @@ class Source(ABC):
         """Where an item is stored, for an error message."""
         return f"item {index}"
 
+    def fingerprint(self) -> Iterator[bytes]:
+        """What changes when the items do, as far as that can be told without reading them."""
+        return iter(())
+
     def mismatch(self, index: int, found: Nest, other: int, expected: Nest) -> UsageError:
         return UsageError(
             f"{self.describe(index)} is {found}, but {self.describe(other)} is {expected}; items "
             "need the same fields and types, and the same shapes unless you pass varying=True"
         )
+
+
+def stamp(path: Path) -> bytes:
+    """A file's part of a fingerprint."""
+    status = path.stat()
+    return os.fsencode(f"{os.path.abspath(path)} {status.st_size} {status.st_mtime_ns}\0")
 
 
 def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:

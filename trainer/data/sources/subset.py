@@ -29,6 +29,10 @@ class Subset(Source):
     def describe(self, index: int) -> str:
         return self._whole.describe(int(self._chosen[index]))
 
+    def fingerprint(self) -> Iterator[bytes]:
+        yield from self._whole.fingerprint()
+        yield np.asarray(self._chosen).tobytes()
+
     def _in_whole(self, indices: Positions) -> Positions:
         if isinstance(self._chosen, range):
             return self._chosen.start + self._chosen.step * indices

@@ -10,7 +10,7 @@ import numpy as np
 
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.shard import Shard
-from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead
+from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead, stamp
 
 # Compressed shards match too, so that they are refused and not passed over.
 TFRECORD = re.compile(
@@ -46,6 +46,9 @@ class Records(Source):
     def describe(self, index: int) -> str:
         shard, number = next(self._locate(np.array([index])))
         return shard.describe(number)
+
+    def fingerprint(self) -> Iterator[bytes]:
+        return (stamp(shard.path) for shard in self._shards)
 
     def _locate(self, indices: Positions) -> Iterator[tuple[Shard, int]]:
         places = np.searchsorted(self._starts, indices, "right") - 1

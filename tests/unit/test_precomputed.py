@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from ringleader.trainer import Data, UsageError
+from tests.fixtures.feeding import scored, trained_on
+
+X = np.arange(37, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def scaled(factor, x=X, key=""):
+    return Data.from_arrays(x).precompute(lambda batch: {"y": batch * factor}, key)
+
+
+def test_ranks_get_the_rows_of_the_examples_that_they_would_have_read():
+    expected = 2 * trained_on(Data.from_arrays(X), steps=8, batch=7)
+    found = trained_on(scaled(2.0), steps=8, batch=7, ranks=2)
+    np.testing.assert_array_equal(found["y"], expected)
+
+
+def test_results_are_kept_until_the_key_changes_or_they_are_damaged(cache):
+    scored(scaled(2.0), each=37)
+    [middle] = cache.rglob("1.safetensors")
+    middle.write_bytes(middle.read_bytes()[:-4])
+    found = scored(scaled(3.0), each=37)["y"]  # other code, which only a key could tell
+    np.testing.assert_array_equal(found, X * np.where(X // 16 == 1, 3, 2))
+    np.testing.assert_array_equal(scored(scaled(3.0, key="new"), each=37)["y"], 3 * X)
+
+
+def test_other_weights_and_other_arrays_are_noticed():
+    factor = tf.Variable(2.0)
+    data = scaled(factor)
+    scored(data, each=37)
+    factor.assign(5.0)
+    np.testing.assert_array_equal(scored(data, each=37)["y"], 5 * X)
+    np.testing.assert_array_equal(scored(scaled(factor, -X), each=37)["y"], -5 * X)
+
+
+def test_a_replaced_image_and_another_subset_are_noticed(tmp_path):
+    def first_pixels(item):
+        images = Data.from_images(tmp_path / "images", size=1).subset([item])
+        return scored(images.precompute(lambda batch: {"x": batch["image"][:, 0, 0, 0]}))["x"]
+
+    (tmp_path / "images").mkdir()
+    for name, grey in (("a.png", 10), ("b.png", 20)):
+        Image.new("L", (4, 4), grey).save(tmp_path / "images" / name)
+    assert (first_pixels(0), first_pixels(1)) == (10, 20)
+    Image.new("L", (4, 4), 30).save(tmp_path / "images/a.png")
+    assert first_pixels(0) == 30
+
+
+def test_what_cannot_be_kept_is_refused(cache):
+    with pytest.raises(UsageError, match="one row for each example"):
+        scored(Data.from_arrays(X).precompute(lambda batch: {"y": batch[:3]}))
+    cache.write_text("not a folder")
+    with pytest.raises(UsageError, match="set XDG_CACHE_HOME"):
+        scored(scaled(2.0))
