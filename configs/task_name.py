@@ -10,7 +10,11 @@ from pathlib import Path
 
 from ringleader.configs.errors import suggestion
 
-BUILT_IN = {"classify": "ringleader.trainer.tasks.classify:Classify"}
+BUILT_IN = {
+    "classify": "ringleader.trainer.tasks.classify:Classify",
+    "compress": "ringleader.trainer.tasks.compress.task:Compress",
+    "denoise": "ringleader.trainer.tasks.denoise:Denoise",
+}
 # No task at all: the config's `command` does the training.
 SCRIPT = "script"
 

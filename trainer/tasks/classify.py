@@ -1,53 +1,200 @@
-"""Image classification: a small CNN on Fashion-MNIST."""
+"""Image classification: a small CNN or a keras.applications model, on Fashion-MNIST or files."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from ringleader.trainer import Data, Output, Task
+from ringleader.trainer import Data, Output, Task, UsageError
 from ringleader.trainer.tasks import fashion_mnist
+from ringleader.trainer.tasks.backbones import known_name, make_backbone
+from ringleader.trainer.tasks.image_files import locate, read_images
+
+_MIDDLE = 224 / 256  # the part of the short side that is scored
+_FASHION_HELD_OUT = 5000
 
 
 class Classify(Task):
     class Params(Task.Params):
+        dataset: Literal["fashion_mnist", "images"] = "fashion_mnist"
+        classes: int | None = Field(None, ge=2)  # None: as many as the training data names
+        size: int = Field(224, ge=16)  # of the model's input, but for the CNN on Fashion-MNIST
+        augment: bool = True  # image files only
+        held_out: int | None = Field(None, ge=0)  # training images, for validation
+        backbone: str | None = None  # None: the small CNN
+        pretrained: bool = False
+        frozen: bool = False
+        cache_features: bool = False
         channels: list[PositiveInt] = Field([16, 32], max_length=4)  # of each convolution
         hidden: PositiveInt = 128
         dropout: float = Field(0.25, ge=0, lt=1)
-        held_out: int = Field(5000, ge=0, lt=60000)  # the last training images, for validation
+
+        @field_validator("backbone")
+        @classmethod
+        def _keras_has_it(cls, name: str | None) -> str | None:
+            return None if name is None else known_name(name)
+
+        @model_validator(mode="after")
+        def _agree(self) -> Self:
+            if (self.pretrained or self.frozen) and not self.backbone:
+                raise ValueError("pretrained and frozen need a backbone, such as ResNet50")
+            if self.cache_features and not self.frozen:
+                raise ValueError("cache_features needs frozen: true")
+            return self
 
     def build(self) -> None:
-        layers = [keras.Input((28, 28, 1)), keras.layers.Rescaling(1 / 255)]
-        for channels in self.params.channels:
-            layers.append(keras.layers.Conv2D(channels, 3, padding="same", activation="relu"))
-            layers.append(keras.layers.MaxPooling2D())
-        layers += [
-            keras.layers.Flatten(),
-            keras.layers.Dense(self.params.hidden, activation="relu"),
-            keras.layers.Dropout(self.params.dropout),
-            keras.layers.Dense(10, dtype="float32"),
+        params = self.params
+        if "weights" in self.paths and not params.pretrained:
+            raise UsageError("paths.weights is read only with params.pretrained=true")
+        if params.backbone:
+            file = self.paths.get("weights")
+            self.backbone = make_backbone(params.backbone, params.size, params.pretrained, file)
+            self.backbone.trainable = not params.frozen
+            layers = [keras.Input((params.size, params.size, 3)), self.backbone]
+        else:
+            layers = self._small_cnn()
+        head = [
+            keras.layers.Dropout(params.dropout),
+            keras.layers.Dense(self._class_count, dtype="float32"),
         ]
-        self.model = keras.Sequential(layers)
+        self.model = keras.Sequential(layers + head)
 
     def data(self, split: str) -> Data | None:
-        if split not in ("train", "validation", "test"):
-            return None
-        images, labels = fashion_mnist.load(split == "test", self.paths.get("data"))
-        cut = len(labels) - self.params.held_out
-        part = {"train": slice(max(cut, 0)), "validation": slice(cut, None), "test": slice(None)}
-        if split == "validation" and not self.params.held_out:
-            return None
-        return Data.from_arrays({"image": images[part[split]], "label": labels[part[split]]})
+        data = self._files(split) if self.params.dataset == "images" else self._fashion(split)
+        if data is None or not self.params.cache_features or split not in ("train", "validation"):
+            return data
+
+        def features(batch: Any) -> dict[str, tf.Tensor]:
+            found = self.backbone(tf.cast(batch["image"], tf.float32), training=False)
+            rest = {name: value for name, value in batch.items() if name != "image"}
+            return rest | {"features": tf.cast(found, tf.float32)}
+
+        return data.precompute(features, key=f"{self.params.backbone} at {self.params.size}")
 
     def loss(self, batch: Any, training: bool) -> Output:
-        logits = self.model(tf.cast(batch["image"], tf.float32), training=training)
+        if "label" not in batch:
+            raise UsageError(
+                "a split's images have no labels; put them in a folder for each class, list them "
+                "with labels in a .txt or .csv, or leave the split out, as with 'test.splits=[]'"
+            )
+        logits = self._logits(batch, training)
         label = tf.cast(batch["label"], tf.int64)
-        return Output(
-            loss=tf.nn.sparse_softmax_cross_entropy_with_logits(label, logits),
-            metrics={"accuracy": tf.argmax(logits, axis=1) == label},
-        )
+        metrics = {"accuracy": tf.argmax(logits, axis=1) == label}
+        if self.params.dataset == "images" and self._class_count > 5:
+            metrics["top_5_accuracy"] = tf.math.in_top_k(label, logits, 5)
+        return Output(tf.nn.sparse_softmax_cross_entropy_with_logits(label, logits), metrics)
 
     def predict(self, batch: Any) -> dict[str, tf.Tensor]:
-        logits = self.model(tf.cast(batch["image"], tf.float32), training=False)
+        logits = self._logits(batch, False)
         return {"label": tf.argmax(logits, axis=1), "probabilities": tf.nn.softmax(logits)}
+
+    def _logits(self, batch: Any, training: bool) -> tf.Tensor:
+        if "features" in batch:
+            dropout, dense = self.model.layers[-2:]
+            return dense(dropout(batch["features"], training=training))
+        return self.model(tf.cast(batch["image"], tf.float32), training=training)
+
+    def _small_cnn(self) -> list[Any]:
+        params = self.params
+        shape = (params.size, params.size, 3) if params.dataset == "images" else (28, 28, 1)
+        layers = [keras.Input(shape), keras.layers.Rescaling(1 / 255)]
+        for channels in params.channels:
+            layers.append(keras.layers.Conv2D(channels, 3, padding="same", activation="relu"))
+            layers.append(keras.layers.MaxPooling2D())
+        hidden = keras.layers.Dense(params.hidden, activation="relu")
+        return [*layers, keras.layers.Flatten(), hidden]
+
+    @cached_property
+    def _class_count(self) -> int:
+        if self.params.classes or self.params.dataset == "fashion_mnist":
+            return int(self.params.classes or 10)
+        if not (names := self._training_files.classes):
+            raise UsageError(
+                "the training images have no class names; put them in a folder for each class, "
+                "or list them with numbers as labels and set params.classes"
+            )
+        return len(names)
+
+    @cached_property
+    def _training_files(self) -> Data:
+        if (source := locate(self.paths, "train")) is None:
+            raise UsageError(f"paths.data is {self.paths['data']}, which does not exist")
+        return read_images(source)
+
+    def _fashion(self, split: str) -> Data | None:
+        params, folder = self.params, self.paths.get("data")
+        if "train" in self.paths or (folder and (folder / "train").is_dir()):
+            raise UsageError("classify reads Fashion-MNIST unless you set params.dataset=images")
+        held_out = _FASHION_HELD_OUT if params.held_out is None else params.held_out
+        if split not in ("train", "validation", "test") or (split == "validation" and not held_out):
+            return None
+        images, labels = fashion_mnist.load(split == "test", folder)
+        part = slice(None) if split == "test" else _part(split, len(labels), held_out)
+        data = Data.from_arrays({"image": images[part], "label": labels[part]})
+
+        def enlarge(example: Any, seed: tf.Tensor) -> Any:
+            image = tf.image.resize(example["image"], (params.size, params.size))
+            return example | {"image": tf.image.grayscale_to_rgb(image)}
+
+        return data.map(enlarge) if params.backbone else data
+
+    def _files(self, split: str) -> Data | None:
+        params = self.params
+        if params.held_out and split in ("train", "validation"):
+            data = self._training_files
+            # Files come class by class, so the last ones would all be of one.
+            order = np.random.default_rng(0).permutation(len(data))
+            data = data.subset(np.sort(order[_part(split, len(data), params.held_out)]))
+        elif split == "train":
+            data = self._training_files
+        elif source := locate(self.paths, split):
+            data = read_images(source)
+            if data.classes and ("data" in self.paths or "train" in self.paths):
+                names = self._training_files.classes
+                data = data if data.classes == names else read_images(source, names)
+        else:
+            return None
+        random = split == "train" and params.augment and not params.cache_features
+
+        def prepare(example: Any, seed: tf.Tensor) -> Any:
+            if "label" in example:
+                label, count = tf.cast(example["label"], tf.int64), self._class_count
+                # A GPU would turn a label that is out of range into NaN, and name no file.
+                message = f"labels must be from 0 to {count - 1}; see params.classes. This one is"
+                tf.Assert((label >= 0) & (label < count), [message, label])
+            part = random_part(example["image"], seed) if random else middle(example["image"])
+            scaled = tf.image.resize(part, (params.size, params.size), antialias=True)
+            return example | {"image": tf.saturate_cast(tf.round(scaled), tf.uint8)}
+
+        return data.map(prepare)
+
+
+def random_part(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """From 8% of the area to all of it, at most 4:3 either way, and mirrored half of the time."""
+    where, which_way = tf.unstack(tf.random.split(seed))
+    start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+        tf.shape(image),
+        tf.zeros([0, 0, 4]),
+        where,
+        min_object_covered=0,
+        aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(0.08, 1),
+        use_image_if_no_bounding_boxes=True,
+    )
+    part = tf.ensure_shape(tf.slice(image, start, size), (None, None, 3))
+    return tf.image.stateless_random_flip_left_right(part, which_way)
+
+
+def middle(image: tf.Tensor) -> tf.Tensor:
+    short = tf.cast(tf.reduce_min(tf.shape(image)[:2]), tf.float32)
+    side = tf.cast(tf.round(short * _MIDDLE), tf.int32)
+    return tf.image.resize_with_crop_or_pad(image, side, side)
+
+
+def _part(split: str, count: int, held_out: int) -> slice:
+    if held_out >= count:
+        raise UsageError(f"params.held_out is {held_out}, but there are only {count} images")
+    return slice(count - held_out) if split == "train" else slice(count - held_out, None)

@@ -1,0 +1,1 @@
+"""Learned image compression, after Mentzer et al. (CVPR 2018)."""

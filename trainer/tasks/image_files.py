@@ -1,0 +1,111 @@
+"""Where the image tasks find each split, and the crops that they train on."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.trainer import Data, UsageError
+from ringleader.trainer.tasks.photographs import photographs
+
+_FOLDERS = {"validation": ("validation", "val")}
+_MAX_WORKERS = 8
+_SAMPLE_CROPS = 8192  # in an epoch
+
+
+def locate(paths: Mapping[str, Path], split: str) -> Path | None:
+    """`paths.<split>`, or else the folder, list or table of that name in `paths.data`."""
+    if split in paths:
+        return paths[split]
+    if "data" not in paths and split != "train":
+        return None
+    folder = paths["data"]
+    for name in _FOLDERS.get(split, (split,)):
+        for path in (folder / f"{name}.csv", folder / f"{name}.txt", folder / name):
+            if path.exists():
+                return path
+    if split == "train" and folder.is_dir():
+        raise UsageError(
+            f"paths.data: {os.path.abspath(folder)} has no train/, train.txt or train.csv; if it "
+            "holds the training images themselves, pass it as paths.train"
+        )
+    return None
+
+
+def read_images(source: Path, classes: Sequence[str] | None = None) -> Data:
+    """Whole images, from anything that `from_images`, `from_pack` or `from_tfrecords` reads."""
+    if (source / "pack.json").is_file():
+        return Data.from_pack(source)
+    if source.suffix == ".tfrecord" or any(source.glob("*.tfrecord")):
+        features = {"image/encoded": tf.io.FixedLenFeature([], tf.string)}
+        return Data.from_tfrecords(source, features).map(_decode)
+    # The rank's share of the cores, less the one that runs the step.
+    spare = tf.config.threading.get_intra_op_parallelism_threads() - 1
+    return Data.from_images(source, classes=classes, workers=min(max(spare, 0), _MAX_WORKERS))
+
+
+def unlabelled(
+    paths: Mapping[str, Path], split: str, crop: int, *, flip: bool, samples: bool
+) -> Data | None:
+    """Examples `{"image": uint8}`: random square crops to train on, and whole images to score."""
+    if samples and not ("data" in paths or split in paths):
+        return _sample_crops(crop) if split == "train" else _whole_samples(split)
+    if (source := locate(paths, split)) is None:
+        return None
+
+    def prepare(example: Any, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        image = example["image"]
+        if split == "train":
+            where, which_way = tf.unstack(tf.random.split(seed))
+            image = tf.image.stateless_random_crop(_at_least(image, crop), (crop, crop, 3), where)
+            if flip:
+                image = tf.image.stateless_random_flip_left_right(image, which_way)
+        return {"image": image}
+
+    return read_images(source, classes=()).map(prepare)
+
+
+def psnr(first: tf.Tensor, second: tf.Tensor, peak: float) -> tf.Tensor:
+    """For each pair of images. Equal ones score 200 dB, where infinity would spoil the mean."""
+    error = tf.reduce_mean(tf.square((first - second) / peak), axis=[1, 2, 3])
+    return -10 * tf.math.log(tf.maximum(error, 1e-20)) / tf.math.log(10.0)
+
+
+def _decode(record: Any, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+    # Despite its name, this reads PNG too.
+    return {"image": tf.io.decode_jpeg(record["image/encoded"], 3, dct_method="INTEGER_ACCURATE")}
+
+
+def _at_least(image: tf.Tensor, side: int) -> tf.Tensor:
+    """ImageNet has pictures that are smaller than a crop."""
+    size = tf.shape(image)[:2]
+    short = tf.reduce_min(size)
+
+    def enlarged() -> tf.Tensor:
+        return tf.saturate_cast(tf.round(tf.image.resize(image, size * side // short)), tf.uint8)
+
+    return tf.cond(short < side, enlarged, lambda: image)
+
+
+def _sample_crops(crop: int) -> Data:
+    images = photographs("train")
+    if crop > (most := min(min(image.shape[:2]) for image in images)):
+        raise UsageError(f"params.crop: the sample photographs allow at most {most}, not {crop}")
+
+    def read(index: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        image = images[index % len(images)]
+        top, left = (rng.integers(side - crop + 1) for side in image.shape[:2])
+        part = np.rot90(image[top : top + crop, left : left + crop], rng.integers(4))
+        # So few photographs have too few colours.
+        return {"image": part[..., rng.permutation(3)]}
+
+    return Data.from_index(_SAMPLE_CROPS, read)
+
+
+def _whole_samples(split: str) -> Data | None:
+    if not (images := photographs(split)):
+        return None
+    return Data.from_index(len(images), lambda index, _: {"image": images[index]}, varying=True)
