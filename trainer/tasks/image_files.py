@@ -108,4 +108,5 @@ def _sample_crops(crop: int) -> Data:
 def _whole_samples(split: str) -> Data | None:
     if not (images := photographs(split)):
         return None
-    return Data.from_index(len(images), lambda index, _: {"image": images[index]}, varying=True)
+    data = Data.from_index(len(images), lambda index, _: images[index], varying=True)
+    return data.map(lambda image, _: {"image": tf.ensure_shape(image, (None, None, 3))})
