@@ -11,7 +11,9 @@ import keras
 
 from ringleader.trainer import UsageError
 
-NAMES = {name.lower(): name for name in vars(keras.applications) if name[0].isupper()}
+NAMES: dict[str, str] = {
+    name.lower(): name for name in vars(keras.applications) if name[0].isupper()
+}
 
 
 def known_name(name: str) -> str:

@@ -98,7 +98,7 @@ def _sample_crops(crop: int) -> Data:
     def read(index: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         image = images[index % len(images)]
         top, left = (rng.integers(side - crop + 1) for side in image.shape[:2])
-        part = np.rot90(image[top : top + crop, left : left + crop], rng.integers(4))
+        part = np.rot90(image[top : top + crop, left : left + crop], int(rng.integers(4)))
         # So few photographs have too few colours.
         return {"image": part[..., rng.permutation(3)]}
 

@@ -34,28 +34,41 @@ class Codec:
     def __init__(self, name: str) -> None:
         self._name = name
         self._known: dict[tuple[bytes, tuple[int, ...]], np.ndarray] = {}
-        spec = tf.TensorSpec([None, None, None, 3], tf.uint8)
-        self._compare = tf.function(_compare, input_signature=[spec, spec], autograph=False)
 
     def curves(self, images: tf.Tensor) -> tf.Tensor:
-        def each(batch: np.ndarray) -> np.ndarray:
-            return np.stack([self._curve(image) for image in batch])
-
-        found = tf.numpy_function(each, [images], tf.float32)
+        found = tf.stack([self._curve(image) for image in tf.unstack(images)])
         return tf.ensure_shape(found, [images.shape[0], len(METRICS), len(RATES)])
 
-    def _curve(self, image: np.ndarray) -> np.ndarray:
-        key = hashlib.sha256(image.tobytes()).digest(), image.shape
-        if key not in self._known:
-            points = []
-            for quality in _QUALITIES:
-                rate, decoded = encode(image, self._name, quality)
-                points.append([rate, *self._compare(image[None], decoded[None]).numpy()])
-                if rate > RATES[-1]:
-                    break
-            rates, *scores = np.transpose(points)
-            self._known[key] = _resample(rates, scores)
-        return self._known[key]
+    def _curve(self, image: tf.Tensor) -> tf.Tensor:
+        def compare(decoded: tf.Tensor) -> tf.Tensor:
+            pair = [tf.cast(x, tf.float32)[None] for x in (image, decoded)]
+            return tf.concat([ms_ssim(*pair), psnr(pair[0], pair[1], 255)], 0)
+
+        # Scored in the graph: a tf.function called from Python there would wait for ever on a
+        # rank that has one thread.
+        def measure() -> tf.Tensor:
+            rates, decoded = tf.numpy_function(self._encode, [image], [tf.float64, tf.uint8])
+            decoded = tf.ensure_shape(decoded, [None, None, None, 3])
+            scores = tf.map_fn(compare, decoded, fn_output_signature=tf.float32)
+            return tf.numpy_function(self._keep, [image, rates, scores], tf.float32)
+
+        def recall() -> tf.Tensor:
+            return tf.numpy_function(lambda x: self._known[_key(x)], [image], tf.float32)
+
+        known = tf.numpy_function(lambda x: _key(x) in self._known, [image], tf.bool)
+        return tf.cond(known, recall, measure)
+
+    def _encode(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = []
+        for quality in _QUALITIES:
+            points.append(encode(image, self._name, quality))
+            if points[-1][0] > RATES[-1]:
+                break
+        rates, decoded = zip(*points, strict=True)
+        return np.array(rates), np.stack(decoded)
+
+    def _keep(self, image: np.ndarray, rates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self._known.setdefault(_key(image), _resample(rates, list(scores.T)))
 
 
 def encode(image: np.ndarray, codec: str, quality: int) -> tuple[float, np.ndarray]:
@@ -107,9 +120,8 @@ def _resample(rates: np.ndarray, scores: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(rows, np.float32)
 
 
-def _compare(image: tf.Tensor, decoded: tf.Tensor) -> tf.Tensor:
-    image, decoded = tf.cast(image, tf.float32), tf.cast(decoded, tf.float32)
-    return tf.concat([ms_ssim(image, decoded), psnr(image, decoded, 255)], 0)
+def _key(image: np.ndarray) -> tuple[bytes, tuple[int, ...]]:
+    return hashlib.sha256(image.tobytes()).digest(), image.shape
 
 
 def _jpeg_header(stored: bytes) -> int:
