@@ -4,7 +4,7 @@ description: Learned image compression, on the sample photographs
 task: compress
 params:
   samples: true
-  channels: 16
+  channels: 24
   target_entropy: 1.4
   distortion: mse
   width: 32
