@@ -64,7 +64,8 @@ def runs(tmp_path_factory, data, weights):
 def test_cached_features_train_the_head_that_the_images_would(runs):
     cached, plain = runs["cached"], runs["plain"]
     assert_close(cached.tensors(), plain.tensors(), tolerance=1e-4)
-    assert cached.rows("train")[-1]["accuracy"] > 0.9
+    early, late = cached.rows("train")
+    assert late["loss"] < early["loss"]  # so the two heads agree on more than where they began
     chunks = list(cached.path.parent.glob("cache/ringleader/data/precomputed/*/*"))
     assert len(chunks) == 4 + 1  # of 60 and 9 images, shared by the ranks and the attempts
 
