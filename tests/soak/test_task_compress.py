@@ -1,10 +1,13 @@
 import math
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
+from ringleader.trainer.tasks.compress.task import Compress
 from ringleader.trainer.tasks.photographs import photographs
 from tests.rigs.image_sets import cutting, flat_folder, image_shard
 from tests.rigs.product import Run, ringleader
@@ -47,3 +50,21 @@ def test_the_published_config_reads_shards_and_codec_curves(tmp_path):
     names = {path.stem for path in run.path.glob("pictures/*/*.png")}
     assert names == {"input", "output", "heatmap"}
     assert run.events("train").Histograms("centres")
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
+def test_the_gradients_compile_with_xla_as_on_a_gpu(precision, request):
+    request.addfinalizer(lambda: keras.mixed_precision.set_global_policy("float32"))
+    keras.mixed_precision.set_global_policy(precision)
+    task = Compress(Compress.Params(width=8, groups=0, channels=4, context_width=4))
+    task.build()
+    weights = [*task.encoder.trainable_weights, *task.context.trainable_weights]
+
+    @tf.function(jit_compile=True)
+    def gradients(images):
+        with tf.GradientTape() as tape:
+            loss = sum(task.loss({"image": images}, True).loss.values())
+        return tape.gradient(loss, weights)
+
+    found = gradients(np.stack([cutting(0, 0, 32, 32), cutting(1, 0, 32, 32)]))
+    assert 0 < tf.linalg.global_norm(found) < math.inf

@@ -43,6 +43,15 @@ def test_other_weights_and_other_arrays_are_noticed():
     np.testing.assert_array_equal(scored(scaled(factor, -X), each=37)["y"], -5 * X)
 
 
+def test_equal_weights_share_their_results(cache):
+    def with_own(weights):
+        return Data.from_arrays(X).precompute(lambda batch: {"y": batch * tf.add_n(weights)})
+
+    for data in [with_own([tf.Variable(float(n)) for n in range(20)]) for _ in range(2)]:
+        scored(data, each=37)
+    assert len(list(cache.rglob("0.safetensors"))) == 1
+
+
 def test_a_replaced_image_and_another_subset_are_noticed(tmp_path):
     def first_pixels(item):
         images = Data.from_images(tmp_path / "images", size=1).subset([item])

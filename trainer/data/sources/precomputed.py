@@ -112,8 +112,11 @@ class Precomputed(Source):
     def _folder(self) -> Path:
         """Named anew for each pass, since a checkpoint may have been loaded since the last."""
         digest = xxhash.xxh3_128(self._inputs_digest)
-        for variable in self._traced.variables:
-            digest.update(variable.numpy().tobytes())
+        # `variables` comes in another order in every process, and the captures do not.
+        variables = {id(variable.handle): variable for variable in self._traced.variables}
+        for captured in self._traced.captured_inputs:
+            if id(captured) in variables:
+                digest.update(variables[id(captured)].numpy().tobytes())
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         return Path(home, "ringleader", "data", "precomputed", digest.hexdigest())
 
