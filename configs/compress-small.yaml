@@ -4,7 +4,7 @@ description: Learned image compression, on the sample photographs
 task: compress
 params:
   samples: true
-  channels: 24
+  channels: 16
   target_entropy: 1.4
   distortion: mse
   width: 32
@@ -12,7 +12,7 @@ params:
   units: 1
   context_width: 8
   crop: 64
-  codecs: [jpeg, webp]
+  codecs: [webp]  # JPEG cannot go as low as this model's rate
 train:
   batch_size: 16
   length: 1500

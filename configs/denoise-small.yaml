@@ -1,4 +1,4 @@
-# A small denoiser on the sample photographs: under a minute on two CPU cores.
+# A small denoiser on the sample photographs: about a minute on two CPU cores.
 name: denoise-small
 description: CNN image restoration, on the sample photographs
 task: denoise

@@ -19,7 +19,7 @@ def test_the_small_config_reaches_22_decibels_below_half_a_bit(tmp_path):
     [test] = run.rows("test")
     assert test["psnr"] >= 22
     assert test["bpp"] < 0.5
-    assert math.isfinite(test["jpeg_psnr_gain"]) and math.isfinite(test["webp_ms_ssim_gain"])
+    assert math.isfinite(test["webp_psnr_gain"]) and math.isfinite(test["webp_ms_ssim_gain"])
 
     ringleader("predict", run, "--out", out, "-n", 1).expect(0)
     decoded = [np.asarray(Image.open(path)) for path in sorted(out.glob("*.png"))]
