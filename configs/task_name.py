@@ -10,7 +10,11 @@ from pathlib import Path
 
 from ringleader.configs.errors import suggestion
 
-BUILT_IN = {"classify": "ringleader.trainer.tasks.classify:Classify"}
+BUILT_IN = {
+    "capsules": "ringleader.trainer.tasks.capsules.task:Capsules",
+    "classify": "ringleader.trainer.tasks.classify:Classify",
+    "flow": "ringleader.trainer.tasks.flow.task:Flow",
+}
 # No task at all: the config's `command` does the training.
 SCRIPT = "script"
 

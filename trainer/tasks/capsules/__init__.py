@@ -1,0 +1,1 @@
+"""CapsNet with reconstruction (Sabour, Frosst and Hinton, 2017)."""

@@ -1,0 +1,1 @@
+"""Optical flow with PWC-Net (Sun, Yang, Liu and Kautz, 2018)."""
