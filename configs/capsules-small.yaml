@@ -1,4 +1,4 @@
-# A small CapsNet on Fashion-MNIST: about a minute on two CPU cores.
+# A small CapsNet on Fashion-MNIST: a minute or two on two CPU cores.
 name: capsules-small
 description: A small CapsNet with reconstruction on Fashion-MNIST
 task: capsules

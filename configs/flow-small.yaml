@@ -1,4 +1,4 @@
-# A small PWC-Net on photographs under synthetic motion: about a minute on two CPU cores.
+# A small PWC-Net on photographs under synthetic motion: a minute or two on two CPU cores.
 name: flow-small
 description: A small PWC-Net on photographs under synthetic motion
 task: flow
