@@ -1,6 +1,7 @@
 import struct
 from importlib.resources import files
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -94,6 +95,13 @@ def test_any_size_is_padded_at_the_bottom_and_right_and_cropped_back():
     finest = Image.fromarray(levels[-1][0, ..., 0].numpy())
     enlarged = finest.resize((24, 16), Image.Resampling.BILINEAR)
     np.testing.assert_allclose(padded[0, ..., 0], 2 * np.asarray(enlarged), atol=1e-4)
+
+
+def test_the_model_survives_a_keras_file(tmp_path):
+    model, frames = built("flow-small").model, list(noise(2, 1, 8, 8, 3))
+    model.save(tmp_path / "flow.keras")
+    again = keras.saving.load_model(tmp_path / "flow.keras", {"PWCNet": type(model)})
+    np.testing.assert_array_equal(again(frames)[0], model(frames)[0])
 
 
 @pytest.mark.parametrize("form", ["multiscale", "robust"])

@@ -88,6 +88,16 @@ class PWCNet(keras.Model):
     ) -> None:
         super().__init__(autocast=False, **options)
         self.finest_level, self.search_range, self.normalize = finest_level, search_range, normalize
+        self._architecture = {
+            "channels": list(channels),
+            "finest_level": finest_level,
+            "search_range": search_range,
+            "estimator": list(estimator),
+            "context": list(context),
+            "dense": dense,
+            "residual": residual,
+            "normalize": normalize,
+        }
         self.pyramid = {
             f"level_{level}": Convolutions(inputs, [width] * 3, stride=2)
             for level, (inputs, width) in enumerate(zip([3, *channels], channels, strict=False), 1)
@@ -122,6 +132,9 @@ class PWCNet(keras.Model):
         scale = 2**self.finest_level
         full = tf.image.resize(flows[-1], [side * scale for side in extent(flows[-1])]) * scale
         return full[:, :height, :width], flows
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "dtype": self.dtype_policy.name, **self._architecture}
 
     def _costs(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         if self.normalize:

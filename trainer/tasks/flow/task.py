@@ -143,7 +143,9 @@ class Flow(Task):
 
 
 def _frames(batch: Any) -> list[tf.Tensor]:
-    return [tf.cast(batch[name], tf.float32) / 255 for name in ("first", "second")]
+    # Of a reader whose items vary in size, tracing does not even know the number of channels.
+    frames = [tf.ensure_shape(batch[name], (None, None, None, 3)) for name in ("first", "second")]
+    return [tf.cast(frame, tf.float32) / 255 for frame in frames]
 
 
 def _split_unknown(flow: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
