@@ -11,9 +11,11 @@ from pathlib import Path
 from ringleader.configs.errors import suggestion
 
 BUILT_IN = {
+    "capsules": "ringleader.trainer.tasks.capsules.task:Capsules",
     "classify": "ringleader.trainer.tasks.classify:Classify",
     "compress": "ringleader.trainer.tasks.compress.task:Compress",
     "denoise": "ringleader.trainer.tasks.denoise:Denoise",
+    "flow": "ringleader.trainer.tasks.flow.task:Flow",
 }
 # No task at all: the config's `command` does the training.
 SCRIPT = "script"
