@@ -15,6 +15,7 @@ from ringleader.trainer.data.sources.hdf5 import Names, Rows
 from ringleader.trainer.data.sources.images import Images, Size, height_and_width
 from ringleader.trainer.data.sources.listing import Files, find_files
 from ringleader.trainer.data.sources.packed import Packed
+from ringleader.trainer.data.sources.pairs import Pairs
 from ringleader.trainer.data.sources.reader import Read, Reader, whole_number
 from ringleader.trainer.data.sources.source import Nest, Source
 from ringleader.trainer.data.sources.stream import Part, Stream
@@ -125,6 +126,16 @@ class Data:
         if self._copies > 1:
             raise UsageError("Data.expand applies only once")
         return replace(self, _copies=whole_number(copies, "the count for Data.expand", 1))
+
+    def paired(self) -> "Data":
+        """Examples `(item, another item at random)`, for mixing. Earlier maps apply to each."""
+        if isinstance(self._source, Stream) or self._copies > 1:
+            raise UsageError("Data.paired needs an index, and must come before Data.expand")
+
+        def on_both(transform: Transform) -> Transform:
+            return lambda pair, seed: (transform(pair[0], seed), transform(pair[1], seed[::-1]))
+
+        return Data(Pairs(self._source), tuple(map(on_both, self._item_maps)))
 
     def subset(self, items: slice | ArrayLike) -> "Data":
         """Only these stored items: a slice, a list of indices, or a boolean for each."""

@@ -1,0 +1,35 @@
+"""Each item of another source, together with a second one that its seed picks."""
+
+from collections.abc import Iterable, Iterator
+
+from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.order import Positions, Seeds
+from ringleader.trainer.data.sources.source import Nest, Request, Source
+
+
+class Pairs(Source):
+    def __init__(self, single: Source) -> None:
+        if single.count < 2:
+            raise UsageError(f"Data.paired needs at least two items, but has {single.count}")
+        self._single = single
+        self.count, self.classes = single.count, single.classes
+        self.varying, self.uniform = single.varying, single.uniform
+
+    def read(self, indices: Positions, seeds: Seeds) -> Nest:
+        return tuple(self._single.read(*half) for half in self._halves(indices, seeds))
+
+    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
+        answers = self._single.read_each(half for each in requests for half in self._halves(*each))
+        return zip(answers, answers, strict=True)
+
+    def layout(self, items: Nest) -> Nest:
+        return tuple(map(self._single.layout, items))
+
+    def describe(self, index: int) -> str:
+        return f"{self._single.describe(index)} (or the item paired with it)"
+
+    def _halves(self, indices: Positions, seeds: Seeds) -> tuple[Request, Request]:
+        draws = (seeds[:, 0].astype("int64") << 31) | seeds[:, 1]
+        others = (indices + 1 + draws % (self.count - 1)) % self.count
+        # Reversed, so that a reader draws differently for the two.
+        return (indices, seeds), (others, seeds[:, ::-1])
