@@ -10,7 +10,12 @@ from pathlib import Path
 
 from ringleader.configs.errors import suggestion
 
-BUILT_IN = {"classify": "ringleader.trainer.tasks.classify:Classify"}
+BUILT_IN = {
+    "audiovisual": "ringleader.trainer.tasks.audiovisual.alignment:Alignment",
+    "audiovisual-action": "ringleader.trainer.tasks.audiovisual.action:Action",
+    "audiovisual-separation": "ringleader.trainer.tasks.audiovisual.separation:Separation",
+    "classify": "ringleader.trainer.tasks.classify:Classify",
+}
 # No task at all: the config's `command` does the training.
 SCRIPT = "script"
 
