@@ -11,6 +11,9 @@ from pathlib import Path
 from ringleader.configs.errors import suggestion
 
 BUILT_IN = {
+    "audiovisual": "ringleader.trainer.tasks.audiovisual.alignment:Alignment",
+    "audiovisual-action": "ringleader.trainer.tasks.audiovisual.action:Action",
+    "audiovisual-separation": "ringleader.trainer.tasks.audiovisual.separation:Separation",
     "capsules": "ringleader.trainer.tasks.capsules.task:Capsules",
     "classify": "ringleader.trainer.tasks.classify:Classify",
     "compress": "ringleader.trainer.tasks.compress.task:Compress",

@@ -1,6 +1,5 @@
 """Existing Keras scripts on real ranks, which are seeded differently and read different shards."""
 
-
 import numpy as np
 import pytest
 
