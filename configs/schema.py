@@ -69,7 +69,7 @@ class Train(Section):
         Literal["float32", "mixed_float16", "mixed_bfloat16"], AnyCase, MATHEMATICS
     ] = setting("float32", "Or `mixed_float16`, `mixed_bfloat16`.")
     xla: Switch = setting(
-        "auto", "Compile gradients and update. `auto` is on for a GPU and off for a CPU."
+        "auto", "Compile gradients and update. `auto` takes [what is faster](performance.md#xla)."
     )
     deterministic: bool = setting(
         False, "TensorFlow's deterministic kernels; an exact resume on GPUs needs them."

@@ -89,6 +89,10 @@ def init() -> None:
         world = World(pulse, started, config.allreduce.algorithm, config.watchdog.timeout)
         _session = Session(start_runtime(world, config.train), loaded, folder)
         atexit.register(_session.end)
+        from ringleader.trainer.devices import check_devices
+
+        runtime = _session.runtime
+        check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, _session.warn)
     pulse.beat("running the script", patient=True)
 
 
