@@ -286,10 +286,10 @@ class Attempt:
             if report.problem:
                 self.recorder.salvage()
                 faults = self._world.all_gather(report.own_fault)
-                cause = (
-                    f"{report.problem} is not finite on {sum(faults)} of {len(faults)} ranks; the "
-                    "update was skipped, and no checkpoint holds it"
-                )
+                cause = f"{report.problem} is not finite on {sum(faults)} of {len(faults)} ranks"
+                if not any(faults):
+                    cause = f"{report.problem} is so large that its sum or norm is not finite"
+                cause += "; the update was skipped, and no checkpoint holds it"
                 rank = faults.index(True) if any(faults) else 0
                 raise RunFailure("non_finite", cause, rank, report.step)
             on_purpose, interrupted, clock = report.votes

@@ -164,7 +164,7 @@ class ChiefRecorder(Recorder):
         if split != "train":
             self.say(f"{where}  {split}: {format_scores(scores)}{note}")
             return
-        speed = f"{self._per_second:,.0f} examples/s"
+        speed = f"{self._per_second:,.{2 * (self._per_second < 10)}f} examples/s"
         line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
         self._console.training(line, f"loss {scores['loss']:.4g}  {speed}")
 
