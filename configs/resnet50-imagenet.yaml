@@ -1,4 +1,4 @@
-# Large-batch training after Goyal et al. (2017). The rate follows train.batch_size.
+# Large-batch training. The rate follows train.batch_size.
 #   ringleader submit resnet50-imagenet paths.data=IMAGENET --nodes 8
 name: resnet50-imagenet
 description: ResNet-50 on ImageNet at batch 8,192
