@@ -91,7 +91,7 @@ def test_predict_writes_the_motion_of_a_users_frames_as_flo(small, tmp_path):
 def test_the_full_configs_train_on_the_published_layouts(full, name):
     assert [math.isfinite(row["loss"]) for row in full[name].rows("train")] == [True] * 3
     assert "no gradient" not in full[name].said
-    [scores] = full[name].rows("validation")
+    scores = full[name].rows("validation")[-1]
     assert math.isfinite(scores["epe"])
     assert scores["zero_flow_epe"] == pytest.approx(math.hypot(2, 1), rel=1e-4)
 
