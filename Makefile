@@ -26,7 +26,7 @@ demo: demo-packages setup
 	CUDA_VISIBLE_DEVICES= "$(BIN)/ringleader" run quickstart -n 2
 
 test: test-packages setup lint
-	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --numprocesses=3 --dist=loadfile $(PYTEST_ARGS)
+	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
 
 lint: environment
 	"$(BIN)/ruff" check .

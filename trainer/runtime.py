@@ -1,7 +1,6 @@
 """Starting TensorFlow and Horovod on this rank's cores and device."""
 
 import ctypes
-import gc
 import os
 import platform
 import socket
@@ -12,15 +11,10 @@ from typing import TYPE_CHECKING
 from ringleader.cluster.placement import Offer, place
 from ringleader.configs.schema import Train
 from ringleader.trainer.comm.world import World
+from ringleader.trainer.importing import load_tensorflow
 
 if TYPE_CHECKING:
     from ringleader.trainer.comm.collectives import Collectives
-
-_DEFAULTS = {
-    # TensorFlow leaves oneDNN off on some processors where it is nearly twice as fast.
-    "TF_ENABLE_ONEDNN_OPTS": "1",
-    "TF_CPP_MIN_LOG_LEVEL": "1",
-}
 
 
 @dataclass(frozen=True)
@@ -44,20 +38,6 @@ def keep_freed_memory() -> None:
             (mmap_threshold, 32 << 20),
         ):
             mallopt(option, size)
-
-
-def load_tensorflow() -> None:
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever ~/.keras/keras.json says
-    # The import makes half a million lasting objects, which the collector would scan again and
-    # again: a fifth of the start-up, and later a pause in which every rank waits for one.
-    gc.disable()
-    try:
-        import keras  # noqa: F401
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def start_runtime(world: World, train: Train, threads: int | None = None) -> Runtime:

@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 RINGLEADER = str(Path(sys.executable).with_name("ringleader"))
 # Only against a test that hangs; no test asserts a speed.
-PATIENCE = 400
+PATIENCE = 900
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ringleader.cluster.protocol import ANSWER_MARK
 from ringleader.trainer.failures import as_failure
-from ringleader.trainer.runtime import load_tensorflow
+from ringleader.trainer.importing import load_tensorflow
 
 
 def answer(work: Callable[[], dict[str, Any]]) -> NoReturn:
