@@ -75,6 +75,8 @@ def main(rounds: int) -> None:
         size = sum(bench.state.view(key).nbytes for key in bench.state.variables)
         print(f"Saving {bench.model.count_params():,} parameters with Adam, {rounds} rounds")
         before = psutil.Process().memory_info().rss
+        bench.store.reserve(bench.state)
+        bench.store.wait_for_room()  # a run trains meanwhile
         first = bench.ringleader()
         extra = (bench.peak - before) / size
         contenders = {

@@ -62,7 +62,9 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
         tf.config.set_visible_devices(own, "GPU")
         tf.config.experimental.set_memory_growth(own, True)
     tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(min(threads, 2))
+    # A lone thread would finish the backward pass before it handed any gradient to Horovod.
+    across_hosts = len({offer.host for offer in offers}) > 1
+    tf.config.threading.set_inter_op_parallelism_threads(2 if across_hosts else min(threads, 2))
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
     return _describe(Collectives(world), [offer.host for offer in offers], threads)

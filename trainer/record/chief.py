@@ -80,6 +80,7 @@ class ChiefRecorder(Recorder):
         from ringleader.trainer.state.checkpoints import Store, load, saved_shapes
 
         self._store = Store(self._folder, self._config, self._lease.check)
+        self._store.reserve(state)
         manifest = self._store.newest_whole(self.say)
         if manifest is None:
             self._run.mathematics = mathematics(self._config)

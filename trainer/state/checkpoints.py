@@ -44,6 +44,7 @@ class Store:
         self._snapshot = Snapshot()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._saving: Future[Manifest] | None = None
+        self._reserving: Future[None] | None = None
 
     def newest_whole(self, say: Callable[[str], None]) -> Manifest | None:
         """Damaged checkpoints on the way to it are reported and set aside."""
@@ -55,9 +56,19 @@ class Store:
                 say(f"warning: {error}; this damaged checkpoint was moved to {place}")
         return None
 
+    def reserve(self, state: "State") -> None:
+        """In the background, so that the first save is as short as any other."""
+        layout = {k: (list(v.shape), v.dtype.as_numpy_dtype) for k, v in state.variables.items()}
+        self._reserving = self._writer.submit(self._snapshot.reserve, layout)
+
+    def wait_for_room(self) -> None:
+        if self._reserving is not None:
+            self._reserving.result()
+
     def copy(self, state: "State") -> None:
         """The only part of a save that training waits for. The last save must be finished."""
         assert self._saving is None
+        self.wait_for_room()
         self._snapshot.take(state)
 
     def write(self, manifest: Manifest, others: list[Digests]) -> None:

@@ -29,6 +29,12 @@ class Snapshot:
         self.arrays: dict[str, np.ndarray] = {}
         self._replicated: set[str] = set()
 
+    def reserve(self, layout: dict[str, tuple[list[int], type]]) -> None:
+        """Touch the memory ahead of the first copy."""
+        for key, (shape, dtype) in layout.items():
+            self.arrays[key] = np.empty(shape, dtype)
+            self.arrays[key].fill(0)
+
     def take(self, state: "State") -> None:
         self._replicated = state.replicated
         for key in state.variables:
