@@ -11,7 +11,7 @@ from benchmarks.comparison import alternate, medians, verdict
 from benchmarks.launching import ON_CPU, mpirun, output, ringleader, settings
 from tests.rigs import slurm_cluster
 
-NET, STEPS, BATCH = "Wide", 25, 3072
+NET, STEPS, BATCH = "Wide", 10, 12288
 
 
 def main(rounds: int) -> None:
