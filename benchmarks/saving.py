@@ -15,8 +15,8 @@ import psutil
 import tensorflow as tf
 
 from benchmarks.comparison import alternate, medians, verdict
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import Manifest
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Manifest
 from ringleader.configs.loader import load
 from ringleader.trainer.state.checkpoints import Store
 from ringleader.trainer.state.naming import Inventory

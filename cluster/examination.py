@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import Record
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Record
 
 
 class RankView(Record):

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from ringleader.configs.errors import UsageError
-from ringleader.configs.text import read_text
+from ringleader.configs.reading.text import read_text
 
 MAX_HOSTS = 65_536  # Slurm's own limit for one range
 MAX_SLOTS = 4_096
@@ -38,6 +38,12 @@ def expand(text: str) -> list[str]:
     for entry in _ENTRY.findall(text):
         names += _expand_entry(entry, MAX_HOSTS - len(names))
     return names
+
+
+def expand_counts(text: str) -> list[int]:
+    """Slurm's counts by node: `2(x3),1` is 2, 2, 2 and 1."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
 
 
 def parse_hosts(text: str) -> Hosts:

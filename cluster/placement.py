@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ringleader.cluster import protocol
+from ringleader.cluster.hosts import expand_counts
 from ringleader.cluster.processes import boot_id
 
 # Most specific first: ranks that mpirun starts inside a job inherit Slurm's variables too.
@@ -159,8 +160,7 @@ def _local_rank(environment: Mapping[str, str]) -> tuple[int, int]:
         if rank_name in environment and size_name in environment:
             return int(environment[rank_name]), int(environment[size_name])
     if "SLURM_LOCALID" in environment and "SLURM_STEP_TASKS_PER_NODE" in environment:
-        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environment["SLURM_STEP_TASKS_PER_NODE"])
-        counts = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+        counts = expand_counts(environment["SLURM_STEP_TASKS_PER_NODE"])
         return int(environment["SLURM_LOCALID"]), counts[int(environment.get("SLURM_NODEID", 0))]
     return 0, 1
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ringleader.configs.document import Document, Key, dump, read_document, read_value
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
 from ringleader.configs.optimization import COMMON_KEYS
+from ringleader.configs.reading.document import Document, Key, dump, read_document, read_value
+from ringleader.configs.reading.validation import validate
 from ringleader.configs.schema import Config, UserDefaults
 from ringleader.configs.task_name import BUILT_IN, SCRIPT, TaskName
-from ringleader.configs.validation import validate
 
 SHIPPED = Path(__file__).parent
 MAX_EXTENDS = 16

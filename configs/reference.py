@@ -9,9 +9,9 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from ringleader.configs.reading.validation import model_in
 from ringleader.configs.schema import MATHEMATICS, Config
 from ringleader.configs.task_name import BUILT_IN
-from ringleader.configs.validation import model_in
 
 EXTENDS = "A config to start from: a shipped name, or a path relative to this file."
 _SECTION = ["object", "null"]  # null, when all its keys are commented out

@@ -104,13 +104,17 @@ def slurm_time(seconds: float) -> str:
     return f"{f'{days}-' if days else ''}{hour:02}:{minute:02}:{second:02}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def in_words(seconds: float) -> str:
     """For example `1 day 12 hours`."""
     rest, words = round(seconds), []
     for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
         count, rest = divmod(rest, size)
         if count:
-            words.append(f"{count} {unit}{'' if count == 1 else 's'}")
+            words.append(counted(count, unit))
     return " ".join(words) or "0 seconds"
 
 

@@ -1,6 +1,6 @@
 """`ringleader check`: all that can be known about a config without training."""
 
-from ringleader.cluster.standing import refuse_other_mathematics
+from ringleader.cluster.run.standing import refuse_other_mathematics
 from ringleader.launcher.ask import ask
 from ringleader.launcher.console import say, table
 from ringleader.launcher.jobs.job import Job

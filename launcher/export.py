@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster.choice import choose_step
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.choice import choose_step
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.ask import ask, own_interpreter
 from ringleader.launcher.console import say, table, tell

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.console import table, tell

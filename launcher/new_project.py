@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from ringleader.configs.document import dump
 from ringleader.configs.errors import UsageError
+from ringleader.configs.reading.document import dump
 from ringleader.configs.reference import json_schema
 from ringleader.launcher.console import say, table
 from ringleader.launcher.summary import program, short

@@ -15,11 +15,12 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
-from ringleader.cluster.folder import sync
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import sync
 from ringleader.configs.errors import UsageError
+from ringleader.configs.units import counted
 from ringleader.launcher.ask import ask
-from ringleader.launcher.console import say, table
+from ringleader.launcher.console import is_terminal, say, table
 
 
 def pack(source: Path, target: Path, settings: Mapping[str, object]) -> None:
@@ -29,7 +30,7 @@ def pack(source: Path, target: Path, settings: Mapping[str, object]) -> None:
         request = {"source": str(source), "target": str(folder), **settings}
         done = ask("pack", [json.dumps(request), str(os.getpid())])
     classes = f" in {done['classes']} classes" if done["classes"] else ""
-    shards = f"{done['shards']} shard{'s' * (done['shards'] != 1)}"
+    shards = counted(done["shards"], "shard")
     say(f"packed {done['records']:,} {done['kind']}{classes} as {shards} in {target}")
     rows = [(name, how, decimal(old), decimal(new)) for name, how, old, new in done["sizes"]]
     say(table([("", "stored as", "before", "after"), *rows]))
@@ -73,7 +74,7 @@ def _progress(folder: Path) -> Iterator[None]:
             size = sum(path.stat().st_size for path in folder.glob("*.tfrecord"))
         return Text(f"packing: {decimal(size)} written")
 
-    if sys.stdout.isatty():
+    if is_terminal(sys.stdout):
         with Live(get_renderable=written, refresh_per_second=1, transient=True):
             yield
     else:

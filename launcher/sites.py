@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ringleader.configs.document import Document, Key, read_document
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.fields import (
     AnyCase,
@@ -21,7 +20,8 @@ from ringleader.configs.fields import (
     Whole,
 )
 from ringleader.configs.loader import MAX_EXTENDS
-from ringleader.configs.validation import validate
+from ringleader.configs.reading.document import Document, Key, read_document
+from ringleader.configs.reading.validation import validate
 
 GENERIC = "generic"
 

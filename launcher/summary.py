@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Failure
-from ringleader.cluster.status import Activity, read_status
-from ringleader.cluster.tables import POSITION_COLUMNS
-from ringleader.cluster.verdict import Outcome, describe
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Failure
+from ringleader.cluster.run.status import Activity, read_status
+from ringleader.cluster.run.tables import POSITION_COLUMNS
+from ringleader.cluster.run.verdict import Outcome, describe
 from ringleader.launcher.console import say, table, tell
 
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ringleader.cluster import ledger
-from ringleader.cluster.choice import choose_step
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.history import read_jobs, read_manifests
-from ringleader.cluster.ledger import Entry, Ledger, Selection, describe_data
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import RunRecord
+from ringleader.cluster.run import ledger
+from ringleader.cluster.run.choice import choose_step
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_jobs, read_manifests
+from ringleader.cluster.run.ledger import Entry, Ledger, Selection, describe_data
+from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import load

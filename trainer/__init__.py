@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ringleader.configs.errors import UsageError
     from ringleader.trainer.data.dataset import Data
-    from ringleader.trainer.data.sources.array_files import read_idx, read_numpy
-    from ringleader.trainer.data.sources.table import read_table
-    from ringleader.trainer.dropin.callback import RunCallback
-    from ringleader.trainer.dropin.fit import distribute
+    from ringleader.trainer.data.files.arrays import read_idx, read_numpy
+    from ringleader.trainer.data.files.table import read_table
+    from ringleader.trainer.dropin.fit.callback import RunCallback
+    from ringleader.trainer.dropin.fit.distribute import distribute
     from ringleader.trainer.dropin.session import init, rank, size
     from ringleader.trainer.dropin.sharding import shard
     from ringleader.trainer.dropin.tape import average, average_gradients, broadcast, lockstep
-    from ringleader.trainer.metrics import WholeSet
+    from ringleader.trainer.scores.metrics import WholeSet
+    from ringleader.trainer.scores.whole_set import auc, f_scores
     from ringleader.trainer.task import Objective, Output, Task
-    from ringleader.trainer.whole_set import auc, f_scores
 
 __all__ = [
     "Data",
@@ -48,22 +48,22 @@ _MODULES = {
     "Data": "data.dataset",
     "Objective": "task",
     "Output": "task",
-    "RunCallback": "dropin.callback",
+    "RunCallback": "dropin.fit.callback",
     "Task": "task",
-    "UsageError": "failures",
-    "WholeSet": "metrics",
-    "auc": "whole_set",
+    "UsageError": "process.failures",
+    "WholeSet": "scores.metrics",
+    "auc": "scores.whole_set",
     "average": "dropin.tape",
     "average_gradients": "dropin.tape",
     "broadcast": "dropin.tape",
-    "distribute": "dropin.fit",
-    "f_scores": "whole_set",
+    "distribute": "dropin.fit.distribute",
+    "f_scores": "scores.whole_set",
     "init": "dropin.session",
     "lockstep": "dropin.tape",
     "rank": "dropin.session",
-    "read_idx": "data.sources.array_files",
-    "read_numpy": "data.sources.array_files",
-    "read_table": "data.sources.table",
+    "read_idx": "data.files.arrays",
+    "read_numpy": "data.files.arrays",
+    "read_table": "data.files.table",
     "shard": "dropin.sharding",
     "size": "dropin.session",
 }

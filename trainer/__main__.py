@@ -4,13 +4,13 @@ import argparse
 import sys
 from functools import partial
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
-from ringleader.trainer.process import run_rank
+from ringleader.trainer.process.entry import run_rank
 from ringleader.trainer.training import run_training
 
 

@@ -10,17 +10,17 @@ from ringleader.trainer.attempt import Attempt
 from ringleader.trainer.comm.exchange import Exchange
 from ringleader.trainer.data.order import training_positions
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.devices import check_devices, copied_ahead
 from ringleader.trainer.model import Model
+from ringleader.trainer.process.devices import check_devices, copied_ahead
+from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.profiling import Profiler
 from ringleader.trainer.record.recorder import Earlier, Recorder
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.scores.validation import Scoring
 from ringleader.trainer.state.warm_start import warm_start
 from ringleader.trainer.step.batch_norm import synchronise
 from ringleader.trainer.step.compiler import Step
 from ringleader.trainer.step.tactics import choose_tactics
 from ringleader.trainer.summaries import Summaries
-from ringleader.trainer.validation import Scoring
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Manifest
-from ringleader.cluster.standing import out_of_patience, ranked
-from ringleader.cluster.tables import Row
+from ringleader.cluster.run.records import Manifest
+from ringleader.cluster.run.standing import out_of_patience, ranked
+from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.schema import Config
 from ringleader.configs.units import Duration
 from ringleader.trainer.comm.replicas import broadcast
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
+from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.record.means import Means
 from ringleader.trainer.record.pace import Pace
 from ringleader.trainer.record.recorder import Recorder
-from ringleader.trainer.runtime import Runtime
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.step.report import Report
 

@@ -14,11 +14,11 @@ import keras
 
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.loader import Loaded, expand_path
+from ringleader.configs.reading.validation import validate
 from ringleader.configs.task_name import TaskName
-from ringleader.configs.validation import validate
 from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.feed import Feed
-from ringleader.trainer.failures import user_traceback
+from ringleader.trainer.process.failures import user_traceback
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.forward import call_user, graph
 from ringleader.trainer.task import Task

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ringleader.cluster.protocol import Exit
 from ringleader.trainer.assembly import Training
-from ringleader.trainer.scoring import Interrupted
+from ringleader.trainer.scores.scoring import Interrupted
 
 
 def train(training: Training) -> Exit:

@@ -15,9 +15,9 @@ from ringleader.trainer.comm.probe import time_all_reduce
 from ringleader.trainer.comm.replicas import broadcast
 from ringleader.trainer.comm.world import World
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.failures import RunFailure
-from ringleader.trainer.runtime import Runtime
-from ringleader.trainer.scoring import Interrupted
+from ringleader.trainer.process.failures import RunFailure
+from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.scores.scoring import Interrupted
 from ringleader.trainer.step.compiler import Step
 from ringleader.trainer.step.report import Report
 

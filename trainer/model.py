@@ -6,6 +6,7 @@ from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import share
 from ringleader.trainer.loading import build, make_task, read_split
+from ringleader.trainer.scores.validation import make_splits
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.state.warm_start import freeze
 from ringleader.trainer.step.batch_norm import synchronised_layers
@@ -13,7 +14,6 @@ from ringleader.trainer.step.forward import Draws
 from ringleader.trainer.step.gradients import GradientStage
 from ringleader.trainer.step.objectives import make_goals
 from ringleader.trainer.step.update import UpdateStage
-from ringleader.trainer.validation import make_splits
 
 
 class Model:

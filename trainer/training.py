@@ -1,12 +1,12 @@
 """A rank's work in a training job. The run folder is claimed first, so that a refusal is quick."""
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.comm.tuning import expect_timeline
 from ringleader.trainer.comm.world import World
+from ringleader.trainer.process.runtime import start_runtime
 from ringleader.trainer.record.recorder import make_recorder
-from ringleader.trainer.runtime import start_runtime
 
 
 def run_training(loaded: Loaded, folder: RunFolder, world: World) -> Exit:

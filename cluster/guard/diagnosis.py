@@ -8,7 +8,7 @@ import psutil
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.guard.watchdog import Watchdog
-from ringleader.cluster.records import Failure, Role
+from ringleader.cluster.run.records import Failure, Role
 from ringleader.configs.units import in_words
 
 _MPI_ADVICE = (

@@ -14,18 +14,18 @@ from typing import NoReturn
 import psutil
 
 from ringleader.cluster import processes, protocol
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard import diagnosis
 from ringleader.cluster.guard.output import Output
 from ringleader.cluster.guard.program import Program
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.guard.requests import read_request
 from ringleader.cluster.guard.watchdog import Watchdog
-from ringleader.cluster.history import read_launch
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Failure, RankRecord
-from ringleader.cluster.verdict import describe, judge
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_launch
+from ringleader.cluster.run.records import Failure, RankRecord
+from ringleader.cluster.run.verdict import describe, judge
 from ringleader.configs.schema import Watchdog as Limits
 
 TICK_SECONDS = 0.1

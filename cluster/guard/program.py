@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGTERM)
 

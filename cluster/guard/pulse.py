@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from ringleader.cluster import protocol
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Failure
+from ringleader.cluster.run.records import Failure
 
 _MAX_REPORT = 1 << 16
 _MAX_UNHEARD = 1 << 14

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.protocol import Exit, job_of
+from ringleader.cluster.run.folder import RunFolder
 
 
 def read_request(folder: RunFolder, launch: str) -> tuple[Exit, str] | None:

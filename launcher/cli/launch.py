@@ -75,7 +75,7 @@ def resume(
     dry_run: DryRun = False,
 ) -> None:
     """Go on with a run, where it last ran unless told otherwise."""
-    from ringleader.cluster.folder import RunFolder
+    from ringleader.cluster.run.folder import RunFolder
     from ringleader.launcher.jobs.resume import resume
 
     raise typer.Exit(resume(RunFolder.existing(run), overrides or [], target, start, dry_run))

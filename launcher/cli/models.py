@@ -53,8 +53,8 @@ def evaluate(
     dry_run: DryRun = False,
 ) -> None:
     """Score a run's checkpoints, also while it trains."""
-    from ringleader.cluster.folder import RunFolder
-    from ringleader.cluster.ledger import Selection
+    from ringleader.cluster.run.folder import RunFolder
+    from ringleader.cluster.run.ledger import Selection
     from ringleader.launcher import using
 
     if all_ or watch:
@@ -92,7 +92,7 @@ def predict(
     dry_run: DryRun = False,
 ) -> None:
     """Write a checkpoint's predictions, in the order of the input."""
-    from ringleader.cluster.folder import RunFolder
+    from ringleader.cluster.run.folder import RunFolder
     from ringleader.launcher import using
 
     code = using.predict(
@@ -128,7 +128,7 @@ def export(
     ] = None,
 ) -> None:
     """Save a checkpoint as a SavedModel or a .keras file."""
-    from ringleader.cluster.folder import RunFolder
+    from ringleader.cluster.run.folder import RunFolder
     from ringleader.launcher.export import export
 
     export(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.launcher.cli.options import AsJson, RunPath
 
 commands = typer.Typer()

@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.examination import Examination
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.history import read_launches
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.status import Activity, last_outcome
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_launches
+from ringleader.cluster.run.status import Activity, last_outcome
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher import sites

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ringleader.configs.units import counted
+
 Subject = Literal["Python", "TensorFlow", "Horovod", "MPI", "PMI", "GPUs", "NCCL", "all-reduce"]
 Level = Literal["ok", "skipped", "warning", "problem"]
 
@@ -45,5 +47,5 @@ def render(findings: list[Finding]) -> str:
             )
             head = indent
     counts = {level: sum(f.level == level for f in findings) for level in ("problem", "warning")}
-    total = [f"{count} {level}{'s' * (count > 1)}" for level, count in counts.items() if count]
+    total = [counted(count, level) for level, count in counts.items() if count]
     return "\n".join([*lines, "", " and ".join(total) or "nothing to mend"])

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ringleader.cluster.examination import Examination, RankView
-from ringleader.cluster.records import Failure
+from ringleader.cluster.run.records import Failure
+from ringleader.configs.units import counted
 from ringleader.launcher.doctor.findings import Finding, Subject
 from ringleader.launcher.doctor.here import REINSTALL, SET_UP_AGAIN
 
@@ -51,8 +52,8 @@ def of_failure(failure: Failure, by_srun: bool) -> Finding:
 
 def of_examination(found: Examination) -> list[Finding]:
     ranks, first = found.ranks, found.ranks[0]
-    hosts = _count(len({rank.host for rank in ranks}), "host")
-    size = f"{_count(len(ranks), 'rank')} on {hosts}, with {_count(first.threads, 'thread')} each"
+    hosts = counted(len({rank.host for rank in ranks}), "host")
+    size = f"{counted(len(ranks), 'rank')} on {hosts}, with {counted(first.threads, 'thread')} each"
     versions, build = first.versions, "MPI and NCCL" if first.has_nccl else "MPI"
     return [
         Finding("Python", "ok", f"{versions['python']} at {first.python}"),
@@ -132,7 +133,3 @@ def _speed(found: Examination) -> list[Finding]:
 def _hosts(ranks: list[RankView]) -> str:
     names = list(dict.fromkeys(rank.host for rank in ranks))
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

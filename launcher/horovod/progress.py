@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
+from ringleader.launcher.console import is_terminal
+
 _PERCENT = re.compile(r"\s*\[ *(\d+)%\]")
 _PLAIN_STRIDE = 25
 
@@ -15,7 +17,7 @@ _PLAIN_STRIDE = 25
 def compiling(say: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
     """Yields the function to give each line of the build's output."""
     columns = ("Compiling Horovod", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    on_terminal = sys.stdout.isatty()
+    on_terminal = is_terminal(sys.stdout)
     bar = Progress(*columns, transient=True)
     task = bar.add_task("", total=100)
     said = 0

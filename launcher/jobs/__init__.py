@@ -1,1 +1,1 @@
-"""A Job, and the local and Slurm back ends that run one."""
+"""A Job, and what is done with one on either back end."""

@@ -7,18 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster import lease, standing
-from ringleader.cluster.folder import RunFolder, unused
 from ringleader.cluster.guard.requests import request_stop
-from ringleader.cluster.history import read_jobs
 from ringleader.cluster.protocol import Exit, job_of
-from ringleader.cluster.status import Activity, read_status
+from ringleader.cluster.run import lease, standing
+from ringleader.cluster.run.folder import RunFolder, unused
+from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.status import Activity, read_status
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import summary
 from ringleader.launcher.console import say, tell
-from ringleader.launcher.jobs import local, snapshot
+from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Backend, Job
-from ringleader.launcher.slurm import ledger
+from ringleader.launcher.local import backend as local
+from ringleader.launcher.slurm import entries
 
 
 def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = False) -> Exit:
@@ -87,7 +88,7 @@ def activity(folder: RunFolder, sparing: bool = False) -> Activity:
     """The back end's word on the run's newest job."""
     jobs = read_jobs(folder)
     if jobs and jobs[-1].slurm_job_ids:
-        return ledger.activity(folder, jobs[-1], sparing)
+        return entries.activity(folder, jobs[-1], sparing)
     return local.activity(folder, jobs[-1]) if jobs else Activity("unknown")
 
 
@@ -126,7 +127,7 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
     queued = [job for job in read_jobs(folder)[-1:] if job.slurm_job_ids]
     while True:
         for job in queued:  # each time, since Slurm may be requeueing it just now
-            ledger.cancel_waiting(job)
+            entries.cancel_waiting(job)
         if not (wait and is_active(folder)):
             break
         time.sleep(1.0 if queued else 0.2)

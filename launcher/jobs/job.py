@@ -1,12 +1,14 @@
 """A Job is what to run. A back end, local or Slurm, only starts, signals and continues it."""
 
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ringleader.cluster.folder import RunFolder, write_atomically
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.configs.loader import Loaded, load, resolved_text
 from ringleader.configs.schema import Resources
 
@@ -60,6 +62,10 @@ class Job:
         self.folder.create()
         if self.is_command or not self.folder.checkpoint_steps():
             write_atomically(self.folder.config, resolved_text(self.loaded.config))
+
+
+def new_job_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 def training_job(config: str, overrides: Sequence[str], run_dir: str | None) -> Job:

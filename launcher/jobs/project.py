@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.command import PythonCall, script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ringleader.cluster import checkpoints
-from ringleader.cluster.choice import choose_step
-from ringleader.cluster.folder import RunFolder, write_atomically
-from ringleader.cluster.history import read_jobs
-from ringleader.cluster.lease import Lease
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import RunRecord
-from ringleader.cluster.standing import refuse_other_mathematics
+from ringleader.cluster.run import checkpoints
+from ringleader.cluster.run.choice import choose_step
+from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.lease import Lease
+from ringleader.cluster.run.records import RunRecord
+from ringleader.cluster.run.standing import refuse_other_mathematics
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.console import say
 from ringleader.launcher.jobs import control, snapshot

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import Record
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Record
 from ringleader.configs.command import script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.jobs.horovodrun import Flagged, Flags
+from ringleader.launcher.local.horovodrun import Flagged, Flags
 
 if TYPE_CHECKING:
     from ringleader.launcher.jobs.job import Backend
@@ -57,8 +57,8 @@ class Target(Flags):
 
             return Slurm(self.sbatch_args, self.wait)
 
-        from ringleader.launcher.jobs.local import Local
-        from ringleader.launcher.jobs.starters import choose_starter
+        from ringleader.launcher.local.backend import Local
+        from ringleader.launcher.local.starters import choose_starter
 
         starter = choose_starter(self.ranks, self.hosts, self.hostfile, self)
         return Local(Flagged(starter, self) if self.given() else starter, self.verbose)

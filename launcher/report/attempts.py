@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.history import Launch, read_launches
 from ringleader.cluster.protocol import Exit, job_of
-from ringleader.cluster.records import AttemptRecord
-from ringleader.cluster.status import stop_reason
-from ringleader.cluster.verdict import describe, judge
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import Launch, read_launches
+from ringleader.cluster.run.records import AttemptRecord
+from ringleader.cluster.run.status import stop_reason
+from ringleader.cluster.run.verdict import describe, judge
 
 _IN_A_STEP = {"input": "waiting for input", "compute": "gradients", "exchange": "all-reduce"}
 _ENDINGS = {Exit.FINISHED: "finished", Exit.STOPPED: "stopped", Exit.INTERRUPTED: "interrupted"}

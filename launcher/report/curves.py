@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from ringleader.cluster.tables import POSITION_COLUMNS, Row
+from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.launcher.report.embedding import data_url
 from ringleader.launcher.report.run import Run, score_names
 

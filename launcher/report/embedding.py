@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from ringleader.configs.errors import UsageError
-from ringleader.configs.text import read_text
+from ringleader.configs.reading.text import read_text
 
 MAX_PICTURE_BYTES = 1 << 20
 _SHRUNK = (1600, 1600)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from ringleader.cluster.folder import RunFolder, write_atomically
+from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.console import say
 from ringleader.launcher.listing import ranked_statuses

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import AttemptRecord, RunRecord
-from ringleader.cluster.tables import POSITION_COLUMNS, Row, read_rows
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.cluster.run.tables import POSITION_COLUMNS, Row, read_rows
 from ringleader.configs.loader import as_data, load
+from ringleader.configs.reading.text import read_text
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
-from ringleader.configs.text import read_text
 from ringleader.launcher.report import spelling
 from ringleader.launcher.report.attempts import Attempt, Share, read_attempts, shares
 from ringleader.launcher.report.embedding import Sheet, image, sheet

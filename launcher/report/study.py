@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from ringleader.cluster.records import Record
+from ringleader.cluster.run.records import Record
 from ringleader.launcher.report.embedding import Sheet, image, sheet
 
 

@@ -1,16 +1,14 @@
 """The Slurm back end: check a job, freeze it, queue it and, if asked, follow it."""
 
 import os
-import secrets
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from ringleader.cluster.folder import write_atomically
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import write_atomically
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import sites
 from ringleader.launcher.ask import Interpreter
@@ -18,12 +16,13 @@ from ringleader.launcher.console import say, table, tell
 from ringleader.launcher.horovod import installed
 from ringleader.launcher.horovod.install import ensure
 from ringleader.launcher.jobs import mpi
-from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.jobs.job import Job, new_job_id
 from ringleader.launcher.jobs.program import check_command
 from ringleader.launcher.jobs.project import find_project
-from ringleader.launcher.slurm import batch, commands, ledger, preflight
+from ringleader.launcher.slurm import batch, commands, entries, preflight
+from ringleader.launcher.slurm.directives import directives
 from ringleader.launcher.slurm.follow import Followed, follow
-from ringleader.launcher.slurm.request import Request, directives, full_node, option_name, settle
+from ringleader.launcher.slurm.request import Request, full_node, option_name, settle
 from ringleader.launcher.summary import program, short
 
 
@@ -70,9 +69,9 @@ class Slurm:
         jobs = [_with_site_located(job) for job in jobs]
         request, first = self.request(jobs), jobs[0]
         write_atomically(script, batch.render(jobs, request, throttle))
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        name = new_job_id()
         followed = [
-            Followed(job, ledger.open_job(job, name, request.ranks, self._sbatch_args))
+            Followed(job, entries.open_job(job, name, request.ranks, self._sbatch_args))
             for job in jobs
         ]
         log = first.folder.slurm_log if throttle is None else script.with_suffix(".log")
@@ -114,7 +113,7 @@ class Slurm:
             raise UsageError("the points of one job array cannot differ in their resources")
         site = self._site(resources.site or sites.GENERIC, resources.partition)
         # Each point's own bookkeeping lowers its limit to what that point has left.
-        used = min(0.0 if job.fresh else ledger.seconds_used(job.folder) for job in jobs)
+        used = min(0.0 if job.fresh else entries.seconds_used(job.folder) for job in jobs)
         request = settle(jobs[0].loaded, site, self._sbatch_args, used)
         for job in jobs:
             if job.trains:

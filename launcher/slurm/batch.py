@@ -7,12 +7,13 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from ringleader.cluster import protocol
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.loader import resolved_text
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.slurm import quoting
-from ringleader.launcher.slurm.request import Request, directives
+from ringleader.launcher.slurm.directives import directives
+from ringleader.launcher.slurm.request import Request
 from ringleader.launcher.slurm.shell import Shell
 
 BOOKKEEPER = "ringleader.launcher.slurm.bookkeeping"

@@ -13,16 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ringleader.cluster import lease
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.requests import request_stop
-from ringleader.cluster.history import read_launch, read_launches
 from ringleader.cluster.protocol import ANSWER_MARK, Exit, job_of
-from ringleader.cluster.records import Failure, JobRecord, LaunchRecord
-from ringleader.cluster.standing import is_complete, refuse_other_mathematics
-from ringleader.cluster.status import stop_reason
-from ringleader.cluster.verdict import (
-    NODE_FAILED,
+from ringleader.cluster.run import lease
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_launch, read_launches
+from ringleader.cluster.run.records import Failure, JobRecord, LaunchRecord
+from ringleader.cluster.run.standing import is_complete, refuse_other_mathematics
+from ringleader.cluster.run.status import stop_reason
+from ringleader.cluster.run.verdict import (
     Decision,
     Outcome,
     asks_to_continue,
@@ -35,58 +34,12 @@ from ringleader.configs.loader import load
 from ringleader.configs.units import in_words
 from ringleader.launcher.console import tell
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.slurm import ledger
-from ringleader.launcher.slurm.commands import seconds
+from ringleader.launcher.slurm import entries
+from ringleader.launcher.slurm.events import CANCELLED, Seen
 from ringleader.launcher.slurm.request import worth_a_job
 from ringleader.launcher.summary import announce
 
-CANCELLED, PREEMPTED, TIME_LIMIT = "cancelled", "pre-empted", "time limit"
 ASKED = "the command exited with 75"
-
-
-@dataclass(frozen=True)
-class Seen:
-    """The job as squeue showed it to the script."""
-
-    ending: bool = False
-    requeued: bool = False
-    preempted: bool = False
-    time_limit: float | None = None
-    reason: str = "None"
-    evicted: bool = False  # by a pre-emption that cancels jobs at once
-
-    @classmethod
-    def parse(cls, text: str, restarts: int) -> "Seen":
-        """Where squeue gave no answer, the job is taken to be running still."""
-        words = text.split()
-        if len(words) < 6 or not words[1].isdecimal():
-            return cls()
-        state, count, preempted, end, limit, reason, *preempt_mode = words
-        ending = state not in ("RUNNING", "CONFIGURING", "SIGNALING", "SUSPENDED")
-        # A job that its owner cancels during a grace time looks the same, but ends later.
-        at_once = preempted.isdecimal() and end.isdecimal() and int(end) - int(preempted) <= 1
-        evicted = at_once and "CANCEL" in "".join(preempt_mode)
-        requeued = int(count) > restarts
-        return cls(ending, requeued, preempted.isdecimal(), seconds(limit), reason, evicted)
-
-    def event(self, warned: bool) -> str | None:
-        """Why Slurm wants the job to end, if it does."""
-        if self.requeued:
-            return f"{PREEMPTED} or requeued"
-        if self.ending and self.reason == "TimeLimit":
-            return TIME_LIMIT
-        if self.ending and self.reason == "NodeDown":
-            return NODE_FAILED
-        if self.preempted:
-            return PREEMPTED
-        if self.ending:
-            return CANCELLED
-        return TIME_LIMIT if warned else None
-
-    @property
-    def may_requeue(self) -> bool:
-        """Requeueing any other job that is ending could revive one that was cancelled."""
-        return not self.requeued and (not self.ending or self.evicted or self.reason == "TimeLimit")
 
 
 @dataclass(frozen=True)
@@ -188,7 +141,7 @@ class Books:
         code = Path(self._told.code)
         job = replace(job, code=code if code.exists() else None)
         sys.path.insert(0, os.getcwd())  # where `module:Class` is looked for first
-        ledger.open_job(job, self._name, self._told.ranks, self._told.sbatch_arg, [self._told.id])
+        entries.open_job(job, self._name, self._told.ranks, self._told.sbatch_arg, [self._told.id])
 
     def _note(self, ended: float | None) -> None:
         launch = self._told.launch
@@ -214,7 +167,7 @@ class Books:
     def _decide(self) -> Decision:
         resources = self._job.resources
         launches = read_launches(self._folder, self._name)
-        decision = decide(launches, resources, ledger.seconds_used(self._folder))
+        decision = decide(launches, resources, entries.seconds_used(self._folder))
         if decision.go_on and not self._time_remains():
             cap = in_words(resources.max_total_time or 0)
             return Decision(False, f"resources.max_total_time ({cap}) is used up")
@@ -222,7 +175,7 @@ class Books:
 
     def _seconds_left(self) -> float | None:
         cap = self._job.resources.max_total_time
-        return None if cap is None else cap - ledger.seconds_used(self._folder)
+        return None if cap is None else cap - entries.seconds_used(self._folder)
 
     def _time_remains(self) -> bool:
         left = self._seconds_left()
@@ -249,7 +202,7 @@ class Books:
             if record := read_launches(self._folder, self._name)[-1].record:
                 record.note = outcome.stop_reason
                 self._write(record)
-        tell(ledger.LAST_WORDS)
+        tell(entries.LAST_WORDS)
         with suppress(OSError):
             self._folder.job_end(self._name).write_text(reason or "")
         announce(self._folder, outcome, self._job.is_lasting_run)

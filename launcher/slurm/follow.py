@@ -4,17 +4,16 @@ import signal
 import time
 from collections.abc import Sequence
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.requests import request_stop
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import JobRecord
-from ringleader.cluster.status import Activity, last_outcome, stop_reason
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import JobRecord
+from ringleader.cluster.run.status import Activity, last_outcome, stop_reason
 from ringleader.launcher.console import say, tell
+from ringleader.launcher.jobs.interrupts import Interrupts
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.slurm import commands, ledger
+from ringleader.launcher.slurm import commands, entries
 from ringleader.launcher.summary import announce, short
-
-_REASONS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM to the launcher"}
 
 
 class Followed:
@@ -46,46 +45,40 @@ class Followed:
             self._shown += len(line) + 1
             text = line.decode(errors="replace")
             # The result is told from the records, since a killed script leaves none in its log.
-            self._closing = self._closing or text == ledger.LAST_WORDS
+            self._closing = self._closing or text == entries.LAST_WORDS
             if not self._closing:
                 say(label + text)
 
     def look(self, label: str) -> None:
-        before, self.activity = self.activity, ledger.activity(self.folder, self.record)
+        before, self.activity = self.activity, entries.activity(self.folder, self.record)
         now = self.activity
         if now != before and now.slurm_state == "PENDING" and now.slurm_reason:
             say(f"{label}job {now.job_id} is waiting ({now.slurm_reason})")
         if now.state == "pending" and stop_reason(self.folder, self.record.id):
-            ledger.cancel_waiting(self.record)
+            entries.cancel_waiting(self.record)
 
 
 def follow(jobs: Sequence[Followed]) -> Exit:
     """The worst of the jobs' results. Ctrl-C stops them, as it does a local run."""
-    signals: list[signal.Signals] = []
-    before = {
-        number: signal.signal(number, lambda n, _: signals.append(signal.Signals(n)))
-        for number in _REASONS
-    }
-    try:
-        exits = _follow(list(jobs), signals)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    interrupts = Interrupts()
+    # A closed terminal ends only the following: the job goes on without its submitter.
+    with interrupts.catching((signal.SIGINT, signal.SIGTERM)):
+        exits = _follow(list(jobs), interrupts)
     return next((code for code in exits if code in (Exit.FAILED, Exit.USAGE)), max(exits))
 
 
-def _follow(jobs: list[Followed], signals: list[signal.Signals]) -> list[Exit]:
+def _follow(jobs: list[Followed], interrupts: Interrupts) -> list[Exit]:
     exits, labelled, asked = [], len(jobs) > 1, False
     began = next_look = time.monotonic()
     while jobs:
-        if signals.count(signal.SIGINT) > 1:
+        if interrupts.insistent:
             commands.cancel([name for job in jobs for name in job.record.slurm_job_ids])
             return [Exit.STOPPED]
         now = time.monotonic()
-        if signals and not asked:
+        if (reason := interrupts.reason) and not asked:
             asked, began, next_look = True, now, now
             for job in jobs:
-                request_stop(job.folder, job.record.id, _REASONS[signals[0]])
+                request_stop(job.folder, job.record.id, reason)
             tell("saving and stopping; press Ctrl-C again to cancel the job and leave at once")
         due = now >= next_look
         if due:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ringleader.configs.errors import UsageError
-from ringleader.configs.units import in_words
+from ringleader.configs.units import counted, in_words
 from ringleader.launcher.ask import Interpreter, NoAnswer, ask, own_interpreter
 from ringleader.launcher.console import tell
 from ringleader.launcher.horovod import installed
@@ -54,15 +54,15 @@ def warn(request: Request) -> None:
 def describe(request: Request, ids: Sequence[str], runs: int = 1) -> list[tuple[str, str]]:
     """The size, time limit and greatest cost of what was queued, as rows of a table."""
     gpus = request.nodes * request.gpus_per_node
-    size = f"{_count(request.ranks, 'rank')} on {_count(request.nodes, 'node')}"
-    size += f" with {_count(gpus, 'GPU')}" if gpus else ", no GPUs (resources.gpus_per_node)"
+    size = f"{counted(request.ranks, 'rank')} on {counted(request.nodes, 'node')}"
+    size += f" with {counted(gpus, 'GPU')}" if gpus else ", no GPUs (resources.gpus_per_node)"
     time, whose = request.time, ""
     if time is None:
         time = next((entry.time_limit for entry in commands.queued(ids[:1]) or ()), None)
         whose = " (the partition's own; --time sets another)"
     after = {
         "requeue": "requeues itself",
-        "chain": f"goes on in a chain of {_count(request.links, 'job')}",
+        "chain": f"goes on in a chain of {counted(request.links, 'job')}",
         "none": "waits for `ringleader resume`",
     }[request.site.continuation.by]
     ending = f"{in_words(request.margin)} before that, it saves and {after}"
@@ -115,10 +115,6 @@ def _ask(job: Job, request: Request, python: Interpreter, options: list[str]) ->
     folder = [] if job.fresh else ["--run-dir", str(job.folder.path)]
     arguments = [*job.source, "--ranks", str(request.ranks), *folder, *options]
     return ask("check", arguments, lambda words: python(job.frozen(words)), job.directory)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _rounded(hours: float) -> str:

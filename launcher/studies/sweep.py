@@ -4,15 +4,16 @@ import json
 import time
 from dataclasses import replace
 
-from ringleader.cluster.folder import unused
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import unused
 from ringleader.configs.errors import UsageError
+from ringleader.configs.units import counted
 from ringleader.launcher.ask import Interpreter, NoAnswer, ask, own_interpreter
 from ringleader.launcher.console import say, tell
 from ringleader.launcher.jobs import control
 from ringleader.launcher.jobs.job import Backend
-from ringleader.launcher.jobs.local import Local
 from ringleader.launcher.listing import ranked_statuses, runs_table
+from ringleader.launcher.local.backend import Local
 from ringleader.launcher.slurm.backend import Slurm
 from ringleader.launcher.studies.grid import Point
 from ringleader.launcher.summary import program, short
@@ -46,7 +47,7 @@ def _unfinished(points: list[Point], fresh: bool) -> list[Point]:
         "queued or running": len(points) - len(idle),
     }
     done = "".join(f"{count} {state}, " for state, count in counts.items() if count)
-    tell(f"{len(points)} point{'s' * (len(points) > 1)}: {done}{len(due)} to do")
+    tell(f"{counted(len(points), 'point')}: {done}{len(due)} to do")
     return due
 
 

@@ -4,13 +4,12 @@ import os
 import pty
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from tests.rigs.product import RINGLEADER, Run, ringleader
+from tests.rigs.product import CHECKOUT, RINGLEADER, Run, ringleader
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "regression.yaml"
+EXAMPLE = CHECKOUT / "examples" / "regression.yaml"
 
 
 def write_data(folder):

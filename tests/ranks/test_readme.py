@@ -3,15 +3,12 @@
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.rigs.product import RINGLEADER, Run, ringleader
+from tests.rigs.product import CHECKOUT, RINGLEADER, Run, ringleader
 from tests.rigs.slurm_jobs import no_slurm, shellcheck  # noqa: F401
 from tests.rigs.terminal import on_a_terminal
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 def commands(program):

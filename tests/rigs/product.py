@@ -14,7 +14,8 @@ import psutil
 import yaml
 from safetensors.numpy import load_file
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+CHECKOUT = Path(__file__).parents[2]
+FIXTURES = CHECKOUT / "tests" / "fixtures"
 RINGLEADER = str(Path(sys.executable).with_name("ringleader"))
 # Only against a test that hangs; no test asserts a speed.
 PATIENCE = 900

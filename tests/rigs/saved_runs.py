@@ -2,9 +2,9 @@
 
 from safetensors.numpy import save_file
 
-from ringleader.cluster import checkpoints
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import TENSORS, Manifest
+from ringleader.cluster.run import checkpoints
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import TENSORS, Manifest
 from ringleader.configs.loader import load, resolved_text
 from tests.rigs.product import FIXTURES
 from tests.rigs.served import random_weights

@@ -41,13 +41,13 @@ class Series:
 def _work(plan, world):
     import os
 
-    from ringleader.cluster.folder import RunFolder
     from ringleader.cluster.protocol import Exit
+    from ringleader.cluster.run.folder import RunFolder
     from ringleader.configs.loader import load
     from ringleader.trainer.comm.tuning import expect_timeline
-    from ringleader.trainer.failures import as_failure
+    from ringleader.trainer.process.failures import as_failure
+    from ringleader.trainer.process.runtime import start_runtime
     from ringleader.trainer.record.recorder import make_recorder
-    from ringleader.trainer.runtime import start_runtime
 
     expect_timeline()
     runtime = start_runtime(world, load("quickstart").config.train, threads=1)
@@ -79,11 +79,11 @@ def _work(plan, world):
 
 
 def _main():
-    from ringleader.cluster.folder import RunFolder
     from ringleader.cluster.guard.guard import Guard
     from ringleader.cluster.placement import Started
+    from ringleader.cluster.run.folder import RunFolder
     from ringleader.configs.loader import load
-    from ringleader.trainer.process import run_rank
+    from ringleader.trainer.process.entry import run_rank
 
     plan, config = Path(sys.argv[1]), load("quickstart").config
     folder, started = RunFolder.at(plan.with_name("guards")), Started.read()

@@ -25,7 +25,8 @@ if own:
 """
 START = """
 import json, os, sys
-from ringleader.launcher.jobs import mpi, starters
+from ringleader.launcher.jobs import mpi
+from ringleader.launcher.local import starters
 
 ranks, has_pmi, program = json.loads(sys.argv[1])
 if not has_pmi:

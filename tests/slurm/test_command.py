@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from tests.rigs.product import FIXTURES, until
+from tests.rigs.product import CHECKOUT, until
 from tests.rigs.slurm_jobs import Login, log, shellcheck
 
 PROGRAM = """
@@ -61,7 +61,7 @@ def test_a_frozen_program_is_warned_of_the_time_limit_and_continued_when_it_asks
 
 def test_a_keras_script_is_stopped_and_requeued_and_finishes(login):
     run = login.run("fit")
-    shutil.copy(FIXTURES.parent.parent / "examples" / "fit.py", login.home)
+    shutil.copy(CHECKOUT / "examples" / "fit.py", login.home)
     submit = ("submit", "config.yaml", "--nodes", 2, "--run-dir", run)
     login.ringleader(*submit, "--", "python", "fit.py", "--epochs", 12).expect(0)
     job = login.status(run)["job_id"]

@@ -48,7 +48,8 @@ def test_a_late_resume_reads_no_more_than_an_early_one(costs):
 def test_processes_that_start_at_once_share_the_indexing_of_a_read_only_folder():
     program = """
 import os, sys, pathlib
-from ringleader.trainer.data.sources import shard, tfrecord
+from ringleader.trainer.data.sources import tfrecord
+from ringleader.trainer.data.files import shard
 scan = shard._scan
 shard._scan = lambda path, index: print("scanned") or scan(path, index)
 if os.getuid() == 0:  # for whom nothing is read-only

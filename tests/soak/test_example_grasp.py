@@ -1,12 +1,11 @@
 """examples/grasp.py on two ranks, with made-up recordings."""
 
 import math
-from pathlib import Path
 
 from tests.fixtures.grasps import write_grasps
-from tests.rigs.product import Run, ringleader
+from tests.rigs.product import CHECKOUT, Run, ringleader
 
-CONFIG = Path(__file__).parents[2] / "examples" / "grasp.yaml"
+CONFIG = CHECKOUT / "examples" / "grasp.yaml"
 
 
 def train(tmp_path, objects, *overrides):

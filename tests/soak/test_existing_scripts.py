@@ -1,14 +1,13 @@
 """The rarer kinds of Keras script, and whole processes that stop, fail and hang."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.rigs.dropin import Played
-from tests.rigs.product import Run, bare_mpirun, finish, ringleader, start, until
+from tests.rigs.product import CHECKOUT, Run, bare_mpirun, finish, ringleader, start, until
 
-FIT = Path(__file__).parents[2] / "examples" / "fit.py"
+FIT = CHECKOUT / "examples" / "fit.py"
 RECIPES = [
     "sparse",
     "sparse_xla",

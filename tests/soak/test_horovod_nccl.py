@@ -2,13 +2,13 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.fixtures.horovod.environments import Environment
+from tests.rigs.product import CHECKOUT
 
-CONSTRAINTS = Path(__file__).parents[2] / "constraints.txt"
+CONSTRAINTS = CHECKOUT / "constraints.txt"
 TOOLKIT = ["cuda-version=12.9", "cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static"]
 
 

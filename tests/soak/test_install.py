@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 from ringleader.launcher.horovod import cache
-from tests.rigs.product import Run
+from tests.rigs.product import CHECKOUT, Run
 
-CHECKOUT = Path(__file__).parents[2]
 FOLDERS = ("cluster", "configs", "launcher", "slurm", "trainer")
 USER = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 AS_USER = {"user": USER.pw_uid, "group": USER.pw_gid, "extra_groups": []} if USER else {}

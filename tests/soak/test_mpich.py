@@ -12,9 +12,8 @@ import pytest
 
 from ringleader.launcher.horovod import cache
 from tests.fixtures.horovod.environments import Environment
-from tests.rigs.product import Run
+from tests.rigs.product import CHECKOUT, Run
 
-CHECKOUT = Path(__file__).parents[2]
 # These count messages with Open MPI's own monitoring.
 OPEN_MPI_ONLY = "around_the_ring or two_runs_on_three_ranks"
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.history import read_launch
-from ringleader.cluster.verdict import judge
-from tests.rigs.product import FIXTURES, RINGLEADER, finish, ringleader, until
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_launch
+from ringleader.cluster.run.verdict import judge
+from tests.rigs.product import CHECKOUT, RINGLEADER, finish, ringleader, until
 from tests.rigs.slurm_jobs import NOISY, Login, log
 from tests.slurm.conftest import cluster
 
@@ -184,7 +184,7 @@ def test_a_failing_set_up_is_shown_by_status_and_logs(login, run):
 
 
 def test_the_example_script_trains(login, run, unbroken):
-    example = FIXTURES.parent.parent / "slurm" / "example.sbatch"
+    example = CHECKOUT / "slurm" / "example.sbatch"
     path = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
     sbatch = ("sbatch", "--parsable", "--ntasks-per-node=1", "--cpus-per-task=1")
     sbatch += ("--gres=none", example)  # the cluster's GPUs are not real

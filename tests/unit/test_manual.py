@@ -2,7 +2,6 @@
 
 import ast
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -11,8 +10,8 @@ from ringleader.configs.loader import load, user_defaults
 from ringleader.configs.reference import settings
 from ringleader.launcher.sites import load_site
 from scripts import settings_table
+from tests.rigs.product import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 FOLDERS = ("cluster", "configs", "launcher", "trainer")
 
 

@@ -1,9 +1,8 @@
 """An editable install finds what a wheel would lack. tests/soak/test_install.py builds one."""
 
 import tomllib
-from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
+from tests.rigs.product import CHECKOUT
 
 
 def test_every_file_of_the_package_is_declared():

@@ -7,7 +7,7 @@ them go on alone, where a bare collective would hang or mix up their messages.
 from typing import Any
 
 from ringleader.trainer.comm.world import World
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
 
 _LEAVING = "ending"
 # Notices that rank 0 is at a meeting, for a rank that is waiting for it elsewhere.

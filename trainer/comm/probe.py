@@ -6,7 +6,7 @@ import time
 import tensorflow as tf
 
 from ringleader.trainer.comm.collectives import Collectives
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
 
 _MOST_REPEATS = 20
 _LEAST_REPEATS = 3

@@ -10,7 +10,7 @@ from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.trainer.comm.tuning import tune
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
 
 Value = TypeVar("Value")
 

@@ -9,11 +9,11 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.files.catalogue import find_images
+from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.sources.arrays import Arrays
-from ringleader.trainer.data.sources.catalogue import find_images
 from ringleader.trainer.data.sources.hdf5 import Names, Rows
 from ringleader.trainer.data.sources.images import Images, Size, height_and_width
-from ringleader.trainer.data.sources.listing import Files, find_files
 from ringleader.trainer.data.sources.packed import Packed
 from ringleader.trainer.data.sources.pairs import Pairs
 from ringleader.trainer.data.sources.precomputed import Precomputed

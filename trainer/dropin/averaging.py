@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.comm.exchange import Exchange, Gradient
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference
 from ringleader.trainer.comm.replicas import broadcast
 from ringleader.trainer.dropin.session import Session
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.snapshot import digests
 from ringleader.trainer.state.variables import State

@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ringleader.cluster import protocol
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
 from ringleader.trainer.comm.meetings import Meetings
 from ringleader.trainer.comm.world import Alone, World
-from ringleader.trainer.failures import as_failure
-from ringleader.trainer.runtime import Runtime, plain_runtime, start_runtime
+from ringleader.trainer.process.failures import as_failure
+from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
 
 if TYPE_CHECKING:
     from ringleader.trainer.dropin.averaging import Averager
@@ -89,7 +89,7 @@ def init() -> None:
         world = World(pulse, started, config.allreduce.algorithm, config.watchdog.timeout)
         _session = Session(start_runtime(world, config.train), loaded, folder)
         atexit.register(_session.end)
-        from ringleader.trainer.devices import check_devices
+        from ringleader.trainer.process.devices import check_devices
 
         runtime = _session.runtime
         check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, _session.warn)

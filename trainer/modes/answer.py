@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ringleader.cluster.protocol import ANSWER_MARK
-from ringleader.trainer.failures import as_failure
-from ringleader.trainer.importing import load_tensorflow
+from ringleader.trainer.process.failures import as_failure
+from ringleader.trainer.process.importing import load_tensorflow
 
 
 def answer(work: Callable[[], dict[str, Any]]) -> NoReturn:

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import Guard
-from ringleader.cluster.lease import Lease
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.lease import Lease
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.trainer.comm.world import World
-from ringleader.trainer.process import run_rank
-from ringleader.trainer.runtime import Runtime, start_runtime
+from ringleader.trainer.process.entry import run_rank
+from ringleader.trainer.process.runtime import Runtime, start_runtime
 
 
 def read_options(parser: argparse.ArgumentParser) -> argparse.Namespace:
@@ -41,7 +41,7 @@ def run_beside(options: argparse.Namespace, work: Callable[[Loaded, Runtime], No
             if world.rank == 0:
                 held.enter_context(Lease(folder, world.launch))
             runtime = start_runtime(world, loaded.config.train)
-            from ringleader.trainer.scoring import Interrupted
+            from ringleader.trainer.scores.scoring import Interrupted
 
             try:
                 work(loaded, runtime)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, expand_path, load
 from ringleader.trainer.modes.answer import answer

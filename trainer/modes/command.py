@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from ringleader.cluster import protocol
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.guard.program import Program
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Placement, Started, place_alone
-from ringleader.cluster.records import Failure
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Failure
 from ringleader.configs.command import PythonCall
 from ringleader.configs.loader import load
 from ringleader.configs.schema import Config

@@ -6,17 +6,17 @@ import sys
 from functools import partial
 
 from ringleader.cluster.examination import Examination, RankView
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.schema import Config
 from ringleader.trainer.comm.world import World
-from ringleader.trainer.failures import RunFailure, summary
-from ringleader.trainer.process import run_rank
-from ringleader.trainer.runtime import Runtime, start_runtime
+from ringleader.trainer.process.entry import run_rank
+from ringleader.trainer.process.failures import RunFailure, summary
+from ringleader.trainer.process.runtime import Runtime, start_runtime
 
 _SIZES = (4, 16 << 20)  # bytes: one shows the latency, the other the bandwidth
 

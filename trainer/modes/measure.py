@@ -4,15 +4,15 @@ import argparse
 import sys
 from functools import partial
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.measurement import Measurement
 from ringleader.cluster.placement import Offer, Started, narrowed
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.loader import Loaded, load
 from ringleader.trainer.comm.world import World
-from ringleader.trainer.process import run_rank
-from ringleader.trainer.runtime import start_runtime
+from ringleader.trainer.process.entry import run_rank
+from ringleader.trainer.process.runtime import start_runtime
 
 
 def _work(loaded: Loaded, options: argparse.Namespace, world: World) -> Exit:
@@ -22,7 +22,7 @@ def _work(loaded: Loaded, options: argparse.Namespace, world: World) -> Exit:
         narrowed(world.rank, offers, cores).bind()
     runtime = start_runtime(world, loaded.config.train)
     from ringleader.trainer.measuring import measure
-    from ringleader.trainer.scoring import Interrupted
+    from ringleader.trainer.scores.scoring import Interrupted
 
     try:
         found = measure(loaded, runtime, offers, options.warmup, options.steps)

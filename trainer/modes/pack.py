@@ -10,8 +10,8 @@ from ringleader.trainer.modes.answer import answer
 
 
 def _pack(request: dict[str, Any]) -> dict[str, Any]:
-    from ringleader.trainer.modes.pack_images import Settings
-    from ringleader.trainer.modes.pack_shards import pack
+    from ringleader.trainer.packing.images import Settings
+    from ringleader.trainer.packing.shards import pack
 
     return pack(Path(request.pop("source")), Path(request.pop("target")), Settings(**request))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.modes.beside import read_options, run_beside
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime
 
 
 def main() -> int:

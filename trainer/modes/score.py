@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from ringleader.cluster.ledger import Selection
+from ringleader.cluster.run.ledger import Selection
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.modes.beside import read_options, run_beside
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime
 
 
 def main() -> int:

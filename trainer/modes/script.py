@@ -31,8 +31,8 @@ def _run(frozen: bool, first: str, arguments: list[str]) -> None:
 
 def _report(error: BaseException) -> None:
     from ringleader.cluster.guard.pulse import Pulse
-    from ringleader.cluster.records import Failure
-    from ringleader.trainer.failures import as_failure
+    from ringleader.cluster.run.records import Failure
+    from ringleader.trainer.process.failures import as_failure
 
     pulse = Pulse.attach()
     if not isinstance(error, SystemExit):

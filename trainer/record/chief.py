@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from ringleader.cluster import checkpoints, standing
-from ringleader.cluster.folder import RunFolder, write_atomically
-from ringleader.cluster.history import read_manifests
-from ringleader.cluster.lease import Lease
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import AttemptRecord, Manifest, RunRecord
-from ringleader.cluster.tables import Row
+from ringleader.cluster.run import checkpoints, standing
+from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.lease import Lease
+from ringleader.cluster.run.records import AttemptRecord, Manifest, RunRecord
+from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.loader import resolved_text
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT, TaskName
-from ringleader.configs.units import in_words
+from ringleader.configs.units import counted, in_words
 from ringleader.trainer.comm.world import World
 from ringleader.trainer.record.console import Console, format_scores
 from ringleader.trainer.record.recorder import Earlier, Recorder
@@ -136,8 +136,8 @@ class ChiefRecorder(Recorder):
         algorithm, library = attempt.allreduce["algorithm"], attempt.allreduce["library"]
         self.say(
             f"{f'resuming from step {step}' if resumed else 'training'} in {self._folder.path}\n"
-            f"{ranks} rank{'s' * (ranks > 1)} on {attempt.device.upper()}, "
-            f"{attempt.threads} thread{'s' * (attempt.threads > 1)}"
+            f"{counted(ranks, 'rank')} on {attempt.device.upper()}, "
+            f"{counted(attempt.threads, 'thread')}"
             + (f" each; {algorithm} all-reduce by Horovod over {library}" if library else "")
         )
 

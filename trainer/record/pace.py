@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.record.recorder import Recorder
 from ringleader.trainer.record.timing import Stopwatch, Stragglers
-from ringleader.trainer.runtime import Runtime
 
 _COMPARE_SECONDS = 1.0
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ringleader.cluster.folder import RunFolder
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Manifest
-from ringleader.cluster.tables import Row
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Manifest
+from ringleader.cluster.run.tables import Row
 from ringleader.configs.schema import Config
 from ringleader.trainer.comm.world import World
 

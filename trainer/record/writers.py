@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.folder import RunFolder, write_atomically
-from ringleader.cluster.tables import Row, Table
+from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.tables import Row, Table
 from ringleader.trainer.record.events import Event, Events
 from ringleader.trainer.record.pictures import as_png, grid
 

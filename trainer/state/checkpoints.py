@@ -14,9 +14,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ringleader.cluster import checkpoints
-from ringleader.cluster.folder import RunFolder, sync
-from ringleader.cluster.records import TENSORS, DamagedRecord, Manifest
+from ringleader.cluster.run import checkpoints
+from ringleader.cluster.run.folder import RunFolder, sync
+from ringleader.cluster.run.records import TENSORS, DamagedRecord, Manifest
 from ringleader.configs.schema import Config
 from ringleader.trainer.state.snapshot import Digests, Snapshot
 

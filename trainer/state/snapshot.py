@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xxhash
 
-from ringleader.trainer.failures import RunFailure
+from ringleader.trainer.process.failures import RunFailure
 
 if TYPE_CHECKING:
     from ringleader.trainer.state.variables import State

@@ -12,12 +12,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import MANIFEST, TENSORS
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import MANIFEST, TENSORS
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.loader import Loaded, expand_path, load
-from ringleader.trainer.failures import summary
+from ringleader.trainer.process.failures import summary
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.variables import State

@@ -16,7 +16,7 @@ from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.schema import Train
 from ringleader.trainer.comm.exchange import Gradient
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.metrics import measure
+from ringleader.trainer.scores.metrics import measure
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.step.forward import Draws, call_user, graph, rows
 from ringleader.trainer.step.objectives import Goal

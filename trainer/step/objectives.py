@@ -8,10 +8,10 @@ from typing import Any
 import keras
 
 from ringleader.configs import optimization
-from ringleader.configs.document import Document, Key
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import Loaded
+from ringleader.configs.reading.document import Document, Key
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.schedules import Rate
 from ringleader.trainer.task import Task

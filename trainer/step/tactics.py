@@ -15,7 +15,7 @@ from ringleader.configs.schema import Config
 from ringleader.trainer.comm.world import World
 from ringleader.trainer.data.order import training_positions
 from ringleader.trainer.model import Model
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.step.forward import graph
 
 # On a CPU, oneDNN's convolutions and products beat XLA's. But an optimizer is a dozen passes over

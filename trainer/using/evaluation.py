@@ -7,9 +7,9 @@ import time
 from contextlib import ExitStack, closing
 from enum import Enum
 
-from ringleader.cluster import lease
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.ledger import (
+from ringleader.cluster.run import lease
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ledger import (
     Entry,
     Ledger,
     Selection,
@@ -17,13 +17,13 @@ from ringleader.cluster.ledger import (
     in_words,
     scored_limit,
 )
-from ringleader.cluster.records import TENSORS, DamagedRecord
+from ringleader.cluster.run.records import TENSORS, DamagedRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
-from ringleader.trainer.failures import RunFailure
-from ringleader.trainer.runtime import Runtime
-from ringleader.trainer.scoring import Interrupted, Scorer
+from ringleader.trainer.process.failures import RunFailure
+from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.scores.scoring import Interrupted, Scorer
 from ringleader.trainer.state.weights.own import Checkpoint, Removed
 from ringleader.trainer.using.listing import Listing
 from ringleader.trainer.using.restoring import Restored, changed_source, open_chosen

@@ -9,14 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.failures import summary
 from ringleader.trainer.loading import build_for, make_task, read_split
+from ringleader.trainer.process.failures import summary
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.state.weights.patterns import outline
 from ringleader.trainer.step.forward import call_user

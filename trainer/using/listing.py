@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ringleader.cluster.ledger import as_text
+from ringleader.cluster.run.tables import as_text
 from ringleader.trainer.data.order import Positions
 
 

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.runtime import Runtime
-from ringleader.trainer.scoring import Pass
+from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.scores.scoring import Pass
 from ringleader.trainer.using.listing import Listing
 from ringleader.trainer.using.restoring import (
     Restored,

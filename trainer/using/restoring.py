@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.standing import source_warning
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.standing import source_warning
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
 from ringleader.configs.identity import difference
@@ -17,7 +17,7 @@ from ringleader.trainer.comm.replicas import broadcast
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.loading import build_for, make_task, read_split
-from ringleader.trainer.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.state.weights.own import Checkpoint
 from ringleader.trainer.step.forward import Draws, call_user

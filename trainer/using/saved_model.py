@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.failures import summary
+from ringleader.trainer.process.failures import summary
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.forward import Draws, graph
 from ringleader.trainer.task import Task

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from ringleader.cluster.folder import write_atomically
+from ringleader.cluster.run.folder import write_atomically
 from ringleader.launcher.console import table
 from ringleader.launcher.studies.scaling.plan import Study, Trial
 from ringleader.launcher.studies.scaling.plot import draw

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ringleader.cluster.folder import RunFolder, unused
 from ringleader.cluster.hosts import distribute, parse_hosts, read_hostfile
 from ringleader.cluster.measurement import Measurement
 from ringleader.cluster.placement import Offer, place
-from ringleader.cluster.records import FORMAT, Record
+from ringleader.cluster.run.folder import RunFolder, unused
+from ringleader.cluster.run.records import FORMAT, Record
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.loader import Loaded, load

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from ringleader.cluster.records import FORMAT
+from ringleader.cluster.run.records import FORMAT
+from ringleader.configs.units import counted
 from ringleader.launcher.studies.scaling.plan import Study
 from ringleader.launcher.studies.scaling.projection import (
     Projection,
@@ -177,4 +178,4 @@ def _outlook(projection: Results, measured: Sequence[Results]) -> str:
 
 
 def _ranks(count: int) -> str:
-    return f"{count:,} rank{'s' * (count > 1)}"
+    return counted(count, "rank")

@@ -4,12 +4,13 @@ import time
 from dataclasses import replace
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.records import Failure
-from ringleader.cluster.verdict import describe
+from ringleader.cluster.run.records import Failure
+from ringleader.cluster.run.verdict import describe
+from ringleader.configs.units import counted
 from ringleader.launcher.console import say, table, tell
 from ringleader.launcher.jobs import control
 from ringleader.launcher.jobs.job import TRAINER
-from ringleader.launcher.jobs.local import Local
+from ringleader.launcher.local.backend import Local
 from ringleader.launcher.slurm import commands, preflight
 from ringleader.launcher.slurm.backend import Slurm
 from ringleader.launcher.studies.scaling.plan import Study, Trial
@@ -127,4 +128,4 @@ def _tell_of_failure(trial: Trial) -> None:
 
 
 def _label(trial: Trial) -> str:
-    return f"{trial.ranks} rank{'s' * (trial.ranks > 1)}, repeat {trial.repeat}"
+    return f"{counted(trial.ranks, 'rank')}, repeat {trial.repeat}"

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from ringleader.configs.errors import UsageError, suggestion
-from ringleader.trainer.data.sources.listing import Files, find_files
+from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.sources.reader import Reader
 from ringleader.trainer.data.sources.source import Nest
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ringleader.configs.errors import UsageError
-from ringleader.trainer.data.sources.catalogue import Catalogue
+from ringleader.trainer.data.files.catalogue import Catalogue
 from ringleader.trainer.data.sources.reader import Reader, whole_number
 from ringleader.trainer.data.sources.source import Field, Nest, stamp
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from pydantic import BaseModel, ValidationError
 
 from ringleader.configs.errors import UsageError, suggestion
-from ringleader.configs.text import read_text
+from ringleader.configs.reading.text import read_text
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.data.sources.tfrecord import Records
 

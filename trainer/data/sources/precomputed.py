@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.files.cache import cache_folder
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source
 from ringleader.trainer.step.forward import call_user, graph
@@ -117,8 +118,7 @@ class Precomputed(Source):
         for captured in self._traced.captured_inputs:
             if id(captured) in variables:
                 digest.update(variables[id(captured)].numpy().tobytes())
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        return Path(home, "ringleader", "data", "precomputed", digest.hexdigest())
+        return cache_folder() / "precomputed" / digest.hexdigest()
 
 
 def _fits(value: Any) -> bool:

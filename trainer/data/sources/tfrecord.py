@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ringleader.trainer.data.files.shard import Shard
 from ringleader.trainer.data.order import Positions, Seeds
-from ringleader.trainer.data.sources.shard import Shard
 from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead, stamp
 
 # Compressed shards match too, so that they are refused and not passed over.

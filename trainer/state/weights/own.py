@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
-from ringleader.cluster import checkpoints
-from ringleader.cluster.choice import choose_step
-from ringleader.cluster.folder import RunFolder
-from ringleader.cluster.records import TENSORS, DamagedRecord
+from ringleader.cluster.run import checkpoints
+from ringleader.cluster.run.choice import choose_step
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import TENSORS, DamagedRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Validate
 from ringleader.trainer.state.snapshot import AVERAGE, MODEL

@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ringleader.configs.document import Document
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
+from ringleader.configs.reading.document import Document
 from ringleader.trainer.state.naming import Inventory, raw
 from ringleader.trainer.state.weights.own import Checkpoint
 from ringleader.trainer.state.weights.patterns import matching, outline, renamed, wildcards

@@ -1,0 +1,1 @@
+"""The run folder: its paths and records, and what follows from them."""

@@ -1,0 +1,153 @@
+"""Starting ranks in the Slurm allocation that this process is already inside."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ringleader.cluster.hosts import distribute, expand, expand_counts
+from ringleader.configs.errors import UsageError
+from ringleader.launcher.gpus import refuse_shared_gpus
+from ringleader.launcher.jobs import mpi
+from ringleader.launcher.jobs.job import Job
+
+_SHARE = re.compile(r"^\s+Nodes=(\S+) CPU_IDs=(\S+) .*?GRES(?:_IDX)?=(\S*)", re.MULTILINE)
+# gpu:2(IDX:0-1), gpu:a100:4(IDX:0-3), or in older releases gpu(IDX:0-1)
+_GPU_INDICES = re.compile(r"(?:^|,)gpu\b[^(]*\(IDX:([\d,-]+)\)")
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+
+def read_nodes(description: str) -> dict[str, Node]:
+    """The job's share of each node, from `scontrol --details show job`."""
+
+    def count(ranges: str) -> int:
+        return len(expand(f"[{ranges}]"))
+
+    return {
+        name: Node(count(cpus), sum(map(count, _GPU_INDICES.findall(gres))))
+        for names, cpus, gres in _SHARE.findall(description)
+        for name in expand(names)
+    }
+
+
+def current_nodes() -> dict[str, Node]:
+    """Nothing outside an allocation, or where Slurm's commands are out of reach (a container)."""
+    job = os.environ.get("SLURM_JOB_ID")
+    if not job:
+        return {}
+    if in_step() and os.environ.get("SLURM_PROCID", "0") != "0":
+        raise UsageError(
+            "srun started this command once for each task, but it starts the ranks itself; "
+            "leave srun out, or have srun start `python -m ringleader.trainer CONFIG`"
+        )
+    # The environment does not tell a salloc shell about its GPUs, nor that its job has ended.
+    query = ["scontrol", "--details", "show", "job", job]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        if os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1":
+            return {}
+        raise UsageError(
+            f"Slurm job {job} has several nodes, but scontrol and srun are not on PATH; start "
+            "the ranks from outside, with `srun ... python -m ringleader.trainer CONFIG`"
+        ) from None
+    # The last task of an array has the array's own id, under which all its tasks are listed.
+    records = re.split(r"^(?=JobId=)", answer.stdout, flags=re.MULTILINE)
+    record = next((text for text in records if text.startswith(f"JobId={job} ")), "")
+    if "JobState=RUNNING" not in record:
+        reason = answer.stderr.strip() or "it is no longer running"
+        raise UsageError(
+            f"this shell belongs to Slurm job {job}, which cannot be used ({reason}); "
+            "get a new allocation, or unset SLURM_JOB_ID to start the ranks on this host"
+        )
+    return read_nodes(record)
+
+
+def in_step() -> bool:
+    """Whether srun started this process. salloc's interactive step has a number out of range."""
+    return 0 <= int(os.environ.get("SLURM_STEP_ID", -1)) < 0xFFFFFFF0
+
+
+def _asked_tasks() -> list[int]:
+    """Tasks by node, if the allocation was made for a number of tasks."""
+    if in_step() or not {"SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"} & os.environ.keys():
+        return []
+    return expand_counts(os.environ.get("SLURM_TASKS_PER_NODE", ""))
+
+
+@dataclass(frozen=True)
+class InAllocation:
+    nodes: dict[str, Node]
+    asked: int | None  # by -n
+
+    @property
+    def slots(self) -> dict[str, int]:
+        """One rank for each task that was asked for, else for each GPU, else for each node."""
+        slots = {name: node.gpus for name, node in self.nodes.items() if node.gpus}
+        tasks = dict(zip(self.nodes, _asked_tasks(), strict=False))
+        if len(tasks) == len(self.nodes) and not (
+            slots and (self.asked or 0) > sum(tasks.values())
+        ):
+            slots = tasks
+        slots = slots or dict.fromkeys(self.nodes, 1)
+        return distribute(slots, self.asked or sum(slots.values()))
+
+    @property
+    def ranks(self) -> int:
+        return sum(self.slots.values())
+
+    def command(self, added: Iterable[str] = ()) -> list[str]:
+        return [*self._with_all_gpus(), *self._start()]
+
+    def check(self, job: Job) -> None:
+        for name, ranks in self.slots.items():
+            refuse_shared_gpus(ranks, self.nodes[name].gpus, name, "lower -n, or allocate more")
+
+    def options(self) -> dict[str, Any]:
+        return {"ranks": self.asked}
+
+    def _with_all_gpus(self) -> list[str]:
+        """Have a node's ranks share its GPUs: NCCL must see a neighbour's to reach it.
+
+        A step would repeat the job's count for each task, or its total on fewer nodes. And
+        --gpu-bind=none is no help: with --gpus-per-task, Slurm 22.05 then gives ranks no GPU.
+        """
+        if not {"SLURM_GPUS", "SLURM_GPUS_PER_TASK"} & os.environ.keys():
+            return []
+        total = sum(self.nodes[name].gpus for name in self.slots)
+        return ["env", "-u", "SLURM_GPUS_PER_TASK", f"SLURM_GPUS={total}"]
+
+    def _start(self) -> list[str]:
+        if "SLURM_MPI_TYPE" in os.environ:
+            return self._srun([])
+        try:
+            mpirun = mpi.find_mpirun()
+        except UsageError:
+            return self._srun([])  # an MPI without one, as on a Cray, is made for the site's srun
+        # srun comes first, because under mpirun a time limit or scancel leaves no time to save.
+        if pmi := mpi.suitable_pmi(mpi.pmi_types(), mpirun):
+            return self._srun([f"--mpi={pmi}"])
+        return mpi.hosts_command(mpirun, self.slots)
+
+    def _srun(self, pmi: list[str]) -> list[str]:
+        slots = self.slots
+        command = ["srun", *pmi, f"--nodes={len(slots)}", f"--ntasks={self.ranks}"]
+        if len({(ranks, self.nodes[name]) for name, ranks in slots.items()}) > 1:
+            each = ",".join(name for name, ranks in slots.items() for _ in range(ranks))
+            command += ["--distribution=arbitrary", f"--nodelist={each}"]
+        else:
+            command.append(f"--ntasks-per-node={self.ranks // len(slots)}")
+            if len(slots) < len(self.nodes):
+                command.append(f"--nodelist={','.join(slots)}")
+        cpus = min(self.nodes[name].cpus // ranks for name, ranks in slots.items())
+        command += [f"--cpus-per-task={cpus}"] if cpus else ["--cpus-per-task=1", "--overcommit"]
+        if in_step():  # which holds the resources, and whose CPU mask would be inherited
+            command += ["--overlap", "--cpu-bind=none"]
+        return [*command, "--kill-on-bad-exit=1", "--export=ALL", "--input=0"]

@@ -1,0 +1,140 @@
+"""What the batch script is told to do, for each thing that squeue and the ranks can report."""
+
+import time
+from argparse import Namespace
+
+import pytest
+
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.records import Failure, LaunchRecord, RankRecord
+from ringleader.launcher.jobs import control
+from ringleader.launcher.jobs.job import TRAINER, training_job
+from ringleader.launcher.slurm import entries
+from ringleader.launcher.slurm.bookkeeping import Answer, Books
+
+RUNNING = "RUNNING 0 N/A 900 1:00:00 None"
+IN_GRACE = "RUNNING 0 870 900 1:00:00 None"
+EVICTED = "COMPLETING 0 900 900 1:00:00 None CANCEL"
+CANCELLED_IN_GRACE = "COMPLETING 0 890 900 1:00:00 None CANCEL"
+REQUEUED = "COMPLETING 1 N/A 900 1:00:00 BeginTime"
+TIMED_OUT = "COMPLETING 0 N/A 900 1:00:00 TimeLimit"
+CANCELLED = "COMPLETING 0 N/A 900 1:00:00 None"
+START, CONTINUE = Answer(), Answer(Exit.INTERRUPTED)
+REQUEUE = Answer(Exit.INTERRUPTED, requeue=True)
+
+
+class Script:
+    """Plays the batch script and its one rank."""
+
+    def __init__(self, path, *overrides, by="requeue", ids=("1",)):
+        job = training_job("quickstart", overrides, str(path))
+        control.prepare(job)
+        entries.open_job(job, "job", 1, (), ids)
+        self.folder, self.by, self.id, self.count = job.folder, by, ids[0], 0
+
+    def report(self, event, seen=RUNNING, warned="", seconds=0):
+        self.count += event == "begin"
+        self.launch = f"job.{self.id}-{self.count}-1"
+        told = Namespace(run_dir=self.folder.path, launch=self.launch, id=self.id, module=TRAINER)
+        vars(told).update(seen=seen, warned=warned, seconds=seconds, continuation=self.by)
+        vars(told).update(ranks=1, margin=120)
+        return getattr(Books(told), event)()
+
+    def rank(self, **ending):
+        now = time.time()
+        record = RankRecord(rank=0, size=1, host="n", pid=1, guard_pid=1, started=now, **ending)
+        record.write(self.folder.rank_record(self.launch, 0))
+
+    def attempt(self, seen=RUNNING, warned="", seconds=0, kind=None):
+        self.began = self.report("begin", seconds=seconds)
+        assert self.began.exit is None
+        failure = kind and Failure(kind=kind, rank=0, cause="something")
+        self.rank(ended=time.time(), failure=failure, exit=None if kind else Exit.INTERRUPTED)
+        return self.report("end", seen, warned)
+
+
+@pytest.mark.parametrize(
+    ("seen", "warned", "answer"),
+    [
+        (RUNNING, "yes", REQUEUE),
+        ("", "yes", REQUEUE),
+        (IN_GRACE, "", REQUEUE),
+        (TIMED_OUT, "", REQUEUE),
+        (EVICTED, "", REQUEUE),
+        (CANCELLED_IN_GRACE, "", Answer(Exit.INTERRUPTED)),
+        (REQUEUED, "", CONTINUE),
+        (CANCELLED, "", Answer(Exit.STOPPED)),
+        (CANCELLED, "yes", Answer(Exit.STOPPED)),
+        (RUNNING, "", Answer(Exit.INTERRUPTED)),
+    ],
+)
+def test_only_a_time_limit_or_a_preemption_requeues(tmp_path, seen, warned, answer):
+    assert Script(tmp_path).attempt(seen, warned) == answer
+
+
+def test_a_job_at_its_hard_limit_requeues_before_it_can_be_killed(tmp_path):
+    script = Script(tmp_path)
+    script.report("begin")
+    assert script.report("terminated", TIMED_OUT).requeue
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [("killed", START), ("network", REQUEUE), ("error", Answer(Exit.FAILED))],
+)
+def test_only_a_loss_is_restarted(tmp_path, kind, answer):
+    assert Script(tmp_path).attempt(kind=kind) == answer
+
+
+def test_a_job_that_slurm_put_back_in_vain_leaves_the_queue(tmp_path):
+    script = Script(tmp_path, "resources.max_restarts=0")
+    assert script.attempt(REQUEUED, kind="lost") == Answer(Exit.FAILED, cancel=("1",))
+
+
+def test_restarts_are_bounded(tmp_path):
+    script = Script(tmp_path, "resources.max_restarts=1")
+    assert [script.attempt(kind="killed") for _ in range(2)] == [START, Answer(Exit.FAILED)]
+
+
+def test_a_job_whose_batch_node_keeps_dying_ends(tmp_path, capsys):
+    script = Script(tmp_path)
+    assert [script.report("begin") for _ in range(4)] == [START] * 3 + [Answer(Exit.FAILED)]
+    assert "max_restarts (2) is used up" in capsys.readouterr().err
+
+
+def test_attempts_that_save_nothing_are_bounded(tmp_path, capsys):
+    script, answers = Script(tmp_path), []
+    for _ in range(3):
+        script.report("begin")
+        script.rank(terminated=time.time())
+        answers.append(script.report("end", TIMED_OUT))
+    assert answers == [REQUEUE, REQUEUE, Answer(Exit.INTERRUPTED)]
+    assert "saved no new step" in capsys.readouterr().err
+
+
+def test_the_total_time_lowers_the_last_limit_and_then_ends_the_job(tmp_path, capsys):
+    script = Script(tmp_path, "resources.max_total_time=90")
+    assert script.attempt(warned="yes", seconds=57.5 * 60) == REQUEUE
+    assert script.began.minutes == 0
+    assert script.report("begin").minutes == 32
+    record = LaunchRecord(id=script.launch, started=time.time() - 30 * 60)
+    record.write(script.folder.launch_record(script.launch))
+    script.rank(ended=time.time(), exit=Exit.INTERRUPTED)
+    assert script.report("end", warned="yes") == Answer(Exit.INTERRUPTED)
+    assert "max_total_time (1 hour 30 minutes) is used up" in capsys.readouterr().err
+
+
+def test_a_chain_goes_on_to_its_end_and_scancel_takes_the_rest(tmp_path):
+    script = Script(tmp_path, by="chain", ids=("1", "2", "3", "4"))
+    assert script.attempt(warned="yes") == CONTINUE
+    script.id = "2"
+    script.report("begin")
+    assert script.report("terminated", CANCELLED).cancel == ("3", "4")
+    script.id = "3"
+    assert script.report("begin") == Answer(Exit.STOPPED, cancel=("4",))
+
+
+def test_cancelling_a_chains_waiting_job_does_not_just_start_the_next(tmp_path):
+    script = Script(tmp_path, by="chain", ids=("1", "2", "3"))
+    script.id = "2"
+    assert script.report("begin") == Answer(Exit.STOPPED, cancel=("3",))

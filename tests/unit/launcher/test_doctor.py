@@ -1,0 +1,94 @@
+"""The doctor's findings on machines that tests cannot have."""
+
+import pytest
+
+from ringleader.cluster.examination import Examination, RankView
+from ringleader.cluster.run.records import Failure
+from ringleader.launcher import gpus
+from ringleader.launcher.doctor import here, ranks
+from ringleader.launcher.doctor.findings import in_order
+from ringleader.launcher.horovod import installed
+from ringleader.launcher.jobs import mpi
+
+VERSIONS = dict.fromkeys(("python", "tensorflow", "keras", "horovod", "mpi"), "1")
+HEALTHY = {
+    "python": "python",
+    "versions": VERSIONS,
+    "threads": 8,
+    "gpu": "A100",
+    "has_driver": True,
+    "visible_devices": None,
+    "has_nccl": True,
+}
+
+
+def examined(both=(), second=(), seconds=0.001):
+    views = [
+        RankView(host="a", **HEALTHY | dict(both)),
+        RankView(host="b", **HEALTHY | dict(both) | dict(second)),
+    ]
+    times = {4: 1e-4, 10**7: seconds}
+    return ranks.of_examination(
+        Examination(ranks=views, library="NCCL", algorithm="ring", seconds=times)
+    )
+
+
+def faults(findings):
+    found = [finding for finding in in_order(findings) if finding.level in ("warning", "problem")]
+    assert all(finding.remedy for finding in found)
+    return [(finding.subject, finding.level) for finding in found]
+
+
+def test_a_healthy_cluster_has_no_fault_and_its_bandwidth_is_told():
+    assert faults(examined()) == []
+    assert "10,000 MB/s" in examined()[-1].text
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"second": {"gpu": None}}, [("GPUs", "problem")]),
+        ({"second": {"gpu": "V100"}}, [("GPUs", "warning")]),
+        ({"both": {"gpu": None}}, [("GPUs", "warning")]),
+        ({"both": {"gpu": None, "visible_devices": ""}}, []),
+        ({"both": {"has_nccl": False}}, [("NCCL", "warning")]),
+        ({"second": {"versions": VERSIONS | {"tensorflow": "2"}}}, [("TensorFlow", "problem")]),
+        ({"seconds": 0.1}, [("all-reduce", "warning")]),
+    ],
+)
+def test_what_ranks_saw_gives_findings_with_remedies(changes, expected):
+    assert faults(examined(**changes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause", "subject"),
+    [
+        ("error", "Horovod does not load: undefined symbol", "Horovod"),
+        ("crash", "it crashed with signal 4 while loading TensorFlow", "TensorFlow"),
+        ("error", "UnknownError: ncclCommInitRank failed: unhandled system error", "NCCL"),
+        ("hang", "it made no progress for 1 min while in the first all-reduce", "all-reduce"),
+        ("launch", "it was started as rank 1 of 2, but MPI sees rank 0 of 1", "MPI"),
+    ],
+)
+def test_a_failure_is_put_down_to_its_subject(kind, cause, subject):
+    failure = Failure(kind=kind, cause=cause, rank=1, host="b")
+    finding = ranks.of_failure(failure, by_srun=False)
+    assert faults([finding]) == [(subject, "problem")]
+    assert finding.text == f"rank 1 on b: {cause}"
+
+
+def test_a_horovod_that_silently_stops_averaging_is_warned_of(monkeypatch):
+    monkeypatch.setattr(installed, "has_silent_keras_fault", lambda: True)
+    assert faults(here.software()) == [("Horovod", "warning")]
+
+
+def test_missing_software_is_named(monkeypatch):
+    monkeypatch.setattr(installed, "package_folder", lambda name: None)
+    monkeypatch.setenv("PATH", "")
+    assert faults(here.software()) == [(s, "problem") for s in ("TensorFlow", "Horovod", "MPI")]
+
+
+def test_a_broken_driver_and_an_unsuitable_pmi_are_warned_of(monkeypatch):
+    monkeypatch.setattr(gpus, "gpu_listing", lambda: "Failed to initialize NVML: version mismatch")
+    monkeypatch.setattr(mpi, "pmi_types", lambda: ["none", "cray_shasta"])
+    assert faults([here.driver(), here.pmi()]) == [("PMI", "warning"), ("GPUs", "warning")]

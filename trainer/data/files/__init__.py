@@ -1,0 +1,1 @@
+"""Finding data files and reading their formats. The sources build on these."""

@@ -1,0 +1,99 @@
+"""Files derived from a data file, such as its index: made once, by whichever rank comes first."""
+
+import fcntl
+import glob
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+
+from ringleader.configs.errors import UsageError
+
+BESIDE = ".ringleader"
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "ringleader", "data")
+
+
+def derived(
+    source: Path,
+    kind: str,
+    write: Callable[[BinaryIO], None],
+    sound: Callable[[Path], bool],
+    beside: bool,
+) -> Path:
+    """What `write` makes of `source` as it is now. A kept file must pass `sound` to be used."""
+    status = source.stat()
+    stem = f"{source.name[:40]}.{_digest(f'{source.name}/{kind}')}"
+    name = f"{stem}.{status.st_size}-{status.st_mtime_ns}"
+    problems = []
+    for folder in _folders(source, beside):
+        if _usable(folder / name, sound):
+            return folder / name
+    for folder in _folders(source, beside):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _make(folder / name, stem, write, sound)
+            return folder / name
+        except OSError as error:
+            problems.append(f"{folder}: {error.strerror}")
+    raise UsageError(
+        f"there is nowhere to keep the {kind} of {source} ({'; '.join(problems)}); "
+        "set XDG_CACHE_HOME to a folder with room"
+    )
+
+
+def _folders(source: Path, beside: bool) -> Iterator[Path]:
+    if beside:
+        yield source.parent / BESIDE
+    key = _digest(os.path.abspath(source.parent))
+    yield cache_folder() / key
+    # A compute node's home may be read-only or absent. Another user's folder is not to be trusted.
+    with suppress(OSError):
+        own = Path(tempfile.gettempdir(), f"ringleader-data-{os.getuid()}")
+        own.mkdir(0o700, exist_ok=True)
+        if own.lstat().st_uid == os.getuid():
+            yield own / key
+
+
+def _make(
+    path: Path, stem: str, write: Callable[[BinaryIO], None], sound: Callable[[Path], bool]
+) -> None:
+    lock_path = path.with_name(f"lock.{stem}")
+    partial = path.with_name(f"partial.{stem}.{uuid.uuid4().hex}")
+    with lock_path.open("ab") as lock:
+        with suppress(OSError):  # where there are no locks, ranks only repeat each other's work
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            if _usable(path, sound):
+                return
+            with partial.open("wb") as file:
+                write(file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            for older in set(path.parent.glob(f"{glob.escape(stem)}.*")) - {path}:
+                with suppress(OSError):
+                    older.unlink()
+        finally:
+            for leftover in (partial, lock_path):
+                with suppress(OSError):
+                    leftover.unlink()
+
+
+def _usable(path: Path, sound: Callable[[Path], bool]) -> bool:
+    try:
+        return sound(path)
+    except OSError:
+        return False
+
+
+def _digest(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode(text))

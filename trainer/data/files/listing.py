@@ -1,0 +1,107 @@
+"""Which files a folder, a pattern or a list of files stands for, in a stable order."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ringleader.configs.errors import UsageError
+from ringleader.configs.reading.text import folded, read_lines
+
+MAX_LIST_BYTES = 1 << 30
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_ADDED = {"__MACOSX", "@eaDir"}  # by macOS's archiver and by file servers
+
+Files = str | Path | Sequence[str | Path]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _ADDED
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: e.name)
+    except OSError as error:
+        raise UsageError(f"cannot list {folder}: {error.strerror}") from None
+
+
+def walk(folder: str | Path, wanted: re.Pattern[str], above: Sequence[str] = ()) -> Iterator[str]:
+    """The wanted files at any depth, relative to `folder`. Links are followed, but not in rings."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from (f"{entry.name}/{n}" for n in walk(entry.path, wanted, (*above, real)))
+        elif wanted.search(entry.name):
+            yield entry.name
+
+
+def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = False) -> list[Path]:
+    """`wanted` picks the names from a folder; `what` is for the message when there are none."""
+    if not isinstance(files, str | os.PathLike):
+        return [path for part in files for path in find_files(part, wanted, what, deep)]
+    path = Path(files)
+    if path.is_dir():
+        own = (e.name for e in entries(path) if wanted.search(e.name) and not e.is_dir())
+        found = [path / name for name in (walk(path, wanted) if deep else own)]
+    elif path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
+        finder, lines = Finder(path, path.parent), read_lines(path, MAX_LIST_BYTES)
+        found = [path.parent / finder.find(name, line) for line, name in lines]
+    elif path.is_file():
+        return [path]
+    elif re.search(r"[*?[]", str(path)):
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
+        found = [match for match in matches if match.is_file() and _ADDED.isdisjoint(match.parts)]
+    else:
+        raise UsageError(f"{os.path.abspath(path)} does not exist")
+    if not found:
+        raise UsageError(f"there are no {what} in {os.path.abspath(path)}")
+    return found
+
+
+class Finder:
+    """Checks the names in a list against the disk, with one listing of each folder.
+
+    A list that was made on Windows or macOS may differ in slashes, letter case or accents.
+    """
+
+    def __init__(self, source: Path, root: Path) -> None:
+        self._source = source
+        self._root = root
+        self._names: dict[str, set[str]] = {}
+        self._folded: dict[str, dict[str, list[str]]] = {}
+
+    def find(self, name: str, line: int) -> str:
+        """The name as the disk spells it."""
+        name = os.fsdecode(name.encode())  # a job's locale may be ASCII, and the disk's UTF-8
+        folder, base = os.path.split(name)
+        if base in self._listing(folder) or (self._root / name).is_file():
+            return name
+        where, found = f"{self._source}:{line}", "/" if name.startswith("/") else ""
+        for part in filter(None, re.split(r"[/\\]", name)):
+            exact = part in (".", "..") or part in self._listing(found)
+            alike = [part] if exact else self._alike(found, part)
+            if len(alike) > 1:
+                raise UsageError(f"{where}: {name} may mean {' or '.join(sorted(alike))}")
+            if not alike:
+                raise UsageError(f"{where}: there is no file {os.path.abspath(self._root / name)}")
+            found = os.path.join(found, alike[0])
+        return found
+
+    def _listing(self, folder: str) -> set[str]:
+        if folder not in self._names:
+            try:
+                self._names[folder] = set(os.listdir(self._root / folder))
+            except (OSError, ValueError):
+                self._names[folder] = set()
+        return self._names[folder]
+
+    def _alike(self, folder: str, name: str) -> list[str]:
+        if folder not in self._folded:
+            self._folded[folder] = {}
+            for real in self._listing(folder):
+                self._folded[folder].setdefault(folded(real), []).append(real)
+        return self._folded[folder].get(folded(name), [])

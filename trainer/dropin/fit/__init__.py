@@ -1,0 +1,1 @@
+"""Keras's `fit` on all ranks, and the callback that gives it a run folder."""

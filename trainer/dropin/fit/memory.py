@@ -1,0 +1,112 @@
+"""What a `fit` holds besides weights and optimizers, and a resume must bring back."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.src.callbacks.monitor_callback import MonitorCallback
+
+from ringleader.trainer.dropin.fit.logs import deal_out, totals
+from ringleader.trainer.dropin.replication import seed_states, state_of
+from ringleader.trainer.dropin.session import Session
+
+# What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint count with.
+_COUNTERS = (
+    "best",
+    "best_epoch",
+    "wait",
+    "stopped_epoch",
+    "cooldown_counter",
+    "_batches_seen_since_last_saving",
+    "_last_batch_seen",
+)
+
+
+class Memory:
+    def __init__(
+        self, session: Session, model: keras.Model, callbacks: Sequence[keras.callbacks.Callback]
+    ) -> None:
+        self.state = state_of({"model": model})
+        self._session = session
+        self._model = model
+        self._seeds = seed_states({"model": model})
+        self._history = next(c for c in callbacks if isinstance(c, keras.callbacks.History))
+        self._monitors: dict[str, MonitorCallback] = {}
+        self._best_weights: dict[str, list[tf.Variable]] = {}
+        self._in_epoch: tuple[list[Any], dict[str, np.ndarray]] | None = None
+        seen: Counter[str] = Counter()
+        for callback in callbacks:
+            if isinstance(callback, MonitorCallback):
+                kind = type(callback).__name__
+                seen[kind] += 1
+                self._watch(f"{kind}_{seen[kind]}", callback)
+
+    def gather(self, in_training: bool) -> dict[str, Any]:
+        """A collective. Brings the state up to date, and returns the rest as JSON's types."""
+        session, kept = self._session, []
+        for name, variables in self._best_weights.items():
+            if (weights := self._monitors[name].best_weights) is not None:
+                kept.append(name)
+                for variable, value in zip(variables, weights, strict=True):
+                    variable.assign(value)
+        metrics = totals(session, self._model.metrics_variables) if in_training else []
+        history = self._history.history.items()
+        return {
+            "seeds": session.world.gather([state.numpy().tolist() for state in self._seeds]),
+            "metrics": [total.tolist() for total in metrics],
+            "history": {name: [np.asarray(x).tolist() for x in values] for name, values in history},
+            "epochs": list(self._history.epoch),
+            "best_weights": kept,
+            "callbacks": {
+                name: {
+                    key: _number(vars(monitor)[key]) for key in _COUNTERS if key in vars(monitor)
+                }
+                for name, monitor in self._monitors.items()
+            },
+        }
+
+    def restore(self, saved: Mapping[str, Any], in_epoch: bool) -> None:
+        """The state has been loaded already."""
+        seeds, world = saved["seeds"], self._session.world
+        if len(seeds) == world.size:
+            for state, value in zip(self._seeds, seeds[world.rank], strict=False):
+                state.assign(value)
+        history = saved["history"].items()
+        self._history.history = {name: list(map(_number, values)) for name, values in history}
+        self._history.epoch = list(saved["epochs"])
+        for name, monitor in self._monitors.items():
+            for key, value in saved["callbacks"].get(name, {}).items():
+                setattr(monitor, key, _number(value))
+            if name in saved["best_weights"] and name in self._best_weights:
+                monitor.best_weights = [variable.numpy() for variable in self._best_weights[name]]
+        if in_epoch:
+            variables = self.state.variables.items()
+            rates = {key: v.numpy() for key, v in variables if "/learning_rate" in key}
+            self._in_epoch = (saved["metrics"], rates)
+
+    def reenter_epoch(self) -> None:
+        """Keras begins an interrupted epoch anew, which resets metrics and runs schedules again."""
+        if self._in_epoch:
+            (metrics, rates), self._in_epoch = self._in_epoch, None
+            deal_out(self._session, self._model.metrics_variables, metrics)
+            self.state.assign(rates.items())
+
+    def _watch(self, name: str, monitor: MonitorCallback) -> None:
+        self._monitors[name] = monitor
+        if getattr(monitor, "restore_best_weights", False):
+            with tf.device("/cpu:0"):
+                weights = self._model.get_weights()
+                copies = [tf.Variable(np.zeros_like(w), trainable=False) for w in weights]
+            self._best_weights[name] = copies
+            for number, copy in enumerate(copies):
+                self.state.add(f"callbacks/{name}/{number}", copy)
+
+
+def _number(value: Any) -> Any:
+    """A manifest spells NaN and the infinities as text."""
+    if value in ("NaN", "Infinity", "-Infinity"):
+        return float(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,205 @@
+"""What takes the place of a model's `train_function` and `test_function`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.utils.python_utils import pythonify_logs
+
+from ringleader.trainer.dropin.averaging import Update
+from ringleader.trainer.dropin.fit.logs import Logs, agree
+from ringleader.trainer.dropin.lockstep import EVALUATING, TRAINING, Lockstep, Turn
+from ringleader.trainer.dropin.replication import (
+    optimizers_in,
+    refuse_drift,
+    separate_draws,
+    share,
+    state_of,
+    weights_of,
+)
+from ringleader.trainer.dropin.session import Session
+from ringleader.trainer.state.naming import Inventory
+from ringleader.trainer.step.batch_norm import synchronise, synchronised_layers
+
+Method = Callable[[Any], Any]
+
+
+@dataclass
+class Execution:
+    """The steps of one call, and afterwards what came of them."""
+
+    turns: Iterable[Turn]
+    steps: int = 0
+    examples: int = 0
+    input_seconds: float = 0.0
+    own_examples: int = 0  # in the last step
+    own_logs: Logs = field(default_factory=dict)
+    logs: Logs = field(default_factory=dict)
+
+
+class Step:
+    """Given anything but an Execution, it does what Keras's own function would."""
+
+    purpose = EVALUATING
+
+    def __init__(self, session: Session, model: keras.Model, method: Method) -> None:
+        self.shapes: set[Any] = set()
+        self.xla = bool(model.jit_compile) and not model.run_eagerly
+        self.shared = False  # whether the ranks are known to hold one model
+        self._session = session
+        self._model = model
+        self._plain = type(model)._make_function(model, method)
+
+    def __call__(self, execution: Any) -> Any:
+        if not isinstance(execution, Execution):
+            return self._plain(execution)
+        for turn in execution.turns:
+            slow = turn.compiles or not self.shared
+            self._session.world.pulse.beat(
+                "compiling the step" if slow else "computing a step", slow
+            )
+            self.prepare(turn.batch)
+            logs = self._run(turn.batch) if turn.own else self._run_unmeasured(turn.batch)
+            execution.steps += 1
+            execution.examples += turn.total
+            execution.input_seconds += turn.input_seconds
+            execution.own_examples = turn.own
+            execution.own_logs = logs
+        execution.own_logs = pythonify_logs(execution.own_logs)
+        execution.logs = agree(self._session, execution.own_logs, execution.own_examples)
+        return dict(execution.logs)
+
+    def prepare(self, batch: Any) -> None:
+        """Have Keras make whatever variables it has put off, and give every rank rank 0's."""
+        if not self.shared:
+            if not self._is_built():
+                self._run(batch)
+                self._model.reset_metrics()
+            share(self._session, weights_of(self._model))
+            self.shared = True
+
+    def _run(self, batch: Any) -> Any:
+        return self._plain(iter([batch]))
+
+    def _run_unmeasured(self, batch: Any) -> Any:
+        before = {id(variable): variable.numpy() for variable in self._model.metrics_variables}
+        logs = self._run(batch)
+        for variable in self._model.metrics_variables:  # the first step makes some
+            variable.assign(before.get(id(variable), tf.zeros_like(variable)))
+        return logs
+
+    def _is_built(self) -> bool:
+        return all(layer.built for layer in self._model._flatten_layers())
+
+
+class TrainStep(Step):
+    purpose = TRAINING
+
+    def __init__(self, session: Session, model: keras.Model, method: Method) -> None:
+        super().__init__(session, model, method)
+        self._method = method
+        self._objects = {"model": model}
+        self._function: Any = None
+        self._compared = False
+
+    def __call__(self, execution: Any) -> Any:
+        if not isinstance(execution, Execution) and self._session.world.size > 1:  # train_on_batch
+            execution = Execution(Lockstep(self._session, execution, TRAINING, self.shapes))
+        logs = super().__call__(execution)
+        if not self._compared and self._session.world.size > 1:
+            self._compared = True
+            refuse_drift(self._session, state_of(self._objects))
+        return logs
+
+    def prepare(self, batch: Any) -> None:
+        if self.shared:
+            return
+        session, optimizers = self._session, optimizers_in(self._objects).values()
+        for optimizer in optimizers:
+            session.averager.hook(optimizer)
+        unbuilt = [optimizer for optimizer in optimizers if not optimizer.built]
+        synchronised = self._synchronise()
+        self._function = self._function or self._compile(synchronised)
+        if not self._model.run_eagerly:
+            self._function.get_concrete_function(batch)
+        elif unbuilt or not self._is_built():
+            self._rehearse(batch)
+        # That trace took the first loss scale for a constant, and missed layers made during it.
+        scaled = any(isinstance(each, keras.optimizers.LossScaleOptimizer) for each in unbuilt)
+        if self._synchronise() != synchronised or scaled:
+            self._function = self._compile(self._synchronise())
+        share(session, state_of(self._objects))
+        separate_draws(session, self._objects)
+        self.shared = True
+
+    def _run(self, batch: Any) -> Any:
+        return self._function(batch)
+
+    def _synchronise(self) -> int:
+        """Make good on Keras's `synchronized=True`. Returns how many layers have it."""
+        session = self._session
+        layers = Inventory.of(self._objects).layers.values() if session.world.size > 1 else ()
+        asking = synchronised_layers(layers, every=False)
+        for layer in asking:
+            synchronise(layer, session.runtime.collectives, session.averager.share)
+        return len(asking)
+
+    def _compile(self, synchronised: int) -> Any:
+        """XLA cannot compile a collective, so the exchange must lie between compiled parts."""
+        model, method, session = self._model, self._method, self._session
+        several = session.world.size > 1
+        is_own = getattr(method, "__func__", None) is not keras.Model.train_step
+        if self.xla and several and (is_own or synchronised):
+            self.xla = False
+            reason = "has its own train_step" if is_own else "synchronises batch norm"
+            session.warn(f"{model.name} trains without XLA, because it {reason}")
+        elif self.xla and several:
+            method = self._in_stages()
+
+        def step(batch: Any) -> Any:
+            with session.runtime.collectives.named("step"):
+                return method(batch)
+
+        return step if model.run_eagerly else _graph(step, self.xla and not several)
+
+    def _in_stages(self) -> Method:
+        averager = self._session.averager
+        updates: list[Update] = []
+
+        def differentiate(batch: Any) -> tuple[Any, list[Any]]:
+            with averager.putting_off() as noted:
+                logs = self._method(batch)
+            updates[:] = noted
+            return logs, [update.gradients for update in updates]
+
+        def apply(means: list[Any]) -> None:
+            with averager.already_averaged():
+                for update, gradients in zip(updates, means, strict=True):
+                    update.optimizer.apply(gradients, update.variables)
+
+        first, last = _graph(differentiate, xla=True), _graph(apply, xla=True)
+
+        def step(batch: Any) -> Any:
+            logs, own = first(batch)
+            last([averager.gradients(g, u.variables) for g, u in zip(own, updates, strict=True)])
+            return logs
+
+        return step
+
+    def _rehearse(self, batch: Any) -> None:
+        """An eager step makes its variables only by running, so it runs once without an update."""
+        before = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
+        with self._session.averager.putting_off() as updates:
+            self._method(batch)
+        for variable, value in before:
+            variable.assign(value)
+        self._model.reset_metrics()
+        for update in updates:
+            if not update.optimizer.built:
+                update.optimizer.build(update.variables)
+
+
+def _graph(function: Callable[..., Any], xla: bool) -> Any:
+    return tf.function(function, autograph=False, reduce_retracing=True, jit_compile=xla)

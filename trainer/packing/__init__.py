@@ -1,0 +1,1 @@
+"""`ringleader pack`: images and recordings as indexed shards."""

@@ -1,0 +1,35 @@
+"""A rank's life from the fork to its exit: join the others, work, and tell the guard."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from ringleader.cluster.guard.guard import heed_signals
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.placement import Started
+from ringleader.cluster.protocol import Exit
+from ringleader.configs.schema import Config
+from ringleader.trainer.comm.world import World
+from ringleader.trainer.process.failures import as_failure
+
+
+def run_rank(
+    pulse: Pulse, started: Started, config: Config, work: Callable[[World], Exit]
+) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    heed_signals(pulse, started.rank)
+    try:
+        world = World(pulse, started, config.allreduce.algorithm, config.watchdog.timeout)
+        world.leave(work(world))
+    except BaseException as error:
+        sys.stdout.flush()
+        pulse.report(as_failure(error, pulse.phase))
+        # The guard records the failure and then kills this process. Exiting first would let
+        # srun's PMIx kill the guard before it has written a word.
+        time.sleep(60)
+    sys.stdout.flush()
+    # The interpreter's own exit would wait for input threads, and for ranks that may be gone.
+    os._exit(pulse.ending if pulse.ending is not None else Exit.FAILED)

@@ -1,0 +1,103 @@
+"""Starting TensorFlow and Horovod on this rank's cores and device."""
+
+import ctypes
+import os
+import platform
+import socket
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from typing import TYPE_CHECKING
+
+from ringleader.cluster.placement import Offer, place
+from ringleader.configs.schema import Train
+from ringleader.trainer.comm.world import World
+from ringleader.trainer.process.importing import load_tensorflow
+
+if TYPE_CHECKING:
+    from ringleader.trainer.comm.collectives import Collectives
+
+
+@dataclass(frozen=True)
+class Runtime:
+    world: World
+    collectives: "Collectives"
+    hosts: list[str]  # by rank
+    threads: int
+    on_gpu: bool
+    versions: dict[str, str]
+
+
+def keep_freed_memory() -> None:
+    """glibc would return a step's tensors to the kernel, and the next step would fault them in."""
+    trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+    tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    if not tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in (
+            (trim_threshold, 1 << 30),
+            (top_pad, 64 << 20),
+            (mmap_threshold, 32 << 20),
+        ):
+            mallopt(option, size)
+
+
+def start_runtime(world: World, train: Train, threads: int | None = None) -> Runtime:
+    """`threads` repeats an earlier attempt's count, on which the last bits of a result depend."""
+    offers = world.all_gather(Offer.read())
+    placement = place(world.rank, offers)
+    placement.bind()
+    threads = threads or min(world.all_gather(placement.threads))
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[name] = str(threads)
+
+    keep_freed_memory()
+    world.pulse.beat("loading TensorFlow", patient=True)
+    load_tensorflow()
+    import tensorflow as tf
+
+    from ringleader.trainer.comm.collectives import Collectives
+
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
+        own = gpus[placement.device % len(gpus)]
+        tf.config.set_visible_devices(own, "GPU")
+        tf.config.experimental.set_memory_growth(own, True)
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    # A lone thread would finish the backward pass before it handed any gradient to Horovod.
+    across_hosts = len({offer.host for offer in offers}) > 1
+    tf.config.threading.set_inter_op_parallelism_threads(2 if across_hosts else min(threads, 2))
+    if train.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    return _describe(Collectives(world), [offer.host for offer in offers], threads)
+
+
+def plain_runtime(world: World) -> Runtime:
+    """TensorFlow with its own choice of devices and threads, and without Horovod."""
+    load_tensorflow()
+    from ringleader.trainer.comm.collectives import NoCollectives
+
+    return _describe(NoCollectives(world), [socket.gethostname()], len(os.sched_getaffinity(0)))
+
+
+def _describe(collectives: "Collectives", hosts: list[str], threads: int) -> Runtime:
+    import keras
+    import tensorflow as tf
+
+    world = collectives.world
+    versions = {
+        "python": platform.python_version(),
+        "ringleader": _own_version(),
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        "horovod": collectives.version,
+        "numpy": version("numpy"),
+        "mpi": world.library,
+    }
+    on_gpu = bool(tf.config.list_physical_devices("GPU"))
+    return Runtime(world, collectives, hosts, threads, on_gpu, versions)
+
+
+def _own_version() -> str:
+    try:
+        return version("ringleader")
+    except PackageNotFoundError:
+        return "not installed"
