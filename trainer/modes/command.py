@@ -46,7 +46,6 @@ def _become(config: Config, folder: RunFolder, placement: Placement, pulse: Puls
     tune(config.allreduce.algorithm, any_program=True)
     defaults = dict.fromkeys(_THREAD_COUNTS, str(placement.threads)) | {
         "TF_NUM_INTEROP_THREADS": str(min(placement.threads, 2)),
-        "TF_ENABLE_ONEDNN_OPTS": "1",
         "PYTHONUNBUFFERED": "1",
     }
     os.environ.update(defaults | dict(os.environ) | {protocol.RUN_DIR: str(folder.path)})

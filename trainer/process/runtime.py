@@ -67,7 +67,7 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
     tf.config.threading.set_inter_op_parallelism_threads(2 if across_hosts else min(threads, 2))
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
-    return _describe(Collectives(world), [offer.host for offer in offers], threads)
+    return _finish(Collectives(world), [offer.host for offer in offers], threads)
 
 
 def plain_runtime(world: World) -> Runtime:
@@ -75,13 +75,18 @@ def plain_runtime(world: World) -> Runtime:
     load_tensorflow()
     from ringleader.trainer.comm.collectives import NoCollectives
 
-    return _describe(NoCollectives(world), [socket.gethostname()], len(os.sched_getaffinity(0)))
+    return _finish(NoCollectives(world), [socket.gethostname()], len(os.sched_getaffinity(0)))
 
 
-def _describe(collectives: "Collectives", hosts: list[str], threads: int) -> Runtime:
+def _finish(collectives: "Collectives", hosts: list[str], threads: int) -> Runtime:
     import keras
     import tensorflow as tf
 
+    from ringleader.trainer.process.onednn import avoid_reference_kernel
+
+    on_gpu = bool(tf.config.list_physical_devices("GPU"))
+    if not on_gpu:
+        avoid_reference_kernel()
     world = collectives.world
     versions = {
         "python": platform.python_version(),
@@ -92,7 +97,6 @@ def _describe(collectives: "Collectives", hosts: list[str], threads: int) -> Run
         "numpy": version("numpy"),
         "mpi": world.library,
     }
-    on_gpu = bool(tf.config.list_physical_devices("GPU"))
     return Runtime(world, collectives, hosts, threads, on_gpu, versions)
 
 
