@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 LAUNCHER = (sys.executable, "-m", "ringleader.launcher")
 # Everyone gets the same kernels.
@@ -34,12 +35,14 @@ def settings(net: str, steps: int) -> list[str]:
     return ["quickstart", task, f"train.length={steps}", *rates, *unscored]
 
 
-def ringleader(
+def attempt(
     arguments: Sequence[str], variables: Mapping[str, str] = ON_CPU, prefix: Sequence[str] = ()
-) -> float:
-    """The examples a second that `status` reports for a run."""
+) -> dict[str, Any]:
+    """What run.json says of a run's one attempt."""
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as run:
         output([*prefix, *LAUNCHER, "run", *arguments, "--run-dir", run], variables)
-        return float(
-            json.loads(output([*LAUNCHER, "status", run, "--json"]))["examples_per_second"]
-        )
+        return dict(json.loads(Path(run, "run.json").read_text())["attempts"][0])
+
+
+def ringleader(arguments: Sequence[str], variables: Mapping[str, str] = ON_CPU) -> float:
+    return float(attempt(arguments, variables)["examples_per_second"])

@@ -1,17 +1,19 @@
 """Two nodes of the test cluster, on a link that needs as long for the gradients as the backward
 pass does. It needs the rights to make network namespaces."""
 
+import statistics
 import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.comparison import alternate, medians, verdict
-from benchmarks.launching import ON_CPU, mpirun, output, ringleader, settings
+from benchmarks.launching import ON_CPU, attempt, mpirun, output, settings
 from tests.rigs import slurm_cluster
 
-NET, STEPS, BATCH = "Wide", 10, 12288
+NET, STEPS, BATCH = "Wide", 8, 12288
 
 
 def main(rounds: int) -> None:
@@ -19,23 +21,39 @@ def main(rounds: int) -> None:
         print(f"Overlap: not measured ({reason})")
         return
     probe = output([*mpirun(), sys.executable, "-m", "benchmarks.overlap"])
-    seconds, size = map(float, probe.split()[-2:])
-    rate = f"{round(size * 8 / seconds / 1e6)}mbit"  # with two ranks, each sends all of it once
-    print(f"Overlap: {size / 1e6:.1f} MB of gradients, a backward pass of {seconds * 1e3:.0f} ms,")
-    print(f"  2 nodes at {rate}/s, {STEPS} steps of {BATCH} examples, {rounds} rounds")
+    backward, size = map(float, probe.split()[-2:])
+    # Both nodes see all cores, and would each use them all.
+    pinned = "--mpi-args=--bind-to none sh -c 'exec taskset -c $OMPI_COMM_WORLD_RANK \"$@\"' sh"
     arguments = [*settings(NET, STEPS), f"train.batch_size={BATCH}", "-H", "node1:1,node2:1"]
     with tempfile.TemporaryDirectory() as tmp, slurm_cluster.Cluster(Path(tmp, "rig")) as cluster:
-        for node in cluster.nodes:
-            cluster.limit_bandwidth(node, rate)
-        # Both nodes see all cores, and would each use them all.
-        pinned = "--mpi-args=--bind-to none sh -c 'exec taskset -c $OMPI_COMM_WORLD_RANK \"$@\"' sh"
-        run = partial(ringleader, variables=ON_CPU | cluster.env, prefix=cluster.prefix)
-        contenders = {
-            "overlap": partial(run, [*arguments, pinned]),
-            "allreduce.overlap=false": partial(run, [*arguments, pinned, "allreduce.overlap=no"]),
-        }
-        own, peer = medians(alternate(contenders, rounds), "examples/s")
+
+        def run(overlap: str) -> dict[str, Any]:
+            own = [*arguments, pinned, f"allreduce.overlap={overlap}"]
+            return attempt(own, ON_CPU | cluster.env, cluster.prefix)
+
+        def limit(megabits: float) -> float:
+            for node in cluster.nodes:
+                cluster.limit_bandwidth(node, f"{megabits:.0f}mbit")
+            return megabits
+
+        # Each rank sends all of it once, but MPI over TCP does not fill the link.
+        nominal = limit(size * 8 / backward / 1e6)
+        megabits = limit(nominal * _exchange(run("false")) / backward)
+        contenders = {"overlap": partial(run, "auto"), "no overlap": partial(run, "false")}
+        results = alternate(contenders, rounds)
+    exchange = statistics.median(map(_exchange, results["no overlap"]))
+    print(f"Overlap: 2 nodes, {STEPS} steps of {BATCH} examples, {rounds} rounds")
+    print(
+        f"  {size / 1e6:.1f} MB of gradients take {exchange * 1e3:.0f} ms at {megabits:.0f} Mbit/s"
+    )
+    print(f"  the backward pass takes {backward * 1e3:.0f} ms")
+    speeds = {name: [x["examples_per_second"] for x in runs] for name, runs in results.items()}
+    own, peer = medians(speeds, "examples/s")
     verdict(own / peer, "the throughput without overlap", 1.25)
+
+
+def _exchange(record: dict[str, Any]) -> float:
+    return float(record["seconds"]["exchange"]) / (STEPS - 1)
 
 
 def _backward_pass() -> None:
@@ -43,7 +61,9 @@ def _backward_pass() -> None:
     import tensorflow as tf
 
     from benchmarks import nets
+    from ringleader.trainer.process.runtime import keep_freed_memory
 
+    keep_freed_memory()
     task = getattr(nets, NET)()
     task.build()
     batch = {"image": tf.random.uniform([BATCH // 2, 28, 28, 1]), "label": tf.zeros(BATCH // 2)}
@@ -57,9 +77,9 @@ def _backward_pass() -> None:
     for function in (tf.function(lambda batch: task.loss(batch, True).loss), tf.function(both)):
         function(batch)
         began = time.monotonic()
-        for _ in range(10):
+        for _ in range(5):
             function(batch)
-        seconds.append((time.monotonic() - began) / 10)
+        seconds.append((time.monotonic() - began) / 5)
     print(seconds[1] - seconds[0], task.model.count_params() * 4)
 
 

@@ -49,6 +49,14 @@ def alone(net: str) -> Loop:
     return tf.function(lambda batch: update(_gradients(task, batch))), iter(_dataset(RANK))
 
 
+def in_step(net: str) -> Loop:
+    """No gradient travels, but neither goes on without the other: the cost of uneven cores."""
+    from mpi4py import MPI
+
+    step, batches = alone(net)
+    return lambda batch: (step(batch), MPI.COMM_WORLD.Barrier()), batches
+
+
 def distributed(net: str) -> Loop:
     strategy = tf.distribute.get_strategy()
     task, optimizer = _build(net)
@@ -110,7 +118,7 @@ def _throughput(loop: Loop, steps: int, start_together: bool) -> float:
 
 
 def main(kind: str, *work: str) -> None:
-    plain = {"horovod": horovod, "alone": alone}
+    plain = {"horovod": horovod, "alone": alone, "in-step": in_step}
     strategy = None if kind in plain else _strategy(kind)
     results = {}
     for net, steps in (item.split(":") for item in work):

@@ -26,17 +26,19 @@ def peer(kind: str) -> dict[str, float]:
 
 def main(rounds: int) -> None:
     contenders = {
+        # The closest races run next to each other, since the machine's speed drifts.
+        "only a barrier": partial(peer, "in-step"),
+        "no communication": partial(peer, "alone"),
         "Ringleader": ours,
         "Horovod, default settings": partial(peer, "horovod"),
         "MirroredStrategy": partial(peer, "mirrored"),
         "MultiWorkerMirroredStrategy": partial(peer, "multiworker"),
-        "no communication": partial(peer, "alone"),
     }
     results = alternate(contenders, rounds)
     for net, steps in STEPS.items():
         print(f"{net}: 2 ranks, {steps} steps of 128 examples, {rounds} rounds")
         by_name = {name: [run[net] for run in runs] for name, runs in results.items()}
-        own, horovod, *strategies, alone = medians(by_name, "examples/s")
+        _, alone, own, horovod, *strategies = medians(by_name, "examples/s")
         verdict(own / horovod, "Horovod's", 1.5)
         verdict(own / max(strategies), "the faster strategy's", 1.15)
         if net != "Mlp":

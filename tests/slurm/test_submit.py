@@ -1,4 +1,4 @@
-"""`submit`, and plain sbatch of its script, on the real test cluster."""
+"""`submit`, plain sbatch of its script, and mpirun over ssh, on the real test cluster."""
 
 import json
 
@@ -108,6 +108,21 @@ def test_plain_sbatch_of_the_dry_run_makes_the_same_run(login, local):
     assert_close(run.tensors(), local.tensors())
     assert (run.path / "code" / "current" / "project" / "watched.py").is_file()
     assert login.status(run)["job_id"] == job
+
+
+def test_two_hosts_of_two_ranks_over_ssh_make_the_same_run(login, local):
+    """A relative $SEEN arrives only if both the environment and the directory do."""
+    (login.home / "hosts").write_text("# two nodes\r\nnode[1-2] slots=2\r\n")
+    run = login.run("spread")
+    arguments = ("run", "config.yaml", "--hostfile", "hosts", "--run-dir", run)
+    result = login.ringleader(*arguments, env={"SEEN": "seen by ssh"}).expect(0)
+
+    assert run.record()["attempts"][0]["hosts"] == ["node1", "node1", "node2", "node2"]
+    assert_close(run.tensors(), local.tensors())
+    seen = [json.loads((login.home / "seen by ssh" / f"{n}.json").read_text()) for n in range(4)]
+    writes = [bool(set(report["written"]) - {"logs", "failures"}) for report in seen]
+    assert writes == [True, False, False, False]
+    assert result.stdout.count("hello from rank") == 1
 
 
 def test_srun_without_a_pmi_fails_with_its_cause_and_no_checkpoint(login):

@@ -39,9 +39,13 @@ def _import_keras() -> None:
     installed = [name for name in _PUT_OFF if find_spec(name.partition(".")[0])]
     hidden = [name for name in installed if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None fails an import
+    flags = sys.getdlopenflags()
+    # Binding each of TensorFlow's functions before it is called would add a tenth.
+    sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)
     try:
         from keras.src.utils.module_utils import LazyModule
     finally:
+        sys.setdlopenflags(flags)
         for name in hidden:
             del sys.modules[name]
     for name in installed:

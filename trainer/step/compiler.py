@@ -120,12 +120,14 @@ class Step:
         summed, control = self._exchange(gradients, shapes, control)
         with tf.control_dependencies([*summed, control]), tf.device("/cpu:0"):
             exchanged = tf.timestamp()
+        with tf.control_dependencies([exchanged]):  # or the update may come first, and be timed too
+            loss = control[0]
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
         update = partial(self._update, goals=goals)
         if self.tactics.fused_update:
             update = graph(update, xla=True)
-        norms, finite = update(dict(zip(share.gradients, summed, strict=True)), control[0], rates)
+        norms, finite = update(dict(zip(share.gradients, summed, strict=True)), loss, rates)
         own_finite = tf.cond(finite, lambda: True, lambda: _all_finite([share.sums[0], *own]))
         self._counter.assign_add(1)
         flags = (finite, own_finite, scale, arrived, exchanged)
