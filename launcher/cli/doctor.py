@@ -15,7 +15,7 @@ commands = typer.Typer()
 @commands.command(rich_help_panel="Prepare")
 @placed(ANYWHERE)
 def doctor(target: Target, as_json: AsJson = False) -> None:
-    """Check the software, the GPUs and an all-reduce: here, on hosts, or as a short Slurm job."""
+    """Check the software, the GPUs and an all-reduce, here or on a cluster."""
     from ringleader.launcher.doctor.examine import examine
     from ringleader.launcher.doctor.findings import render
 

@@ -44,7 +44,8 @@ def measure(output: Output, examples: int, method: str) -> Measured:
         if not tensor.shape.is_compatible_with([examples]):
             raise UsageError(
                 f"{method}: {name} must have one value for each example, shape ({examples},), but "
-                f"has shape {tensor.shape}; reduce over every axis except the first"
+                f"has shape {tensor.shape}; reduce over every axis except the first, and give a "
+                "Keras loss object reduction=None"
             )
         return tf.cast(tf.ensure_shape(tensor, [examples]), tf.float32)
 

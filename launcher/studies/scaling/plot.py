@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter, ScalarFormatter
 
+from ringleader.configs.units import counted
 from ringleader.launcher.studies.scaling.results import GOOD_EFFICIENCY, Results
 
 _PARTS = {"input": "input", "compute": "compute", "allreduce": "all-reduce", "update": "update"}
@@ -21,7 +22,8 @@ def draw(found: Results) -> dict[str, bytes]:
     _by_ranks(efficiency, found, "efficiency")
     speed.set(yscale="log", title="Throughput", ylabel="examples per second")
     efficiency.axhline(GOOD_EFFICIENCY, color="grey", linewidth=0.6)
-    efficiency.set(title=f"Efficiency against {found['baseline_ranks']} rank(s)", ylim=(0, None))
+    baseline = counted(found["baseline_ranks"], "rank")
+    efficiency.set(title=f"Efficiency against {baseline}", ylim=(0, None))
     efficiency.yaxis.set_major_formatter(PercentFormatter(1))
     _split(split, found)
     _bandwidth(bandwidth, found)
