@@ -1,4 +1,8 @@
-"""Worker processes and a user's own tf.data pipeline, beside real MPI."""
+"""Worker processes and a user's own tf.data pipeline, beside real MPI.
+
+Both run with `train.deterministic`, under which TensorFlow refuses some operations and rewrites
+pipelines.
+"""
 
 import json
 
@@ -12,7 +16,7 @@ STEPS, BATCH, LR = 20, 15, 0.01
 
 
 def launch(folder, task):
-    train = {"batch_size": BATCH, "length": STEPS, "optimizer": {"lr": LR}}
+    train = {"batch_size": BATCH, "length": STEPS, "optimizer": {"lr": LR}, "deterministic": True}
     config = write_config(folder, task, train=train, validate={"every": 10}, log={"every": STEPS})
     run = Run(folder / "run")
     ringleader("run", config, "-n", 2, "--run-dir", run, env={"SEEN": str(folder)}).expect(0)

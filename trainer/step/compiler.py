@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.comm.exchange import Exchange
@@ -110,7 +111,7 @@ class Step:
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(share.gradients.values()), expand_composites=True)
         with tf.control_dependencies([*own, _on_host(own[0]), share.sums]), tf.device("/cpu:0"):
-            arrived = self._arrived.assign(tf.timestamp())
+            arrived = self._arrived.assign(_now())
 
         control = tf.concat([tf.reshape(share.sums, [-1]), votes], 0)
         gradients = list(share.gradients.values())
@@ -119,7 +120,7 @@ class Step:
                 gradients = list(map(tf.identity, gradients))
         summed, control = self._exchange(gradients, shapes, control)
         with tf.control_dependencies([*summed, control]), tf.device("/cpu:0"):
-            exchanged = tf.timestamp()
+            exchanged = _now()
         with tf.control_dependencies([exchanged]):  # or the update may come first, and be timed too
             loss = control[0]
 
@@ -173,6 +174,13 @@ class Step:
         votes = np.array(control[2 * len(program.names) :])
         seconds = (arrived - began, exchanged - arrived)
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
+
+
+def _now() -> tf.Tensor:
+    """With deterministic kernels, TensorFlow refuses its own clock. No result depends on it."""
+    if is_op_determinism_enabled():
+        return tf.ensure_shape(tf.numpy_function(time.time, [], tf.float64), [])
+    return tf.timestamp()
 
 
 def _on_host(tensor: tf.Tensor) -> tf.Tensor:
