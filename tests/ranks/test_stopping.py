@@ -1,4 +1,7 @@
-"""A stop costs nothing: a run that is ended in every way still equals an unbroken one."""
+"""A stop costs nothing: a run that is ended in every way still equals an unbroken one.
+
+tests/slurm/test_continuation.py shows the same on three ranks.
+"""
 
 import os
 import signal
@@ -33,7 +36,7 @@ def config(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(config):
     run = Run(config.parent / "unbroken")
-    ringleader("run", config, "-n", 3, "--run-dir", run).expect(0)
+    ringleader("run", config, "-n", 2, "--run-dir", run).expect(0)
     return run
 
 
@@ -46,7 +49,7 @@ def story(config):
         """Start one, and wait until it has logged this many further steps."""
         first = max(run.steps(), default=0)
         attempts = len(run.record()["attempts"]) if run.steps() else 0
-        process = start("run", config, "-n", 3, "--run-dir", run, env=env)
+        process = start("run", config, "-n", 2, "--run-dir", run, env=env)
         if steps:
             until(lambda: len(run.record()["attempts"]) > attempts, "the attempt", process)
             until(lambda: run.logged_step() >= first + steps, "training", process)
@@ -58,7 +61,7 @@ def story(config):
         return SimpleNamespace(result=result, status=run.status(), saved=run.steps(), **more)
 
     process = attempt({})
-    until(lambda: len(run.rank_records()) == 3, "the guards", process)
+    until(lambda: len(run.rank_records()) == 2, "the guards", process)
     process.send_signal(signal.SIGINT)
     story.at_start = ended(process)
 
@@ -83,7 +86,7 @@ def story(config):
     story.in_validation.validations = run.rows("validation")
 
     process = attempt(SLOW, steps=3)
-    os.kill(run.rank_records()[2]["pid"], signal.SIGSTOP)  # so that no save can succeed
+    os.kill(run.rank_records()[1]["pid"], signal.SIGSTOP)  # so that no save can succeed
     process.send_signal(signal.SIGINT)
     until(lambda: "Ctrl-C again" in process.stdout.readline(), "the hint", process)
     process.send_signal(signal.SIGINT)

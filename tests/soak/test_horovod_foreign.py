@@ -1,4 +1,4 @@
-"""What `setup` does with a Horovod that someone else built. Builds are under tests/soak."""
+"""What `setup` does with a Horovod that someone else built."""
 
 import pytest
 
