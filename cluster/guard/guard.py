@@ -34,6 +34,8 @@ TICK_SECONDS = 0.1
 VICTIM_GRACE_SECONDS = 4.0
 SHUTDOWN_SECONDS = 10.0
 ORPHAN_SECONDS = 20.0
+# A dying mpirun closes the launcher's tether too, a moment before its guards get a new parent.
+STARTER_EXIT_SECONDS = 1.0
 # The record is overwritten in place, in room taken at the start, so it survives a full disk.
 _RECORD_BYTES = 16384
 
@@ -125,7 +127,7 @@ class Guard:
         wake, wake_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake_end, warn_on_full_buffer=False)
-        then = time.monotonic()
+        then, untethered = time.monotonic(), float("inf")
         while True:
             ready = self._output.pump(TICK_SECONDS, [wake, *self._tether])
             if wake in ready:
@@ -138,10 +140,12 @@ class Guard:
                 return self._pulse.failure or self._of_exit(os.waitstatus_to_exitcode(status))
             if os.getppid() != self._parent:
                 return diagnosis.of_orphan(self._record.terminated is not None)
-            if 0 in ready and not os.read(0, 4096):
-                self._tether, self._orphaned, self._output.to_console = [], True, False
-                self._pulse.ask_to_stop(Exit.STOPPED, "the launcher died")
             now = time.monotonic()
+            if 0 in ready and not os.read(0, 4096):
+                self._tether, self._output.to_console, untethered = [], False, now
+            if now - untethered > STARTER_EXIT_SECONDS:
+                self._orphaned = True
+                self._pulse.ask_to_stop(Exit.STOPPED, "the launcher died")
             if now - then < TICK_SECONDS:
                 continue
             self._watchdog.tick(now - then, self._child.status() == psutil.STATUS_STOPPED)

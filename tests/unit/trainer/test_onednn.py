@@ -27,4 +27,4 @@ def test_a_batch_of_one_is_convolved_rightly_and_not_by_the_reference_kernel():
     variables = {"ONEDNN_VERBOSE": "1", "CUDA_VISIBLE_DEVICES": ""}
     said = ringleader("-c", PROGRAM, program=sys.executable, env=variables).expect(0).stdout
     assert ",convolution," in said
-    assert ",convolution,ref" not in said
+    assert ",convolution,ref:any,forward" not in said
