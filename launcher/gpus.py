@@ -25,9 +25,13 @@ def count_gpus() -> int:
     return count_visible(gpu_listing() or "")
 
 
+def count_present(listing: str) -> int:
+    return sum(line.startswith("GPU ") for line in listing.splitlines())
+
+
 def count_visible(listing: str) -> int:
     """How many of the GPUs in nvidia-smi's listing a rank with our environment would see."""
-    present = sum(line.startswith("GPU ") for line in listing.splitlines())
+    present = count_present(listing)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None or not present:
         return present

@@ -32,10 +32,10 @@ python_inputs() {
 horovod_inputs() {
     local mpirun
     mpirun=$(command -v mpirun || command -v mpiexec)
-    echo "$mpirun" "$venv"/lib/python*/site-packages/{horovod,tensorflow,keras,mpi4py,nvidia_nccl*}-*.dist-info
+    echo "$mpirun" "$venv"/lib/python*/site-packages/{horovod,tensorflow,keras,mpi4py,nvidia_*}-*.dist-info
     "$mpirun" --version 2>&1 || true
     nvidia-smi -L 2>/dev/null || true
-    echo "${PYTHONPATH:-}" "${HOROVOD_CUDA_HOME:-}" "$(command -v nvcc)"
+    echo "${PYTHONPATH:-}" "${HOROVOD_CUDA_HOME:-}"
     cat launcher/horovod/patches/*.patch
 }
 

@@ -20,15 +20,13 @@ def setup(
     gpu: Annotated[
         bool | None, typer.Option("--gpu/--cpu", help="Build with NCCL.", show_default="if found")
     ] = None,
-    cuda_arch: Annotated[
-        str, typer.Option(metavar="80,90", help="Compute capabilities, where there is no GPU.")
-    ] = "",
+    # A GPU build is for all kinds of GPU, so this says no more than --gpu.
+    cuda_arch: Annotated[str, typer.Option(hidden=True)] = "",
 ) -> None:
     """Build Horovod for this TensorFlow and MPI, and prove that it works."""
     from ringleader.launcher.console import say
     from ringleader.launcher.horovod.install import setup
 
-    words = cuda_arch.replace(".", "").replace(",", " ").split()
-    if not all(word.isdecimal() for word in words):
-        raise UsageError(f"--cuda-arch takes compute capabilities such as 80,90, not {cuda_arch!r}")
-    setup(say, source=source, force=force, gpu=gpu, cuda_arch=[int(word) for word in words])
+    if cuda_arch and gpu is False:
+        raise UsageError("--cuda-arch is for a GPU build; leave it out, or ask for --gpu")
+    setup(say, source=source, force=force, gpu=True if cuda_arch else gpu)

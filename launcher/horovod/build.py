@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ringleader.launcher.horovod import cache, commands, installed, progress, source
+from ringleader.launcher.horovod import cache, commands, installed, kernels, progress, source
 from ringleader.launcher.horovod.cuda import Cuda
 from ringleader.launcher.horovod.toolchain import Toolchain
 
@@ -46,7 +46,7 @@ class Recipe:
     @property
     def label(self) -> installed.Label:
         key = cache.digest(json.dumps(self.facts(), sort_keys=True))
-        return installed.Label(source.patches_digest(), key, self.cuda.arch if self.cuda else ())
+        return installed.Label(source.patches_digest(), key, self.cuda is not None)
 
     @property
     def folder(self) -> Path:
@@ -65,6 +65,8 @@ def compile_wheel(recipe: Recipe, archive: Path | None, say: Callable[[str], Non
     with tempfile.TemporaryDirectory(prefix="ringleader-", dir=_scratch_parent()) as name:
         scratch = Path(name)
         tree = source.unpack(archive, scratch, log)
+        if recipe.cuda:
+            kernels.embed(recipe.cuda, tree)
         options = ["--verbose", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
         command = commands.pip("wheel", *options, "--wheel-dir", scratch, tree)
         with progress.compiling(say) as on_line:
@@ -94,7 +96,7 @@ def environment(recipe: Recipe, scratch: Path) -> dict[str, str]:
     return {
         **inherited,
         **_OPTIONS,
-        **(recipe.cuda.build_environment(scratch) if recipe.cuda else {}),
+        **(recipe.cuda.build_environment() if recipe.cuda else {}),
         "HOROVOD_LOCAL_VERSION": str(recipe.label),
         "HOROVOD_BUILD_ARCH_FLAGS": recipe.toolchain.arch_flags,
         "MPI_HOME": str(recipe.toolchain.mpi_home),

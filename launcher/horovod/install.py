@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from ringleader.configs.errors import UsageError
@@ -19,17 +19,14 @@ def setup(
     source: Path | None = None,
     force: bool = False,
     gpu: bool | None = None,
-    cuda_arch: Sequence[int] = (),
 ) -> None:
     """Leaves this Python with a Horovod that has passed a 2-rank all-reduce.
 
-    `gpu=None` means NCCL where there are a GPU and a toolkit; `cuda_arch` implies `gpu=True`.
+    `gpu=None` means NCCL where there are a GPU and NVIDIA's libraries.
     """
     from ringleader.launcher.horovod.procedure import Procedure
 
-    if gpu is False and cuda_arch:
-        raise UsageError("--cuda-arch is for a GPU build; leave it out, or ask for --gpu")
-    Procedure(say, source, force, True if cuda_arch else gpu, tuple(sorted(set(cuda_arch)))).run()
+    Procedure(say, source, force, gpu).run()
 
 
 def ensure(say: Callable[[str], None]) -> None:

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,19 +14,18 @@ class Label:
 
     patches: str
     key: str
-    cuda_arch: tuple[int, ...] = ()
+    for_gpus: bool = False
 
     def __str__(self) -> str:
         # The letters keep a digest of digits alone from being normalised as a number.
-        devices = [f"sm{arch}" for arch in self.cuda_arch] or ["cpu"]
-        return ".".join(["ringleader", *devices, f"p{self.patches}", f"k{self.key}"])
+        return f"ringleader.{'nccl' if self.for_gpus else 'cpu'}.p{self.patches}.k{self.key}"
 
     @classmethod
     def parse(cls, version: str) -> "Label | None":
         match = re.search(r"\+ringleader\.(.+)\.p(\w+)\.k(\w+)$", version)
         if not match:
             return None
-        return cls(match[2], match[3], tuple(map(int, re.findall(r"sm(\d+)", match[1]))))
+        return cls(match[2], match[3], match[1] != "cpu")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,19 @@ def package_folder(name: str) -> Path | None:
     spec = importlib.util.find_spec(name)
     # A bare folder of that name, such as one left by an uninstall, has no origin.
     return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def copies(name: str) -> list[Path]:
+    """The package's folders on the import path. The first hides the others."""
+    found = (Path(entry, name).resolve() for entry in sys.path if os.path.isabs(entry))
+    return [folder for folder in dict.fromkeys(found) if (folder / "__init__.py").is_file()]
+
+
+def providers(folder: Path) -> dict[str, str]:
+    """The versions, by name, of the distributions that have put their files in this package."""
+    records = sorted(folder.parent.glob(f"{folder.name}*.dist-info/RECORD"))
+    own = (x for x in records if f"\n{folder.name}/__init__.py," in f"\n{x.read_text('utf-8')}")
+    return dict(x.parent.stem.split("-", 1) for x in own)
 
 
 def _version(folder: Path) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ringleader.configs.errors import UsageError
+from ringleader.launcher import gpus
 from ringleader.launcher.horovod import build, cache, commands, cuda, installed, source, toolchain
 from ringleader.launcher.horovod.errors import SetupError
 from ringleader.launcher.horovod.proof import prove
@@ -23,7 +24,6 @@ class Procedure:
     archive: Path | None
     force: bool
     gpu: bool | None
-    cuda_arch: tuple[int, ...]
 
     @cached_property
     def log(self) -> Path:
@@ -42,10 +42,10 @@ class Procedure:
             if present and not label and not self.force:
                 self._accept_foreign(present.folder)
                 return
-            arch = self.architectures(label)
-            if label and not self.force and self._is_still_good(label, arch):
+            for_gpus = self.is_for_gpus(label)
+            if label and not self.force and self._is_still_good(label, for_gpus):
                 return
-            gpu_parts = cuda.find(arch) if arch else None
+            gpu_parts = cuda.find() if for_gpus else None
             self._provide(build.Recipe(toolchain.inspect(mpirun, self.log), gpu_parts))
 
     def _accept_foreign(self, folder: Path) -> None:
@@ -62,31 +62,23 @@ class Procedure:
                 f"Ringleader's own training is not affected; {_FORCE}, which does."
             )
 
-    def architectures(self, label: installed.Label | None) -> tuple[int, ...]:
-        """The GPU architectures to have a build for; none for the CPU build."""
-        if self.gpu is False:
-            return ()
-        if self.cuda_arch:
-            return self.cuda_arch
+    def is_for_gpus(self, label: installed.Label | None) -> bool:
+        if self.gpu is not None:
+            return self.gpu
         # A build made for the compute nodes must outlive a plain `setup` on the login node.
-        if label and label.cuda_arch:
-            return label.cuda_arch
-        arch = cuda.gpu_architectures()
-        if self.gpu and not arch:
-            raise UsageError(
-                "there is no GPU here to ask for its architecture; name those of the compute "
-                "nodes, as in --cuda-arch 80,90 for A100 and H100"
-            )
-        if arch and not self.gpu:
-            try:
-                cuda.find(arch)
-            except UsageError as obstacle:
-                self.say(f"Warning: this host has a GPU, but Horovod will lack NCCL: {obstacle}")
-                return ()
-        return arch
+        if label and label.for_gpus:
+            return True
+        if not gpus.count_present(gpus.gpu_listing() or ""):
+            return False
+        try:
+            cuda.find()
+        except UsageError as obstacle:
+            self.say(f"Warning: this host has a GPU, but Horovod will lack NCCL: {obstacle}")
+            return False
+        return True
 
-    def _is_still_good(self, label: installed.Label, arch: tuple[int, ...]) -> bool:
-        if label.cuda_arch != arch:
+    def _is_still_good(self, label: installed.Label, for_gpus: bool) -> bool:
+        if label.for_gpus != for_gpus:
             self.say("The installed Horovod was built for other devices.")
         elif label.patches != source.patches_digest():
             self.say("The installed Horovod was built with another version's patches.")

@@ -146,7 +146,7 @@ def test_srun_without_a_pmi_fails_with_its_cause_and_no_checkpoint(login):
     ],
 )
 def test_a_mistake_is_refused_before_the_queue_and_leaves_nothing(login, arguments, message):
-    if "Horovod" in message and installed.horovod().label.cuda_arch:
+    if "Horovod" in message and installed.horovod().label.for_gpus:
         pytest.skip("this Horovod was built for GPUs")
     run = login.run("refused")
     result = login.ringleader("submit", "config.yaml", "--run-dir", run, *arguments)

@@ -1,13 +1,24 @@
-"""Choosing the GPU build. The toolkits here only answer questions; tests/soak compiles."""
+"""Choosing the GPU build. The parts here are empty files; tests/soak compiles."""
 
 import os
+import re
+import sys
+from importlib.metadata import requires
 
 import pytest
 
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.horovod import cuda, install
+from ringleader.launcher.horovod import cuda
 from ringleader.launcher.horovod.installed import Label
 from ringleader.launcher.horovod.procedure import Procedure
+from tests.rigs.product import CHECKOUT, ringleader
+
+WHEELS = {
+    "cuda_runtime": ["include/cuda_runtime.h", "lib/libcudart.so.12"],
+    "cuda_nvcc": ["include/crt/host_config.h"],
+    "cuda_nvrtc": ["lib/libnvrtc.so.12"],
+    "nccl": ["include/nccl.h", "lib/libnccl.so.2"],
+}
 
 
 def write(file, text=""):
@@ -18,80 +29,70 @@ def write(file, text=""):
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    def equip(gpus=(), release="12.9", headers="include"):
-        listing = "".join(f"echo {gpu}\n" for gpu in gpus) or "exit 9\n"
-        write(tmp_path / "bin/nvidia-smi", f"#!/bin/sh\n{listing}")
-        banner = f"Cuda compilation tools, release {release}, sm_80 sm_90"
-        write(tmp_path / "cuda/bin/nvcc", f"#!/bin/sh\necho {banner}\n")
-        write(tmp_path / "cuda" / headers / "cuda_runtime.h")
-        write(tmp_path / "nccl/include/nccl.h")
-        write(tmp_path / "nccl/lib/libnccl.so.2")
+    def equip(gpus=0, wheels=WHEELS, toolkit=None):
+        """`toolkit` is the folder, within one, that holds include/ and lib/."""
+        write(tmp_path / "bin/nvidia-smi", "#!/bin/sh\n" + "echo GPU 0: H100\n" * gpus)
+        for wheel, files in WHEELS.items():
+            places = [f"site/nvidia/{wheel}"] * (wheel in wheels)
+            for place in places + [f"cuda/{toolkit}"] * (toolkit is not None):
+                for file in files:
+                    write(tmp_path / place / file)
 
+    write(tmp_path / "site/nvidia/__init__.py")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.delitem(sys.modules, "nvidia", raising=False)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("HOROVOD_CUDA_HOME", str(tmp_path / "cuda"))
-    monkeypatch.setenv("HOROVOD_NCCL_HOME", str(tmp_path / "nccl"))
     return equip
 
 
-def chosen(gpu=None, label=None, say=print):
-    return Procedure(say, None, False, gpu, ()).architectures(label)
+def is_for_gpus(gpu=None, label=None, say=print):
+    return Procedure(say, None, False, gpu).is_for_gpus(label)
 
 
-def test_a_toolkit_without_a_gpu_gives_the_cpu_build(host):
+def test_a_driver_and_the_wheels_are_enough_for_the_gpu_build(host):
+    host(gpus=2)
+    assert is_for_gpus() and not is_for_gpus(gpu=False)
+
+
+def test_without_a_gpu_it_must_be_asked_for_and_is_then_kept(host):
     host()
-    assert chosen() == ()
+    assert not is_for_gpus()
+    assert is_for_gpus(gpu=True) and is_for_gpus(label=Label("p", "k", True))
 
 
-def test_gpus_with_a_toolkit_give_a_build_for_each_kind(host):
-    host(gpus=["9.0", "8.0", "8.0"])
-    assert chosen() == (80, 90)
-    assert chosen(gpu=False) == ()
-
-
-def test_a_gpu_with_the_wrong_toolkit_gives_the_cpu_build_and_a_warning(host):
-    host(gpus=["9.0"], release="13.0")
+@pytest.mark.parametrize("lacking", WHEELS)
+def test_a_missing_part_gives_the_cpu_build_and_names_the_extra(host, lacking):
+    host(gpus=1, wheels=WHEELS.keys() - {lacking})
     said = []
-    assert chosen(say=said.append) == ()
-    assert "TensorFlow is built for CUDA 12" in said[0]
-    assert "is CUDA 13.0" in said[0]
+    assert not is_for_gpus(say=said.append)
+    assert WHEELS[lacking][-1].partition("/")[2] in said[0] and "`cuda` extra" in said[0]
 
 
-def test_a_plain_setup_on_the_login_node_keeps_the_gpu_build(host):
-    host()
-    assert chosen(label=Label("p", "k", (80,))) == (80,)
+@pytest.mark.parametrize("layout", [".", "targets/x86_64-linux"])
+def test_a_toolkit_serves_where_there_are_no_wheels(host, tmp_path, layout):
+    host(wheels=(), toolkit=layout)
+    assert cuda.find().runtime == tmp_path / "cuda" / layout / "lib/libcudart.so.12"
 
 
-def test_a_gpu_build_without_a_gpu_needs_the_architecture(host):
-    host()
-    with pytest.raises(UsageError, match="--cuda-arch 80,90"):
-        chosen(gpu=True)
+def test_the_wheels_come_first_since_tensorflow_loads_those(host, tmp_path):
+    host(toolkit=".")
+    assert f"{tmp_path}/cuda" not in repr(cuda.find())
+
+
+def test_a_toolkit_of_another_major_version_does_not_serve(host, tmp_path):
+    host(wheels=(), toolkit=".")
+    (tmp_path / "cuda/lib/libcudart.so.12").rename(tmp_path / "cuda/lib/libcudart.so.13")
+    with pytest.raises(UsageError, match=r"libcudart\.so\.12"):
+        cuda.find()
 
 
 def test_an_architecture_contradicts_a_cpu_build():
-    with pytest.raises(UsageError, match="--cuda-arch is for a GPU build"):
-        install.setup(print, gpu=False, cuda_arch=[80])
+    result = ringleader("setup", "--cpu", "--cuda-arch", "80").expect(2)
+    assert "--cuda-arch is for a GPU build" in result.stderr
 
 
-def test_an_unknown_architecture_is_refused_with_the_known_ones(host):
-    host()
-    with pytest.raises(UsageError, match="architecture 8; --cuda-arch takes 80, 90"):
-        cuda.find([8])
-
-
-def test_missing_nccl_names_the_extra(host, tmp_path):
-    host()
-    (tmp_path / "nccl/lib/libnccl.so.2").unlink()
-    with pytest.raises(UsageError, match="`cuda` extra"):
-        cuda.find([80])
-
-
-def test_a_conventional_toolkit_is_used_where_it_is(host, tmp_path):
-    host()
-    assert cuda.conventional_layout(tmp_path / "cuda", tmp_path / "new") == tmp_path / "cuda"
-
-
-def test_a_conda_toolkit_is_rearranged(host, tmp_path):
-    host(headers="targets/x86_64-linux/include")
-    arranged = cuda.conventional_layout(cuda.find([80]).toolkit, tmp_path / "new")
-    assert (arranged / "include/cuda_runtime.h").is_file()
-    assert (arranged / "bin/nvcc.profile").is_file()
+def test_every_one_of_nvidias_wheels_that_tensorflow_asks_for_is_pinned():
+    asked = {re.match(r"[\w-]+", line)[0] for line in requires("tensorflow") if "and-cuda" in line}
+    pinned = re.findall(r"^([\w-]+)==", (CHECKOUT / "constraints.txt").read_text(), re.MULTILINE)
+    assert len(asked) > 10 and asked <= set(pinned)

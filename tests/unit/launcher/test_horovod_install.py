@@ -75,9 +75,9 @@ def test_an_unpatched_horovod_beside_keras_3_has_the_silent_fault(environment):
     assert environment.run(ask) == "None\n"
     environment.copy_horovod()
     assert environment.run(ask) == "False\n"
-    keras_patch = next(patch for patch in source.patches() if "keras" in patch.name)
-    undo = ["patch", "--reverse", "--batch", "-p1", "-d", environment.packages, "-i", keras_patch]
-    subprocess.run(undo, check=True, capture_output=True)
+    undo = ["patch", "--reverse", "--batch", "-p1", "-d", environment.packages, "-i"]
+    for patch in [patch for patch in reversed(source.patches()) if "keras" in patch.name]:
+        subprocess.run([*undo, patch], check=True, capture_output=True)
     assert environment.run(ask) == "True\n"
 
 
@@ -110,7 +110,7 @@ def test_missing_tools_are_named_with_three_ways_to_get_them(tmp_path, monkeypat
         assert remedy in str(error.value)
 
 
-@pytest.mark.parametrize("label", [Label("0012", "0034"), Label("ab", "cd", (80, 100))])
+@pytest.mark.parametrize("label", [Label("0012", "0034"), Label("ab", "cd", True)])
 def test_a_label_survives_version_normalisation(label):
     assert Label.parse(str(Version(f"0.28.1+{label}"))) == label
 
@@ -118,6 +118,10 @@ def test_a_label_survives_version_normalisation(label):
 @pytest.mark.parametrize("version", ["0.28.1", "0.28.1+nv24.5", ""])
 def test_other_builds_have_no_label(version):
     assert Label.parse(version) is None
+
+
+def test_the_first_releases_gpu_build_is_known_for_one():
+    assert Label.parse("0.28.1+ringleader.sm80.sm90.pab.kcd") == Label("ab", "cd", True)
 
 
 def test_the_cache_key_follows_the_toolchain_and_the_patches(monkeypatch):
