@@ -3,10 +3,10 @@
 import secrets
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.ownership import without_empty_parents
 from ringleader.configs.loader import load
 from ringleader.configs.schema import Config
 from ringleader.launcher.console import say
@@ -25,15 +25,14 @@ def smoke(config: str, overrides: Sequence[str], target: Target, dry_run: bool) 
     path = loaded.runs / f".smoke-{secrets.token_hex(4)}"
     job = training_job(config, [*overrides, *shortened(loaded.config)], str(path))
     backend = replace(target, wait=target.is_slurm).backend()
-    code = launch(replace(job, throwaway=True), backend, dry_run=dry_run)
-    if code == Exit.FAILED:
-        say(f"the smoke test failed; its folder is kept as {short(job.folder.path)}")
-    elif not dry_run:
-        shutil.rmtree(path, ignore_errors=True)
-        with suppress(OSError):
-            loaded.runs.rmdir()
-        if code == Exit.FINISHED:
-            say("the smoke test passed, and its folder was removed")
+    with without_empty_parents(job.folder.path):
+        code = launch(replace(job, throwaway=True), backend, dry_run=dry_run)
+        if code == Exit.FAILED:
+            say(f"the smoke test failed; its folder is kept as {short(job.folder.path)}")
+        elif not dry_run:
+            shutil.rmtree(path, ignore_errors=True)
+            if code == Exit.FINISHED:
+                say("the smoke test passed, and its folder was removed")
     return code
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import ledger
 from ringleader.cluster.run.choice import choose_step
-from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.folder import UNFINISHED, RunFolder
 from ringleader.cluster.run.history import read_jobs, read_manifests
 from ringleader.cluster.run.ledger import Entry, Ledger, Selection, describe_data
 from ringleader.cluster.run.records import RunRecord
@@ -116,7 +116,7 @@ def predict(
     arguments = []
     if out is not None:
         place = Path(os.path.abspath(os.path.expanduser(out)))
-        if os.path.lexists(place) and (not place.is_dir() or {*os.listdir(place)} - {".partial"}):
+        if os.path.lexists(place) and (not place.is_dir() or {*os.listdir(place)} - {UNFINISHED}):
             raise UsageError(f"{out} exists and is not an empty folder; choose another --out")
         writable_ancestor(place)
         arguments.append(f"--out={place}")

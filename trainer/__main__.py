@@ -8,6 +8,7 @@ from ringleader.cluster.guard.guard import Guard
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.trainer.process.entry import run_rank
@@ -27,7 +28,7 @@ def main() -> int:
     try:
         loaded = load(arguments.config, arguments.overrides)
         folder = RunFolder.at(arguments.run_dir or loaded.default_folder)
-        folder.refuse_if_foreign()
+        refuse_if_foreign(folder)
         folder.create()
     except UsageError as error:
         if started.rank == 0 or started.by_launcher:

@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from ringleader.cluster.run.folder import RunFolder, sync
 from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.ownership import own_tables
 from ringleader.cluster.run.records import MANIFEST, TENSORS, DamagedRecord, Manifest
 from ringleader.cluster.run.standing import ranked
 from ringleader.configs.schema import Config
+
+_MANIFEST_IN_WRITING = f".{MANIFEST}.partial"
 
 
 def file_sha256(path: Path) -> str:
@@ -50,12 +55,17 @@ def prune(folder: RunFolder, config: Config) -> None:
     """Remove what retention does not keep, and whatever a killed save or removal left."""
     manifests = read_manifests(folder)
     for step in {manifest.step for manifest in manifests} - steps_to_keep(manifests, config):
-        # Hidden first, so that a half-removed checkpoint is never taken for a damaged one.
-        folder.checkpoint(step).rename(partial(folder, step))
+        if not holds_other_files(folder.checkpoint(step)):
+            # Hidden first, so that a half-removed checkpoint is never taken for a damaged one.
+            folder.checkpoint(step).rename(partial(folder, step))
     for leftover in folder.checkpoints.glob(".step-*.partial"):
         shutil.rmtree(leftover, ignore_errors=True)
-    for leftover in folder.checkpoints.glob("step-*/.*.partial"):
+    for leftover in folder.checkpoints.glob(f"step-*/{_MANIFEST_IN_WRITING}"):
         leftover.unlink()
+
+
+def holds_other_files(checkpoint: Path) -> bool:
+    return not {MANIFEST, TENSORS, _MANIFEST_IN_WRITING}.issuperset(os.listdir(checkpoint))
 
 
 def partial(folder: RunFolder, step: int) -> Path:
@@ -65,12 +75,24 @@ def partial(folder: RunFolder, step: int) -> Path:
 def set_aside(folder: RunFolder, steps: list[int], reason: str) -> Path:
     """Move checkpoints out of the run, with a copy of the tables that a resume will now cut."""
     place = folder.new_set_aside(reason)
-    if folder.metrics.is_dir():
-        shutil.copytree(folder.metrics, place / folder.metrics.name)
+    for table in own_tables(folder):
+        (place / folder.metrics.name).mkdir(exist_ok=True)
+        shutil.copy(table, place / folder.metrics.name)
     for step in sorted(steps, reverse=True):
         folder.checkpoint(step).rename(place / folder.checkpoint(step).name)
     sync(folder.checkpoints)
     return place
+
+
+def take_back(folder: RunFolder, place: Path) -> None:
+    """Undo `set_aside`, for a run that has not moved since."""
+    for checkpoint in sorted(place.glob("step-*")):
+        checkpoint.rename(folder.checkpoints / checkpoint.name)
+    for table in own_tables(folder):
+        (place / folder.metrics.name / table.name).unlink(missing_ok=True)
+    for made in (place / folder.metrics.name, place, place.parent):
+        with suppress(OSError):
+            made.rmdir()
 
 
 def _manifest_sha256(text: str) -> str:

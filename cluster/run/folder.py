@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ringleader.configs.errors import UsageError
 
+# In the name of whatever is being written in a folder of the user's, until it is whole.
+UNFINISHED = ".ringleader-partial"
 _CHECKPOINT = re.compile(r"step-(\d{9,})")
 
 
@@ -28,15 +30,6 @@ class RunFolder:
 
     def is_run(self) -> bool:
         return self.record.is_file() or (self.config.is_file() and self.failures.is_dir())
-
-    def refuse_if_foreign(self) -> None:
-        """A run must not mix its files with a user's own, least of all with their config.yaml."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"the run folder {self.path} is a file")
-        if self.config.exists() and not self.is_run():
-            raise UsageError(
-                f"{self.path} has a config.yaml that is not a run's; choose another --run-dir"
-            )
 
     def create(self) -> None:
         try:
@@ -114,6 +107,14 @@ class RunFolder:
 
     def table(self, split: str) -> Path:
         return self.metrics / f"{split}.csv"
+
+    def event_files(self, split: str) -> list[Path]:
+        """Those that Ringleader wrote. A script's TensorBoard callback may write beside them."""
+        return sorted((self.tensorboard / split).glob("events.out.tfevents.*.ringleader"))
+
+    def new_event_file(self, split: str) -> Path:
+        name = f"events.out.tfevents.{int(time.time())}.{len(self.event_files(split)):04}"
+        return self.tensorboard / split / f"{name}.ringleader"
 
     def picture(self, step: int, name: str) -> Path:
         return self.pictures / f"step-{step:09}" / f"{name}.png"

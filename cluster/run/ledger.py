@@ -9,6 +9,7 @@ from typing import Any
 
 from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.ownership import in_the_way
 from ringleader.cluster.run.records import FORMAT, TENSORS, Manifest, Record
 from ringleader.cluster.run.tables import as_text
 from ringleader.configs.errors import UsageError
@@ -71,7 +72,10 @@ class Ledger:
         self._path = folder.path / _LEDGER
         self.table = folder.path / _TABLE
         self._examples = folder.path / _EXAMPLES
-        self._record = LedgerRecord.read(self._path) or LedgerRecord()
+        record = LedgerRecord.read(self._path)
+        if record is None and self.table.exists():
+            raise in_the_way(self.table, "--name")
+        self._record = record or LedgerRecord()
 
     def expect(self, data: dict[str, Any]) -> None:
         """Refuse to mix scores on two sets of data."""

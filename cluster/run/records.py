@@ -72,6 +72,7 @@ class AttemptRecord(Record):
     threads: int
     device: str = "cpu"
     xla: bool = False
+    tf32: bool | None = None
     allreduce: dict[str, Any] = {}
     versions: dict[str, str] = {}
     directory: str

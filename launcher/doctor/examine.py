@@ -13,6 +13,7 @@ from ringleader.cluster.examination import Examination
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_launches
+from ringleader.cluster.run.ownership import without_empty_parents
 from ringleader.cluster.run.status import Activity, last_outcome
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
@@ -50,7 +51,8 @@ def examine(target: Target) -> list[Finding]:
         findings += here.software()
     if any(finding.level == "problem" for finding in findings):
         return in_order([*findings, *here.tensorflow_loads()])
-    return in_order([*findings, *_on_ranks(job, backend, target.is_slurm)])
+    with without_empty_parents(job.folder.path):
+        return in_order([*findings, *_on_ranks(job, backend, target.is_slurm)])
 
 
 def _brings_software(site: str | None) -> bool:
@@ -79,7 +81,6 @@ def _job(target: Target) -> Job:
 
 def _on_ranks(job: Job, backend: Backend, queued: bool) -> list[Finding]:
     folder, keep = job.folder, False
-    made = [path for path in folder.path.parents if not path.exists()]
     try:
         folder.create()
         tell("submitting a short job" if queued else "starting ranks for an all-reduce")
@@ -106,9 +107,6 @@ def _on_ranks(job: Job, backend: Backend, queued: bool) -> list[Finding]:
             tell(f"the ranks' full output is in {short(folder.logs)}")
         else:
             shutil.rmtree(folder.path, ignore_errors=True)
-            for parent in made:
-                with suppress(OSError):
-                    parent.rmdir()
 
 
 def _of_ending(folder: RunFolder, by_srun: bool) -> Finding:

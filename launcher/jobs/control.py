@@ -1,17 +1,22 @@
 """Starting, asking about and stopping a run, on either back end."""
 
-import shutil
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.guard.requests import request_stop
 from ringleader.cluster.protocol import Exit, job_of
-from ringleader.cluster.run import lease, standing
+from ringleader.cluster.run import checkpoints, lease, standing
 from ringleader.cluster.run.folder import RunFolder, unused
-from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.history import read_jobs, read_launches
+from ringleader.cluster.run.ownership import (
+    discard_if_unused,
+    refuse_foreign_results,
+    refuse_if_foreign,
+    without_empty_parents,
+)
+from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.status import Activity, read_status
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import summary
@@ -22,7 +27,14 @@ from ringleader.launcher.local import backend as local
 from ringleader.launcher.slurm import entries
 
 
-def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = False) -> Exit:
+def launch(
+    job: Job,
+    backend: Backend,
+    fresh: bool = False,
+    dry_run: bool = False,
+    back_to: int | None = None,
+) -> Exit:
+    """`back_to` is a checkpoint's step; the later ones are set aside."""
     folder, job = job.folder, replace(job, fresh=fresh)
     if dry_run:
         say(backend.render(job).rstrip("\n"))
@@ -31,44 +43,47 @@ def launch(job: Job, backend: Backend, fresh: bool = False, dry_run: bool = Fals
                 "warning: what is printed resumes the old run; --fresh acts only without --dry-run"
             )
         return Exit.FINISHED
-    if not needs_work(job, fresh):
+    goes_back = back_to is not None and back_to < folder.checkpoint_steps()[-1]
+    if not (needs_work(job, fresh) or goes_back):
         say("this run has already finished; a longer train.length continues it")
         say(summary.result(folder))
         return Exit.FINISHED
     backend.check(job)
     refuse_if_active(folder)  # again, since checking takes a while
 
-    made = [path for path in folder.path.parents if not path.exists()]
-    is_new = not folder.path.exists()
-    old = prepare(job, fresh)
-    code = Exit.USAGE
-    try:
-        code = backend.start(job)
-    except BaseException as error:
-        code = Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
-        raise
-    finally:
-        # Some mistakes show only to the task or to sbatch. They too leave nothing behind.
-        unstarted = not folder.record.exists() and lease.owner(folder) is None
-        if code == Exit.USAGE and (is_new or old) and unstarted and len(read_jobs(folder)) <= 1:
-            shutil.rmtree(folder.path, ignore_errors=True)
-            for parent in made:
-                with suppress(OSError):
-                    parent.rmdir()
-            if old:
-                old.path.rename(folder.path)
-                say("the old run is back in its place")
+    with without_empty_parents(folder.path):
+        is_new = not folder.path.exists()
+        later = None if back_to is None else _go_back(folder, back_to)
+        old = prepare(job, fresh)
+        attempts = _attempts(folder)
+        code = Exit.FAILED
+        try:
+            code = backend.start(job)
+        except UsageError:
+            code = Exit.USAGE
+            raise
+        finally:
+            # Some mistakes show only to the task or to sbatch. They too leave all as it was.
+            refused = code == Exit.USAGE and lease.owner(folder) is None
+            if refused and later and _attempts(folder) == attempts:
+                checkpoints.take_back(folder, later)
+                say("the later checkpoints are back in their place")
+            elif refused and (is_new or old):
+                _leave_no_trace(job, old)
     return code
 
 
 def needs_work(job: Job, fresh: bool = False) -> bool:
     """False for a finished run. Raises UsageError if the job may not have the folder."""
     folder, config = job.folder, job.loaded.config
-    folder.refuse_if_foreign()
+    refuse_if_foreign(folder)
     refuse_if_active(folder)
-    if fresh or not job.trains:
+    if (fresh and folder.is_run()) or not (job.trains or job.is_command):
         return True
     standing.refuse_other_mathematics(folder, config)
+    if job.is_command:
+        return True
+    refuse_foreign_results(folder, config)
     if not standing.is_complete(folder, config):
         return True
     if warning := standing.source_warning(folder, config):
@@ -134,6 +149,30 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
     if wait:
         now = status(folder)
         say(f"{now['state']} at step {now['step']}")
+
+
+def _attempts(folder: RunFolder) -> int:
+    run = RunRecord.read(folder.record)
+    return len(run.attempts) if run else 0
+
+
+def _leave_no_trace(job: Job, old: RunFolder | None) -> None:
+    """Of a refused job that made its folder. Whatever a command has printed may be a result."""
+    folder = job.folder
+    ran = job.is_command and any(launch.ranks for launch in read_launches(folder))
+    if not ran and len(read_jobs(folder)) <= 1 and discard_if_unused(folder) and old:
+        old.path.rename(folder.path)
+        say("the old run is back in its place")
+
+
+def _go_back(folder: RunFolder, step: int) -> Path | None:
+    with lease.Lease(folder, "resume.0"):
+        checkpoints.verify(folder.checkpoint(step))
+        if not (later := [other for other in folder.checkpoint_steps() if other > step]):
+            return None
+        place = checkpoints.set_aside(folder, later, f"after-step-{step}")
+    say(f"back at step {step}; the later checkpoints and rows are kept in {summary.short(place)}")
+    return place
 
 
 def _set_aside(folder: RunFolder) -> RunFolder:

@@ -5,34 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run import checkpoints
 from ringleader.cluster.run.choice import choose_step
 from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.lease import Lease
+from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import RunRecord
-from ringleader.cluster.run.standing import refuse_other_mathematics
 from ringleader.configs.loader import load, resolved_text
-from ringleader.launcher.console import say
 from ringleader.launcher.jobs import control, snapshot
 from ringleader.launcher.jobs.job import Job, job_of_config, training_job
 from ringleader.launcher.jobs.target import Target
-from ringleader.launcher.summary import short
 
 
 def resume(
     folder: RunFolder, overrides: Sequence[str], target: Target, start: str | None, dry_run: bool
 ) -> Exit:
+    refuse_if_foreign(folder)
     target, directory = _as_before(folder, target)
     job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
-    backend = target.backend()
-    if start is not None:
-        step = choose_step(folder, job.loaded.config.validation, start)
-        if not dry_run:
-            control.refuse_if_active(folder)
-            refuse_other_mathematics(folder, job.loaded.config)
-            _go_back(folder, step)
-    return control.launch(job, backend, dry_run=dry_run)
+    step = None if start is None else choose_step(folder, job.loaded.config.validation, start)
+    return control.launch(job, target.backend(), dry_run=dry_run, back_to=step)
 
 
 def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
@@ -50,14 +41,6 @@ def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool
     loaded = replace(loaded, config=frozen.applied_to(loaded.config))
     job = job_of_config(loaded, (str(folder.config), *overrides), folder)
     return replace(job, directory=directory, code=frozen.path)
-
-
-def _go_back(folder: RunFolder, step: int) -> None:
-    with Lease(folder, "resume.0"):
-        checkpoints.verify(folder.checkpoint(step))
-        if later := [other for other in folder.checkpoint_steps() if other > step]:
-            place = checkpoints.set_aside(folder, later, f"after-step-{step}")
-            say(f"back at step {step}; the later checkpoints and rows are kept in {short(place)}")
 
 
 def _as_before(folder: RunFolder, target: Target) -> tuple[Target, Path]:

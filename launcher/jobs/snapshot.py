@@ -65,7 +65,8 @@ def current(folder: RunFolder) -> Snapshot | None:
 
 def make_current(folder: RunFolder, code: Path | None) -> None:
     link = folder.code / _CURRENT
-    link.unlink(missing_ok=True)
+    if link.is_symlink():
+        link.unlink()
     if code is not None:
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(os.path.relpath(code, folder.code))

@@ -1,6 +1,7 @@
 """From the folders that the user names to the page on the disk."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.ownership import refuse_unless_ours
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.console import say
 from ringleader.launcher.listing import ranked_statuses
@@ -56,16 +58,11 @@ def write_report(folders: Sequence[Path], out: Path | None) -> None:
 
 
 def _target(out: Path | None) -> Path:
-    if out is not None and not out.is_dir():
-        # The page is put in place by a rename, which would replace a device or a pipe.
-        if out.exists() and not out.is_file():
-            raise UsageError(f"{out} is not an ordinary file; choose another --out")
-        return out.resolve()
-    target = (out or Path()) / _DEFAULT
-    if target.is_file():
-        with target.open("rb") as file:
-            if _MARK.encode() not in file.read(1024):
-                raise UsageError(f"{target} is not one of our reports; name a file with --out")
+    target = (out or Path()) / _DEFAULT if out is None or out.is_dir() else out.resolve()
+    # The page is put in place by a rename, which would replace a device or a pipe.
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{target} is not an ordinary file; choose another --out")
+    refuse_unless_ours(target, b"(?s).{0,1000}" + re.escape(_MARK.encode()), "--out")
     return target
 
 

@@ -18,6 +18,7 @@ from ringleader.cluster.protocol import ANSWER_MARK, Exit, job_of
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_launch, read_launches
+from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import Failure, JobRecord, LaunchRecord
 from ringleader.cluster.run.standing import is_complete, refuse_other_mathematics
 from ringleader.cluster.run.status import stop_reason
@@ -133,7 +134,7 @@ class Books:
     def _adopt(self) -> None:
         """Plain sbatch queued the script, so what `submit` does first is done now."""
         job, folder = self._job, self._folder
-        folder.refuse_if_foreign()
+        refuse_if_foreign(folder)
         if owner := lease.owner(folder):
             raise owner.refusal(folder)
         if job.trains:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import UsageError, WorkError
 from ringleader.configs.units import parse_time_limit
 
 # What a surrounding job or step would pass down, to the harm of the new job's binding and MPI.
@@ -33,6 +33,14 @@ _OVERRULING = {
     "--time": "SBATCH_TIMELIMIT",
 }
 _PATIENCE_SECONDS = 60
+# sbatch's words for a request that left it, and whose answer never came.
+_UNANSWERED = re.compile(
+    "Socket timed out|Zero Bytes were|Unexpected message|(receive|shutdown) failure"
+)
+
+
+class Unanswered(WorkError):
+    """sbatch cannot tell whether Slurm took the job."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,14 @@ def submit(script: Path, arguments: Sequence[str], options: Sequence[str], direc
     # Some sites' sbatch prints a banner first.
     if ids := re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?$", output, re.MULTILINE):
         return str(ids[-1])
-    raise UsageError(f"sbatch named no job; it said:\n{output.strip()}")
+    raise Unanswered(f"sbatch named no job; it said: {output.strip()}")
+
+
+def jobs_of(script: Path) -> list[str]:
+    """This user's waiting and running jobs that were submitted from this file."""
+    done = _ask("squeue", "-h", "-a", "-u", str(os.getuid()), "-o", "%F|%o")
+    listed = (line.partition("|") for line in (done.stdout.splitlines() if done else ()))
+    return [name for name, _, command in listed if f"{command} ".startswith(f"{script} ")]
 
 
 def rehearse(script: str, options: Sequence[str], directory: Path) -> None:
@@ -138,6 +153,8 @@ def _sbatch(arguments: list[str], script: str, directory: Path) -> str:
     )
     if done.returncode:
         lines = (done.stdout + done.stderr).strip().splitlines()
+        if done.returncode < 0 or _UNANSWERED.search(done.stderr):
+            raise Unanswered(f"Slurm did not answer sbatch: {' '.join(lines[-1:])}")
         raise UsageError(
             "sbatch refused the job:\n"
             + "".join(f"  {line}\n" for line in lines)

@@ -12,6 +12,7 @@ from ringleader.cluster.run import checkpoints, standing
 from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.cluster.run.history import read_manifests
 from ringleader.cluster.run.lease import Lease
+from ringleader.cluster.run.ownership import refuse_foreign_results, table_names
 from ringleader.cluster.run.records import AttemptRecord, Manifest, RunRecord
 from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError
@@ -46,6 +47,7 @@ class ChiefRecorder(Recorder):
 
     def claim(self) -> Earlier:
         folder, config = self._folder, self._config
+        refuse_foreign_results(folder, config)
         self._lease = Lease(folder, self._world.launch)
         standing.refuse_other_mathematics(folder, config)
         if warning := standing.source_warning(folder, config):
@@ -56,6 +58,7 @@ class ChiefRecorder(Recorder):
         if not folder.config.exists():
             write_atomically(folder.config, resolved_text(config))
         self._run = RunRecord.read(folder.record) or RunRecord(mathematics={})
+        self._earlier_splits = list(self._run.examples)
         last = self._run.attempts[-1] if self._run.attempts else None
         previous = self._lease.previous_owner
         if last and previous and previous.launch == last.launch:  # it died holding the lease
@@ -88,8 +91,6 @@ class ChiefRecorder(Recorder):
             self._run.examples = dict(examples)
             return None
         checkpoint, known = self._folder.checkpoint(manifest.step), self._run.examples
-        if not self._run.mathematics:
-            raise UsageError(f"{self._folder.path} has checkpoints, but its run.json is missing")
         both = known.keys() & examples.keys()
         counts = difference({s: known[s] for s in both}, {s: examples[s] for s in both})
         standing.refuse_changes(self._folder, "example counts", counts)
@@ -131,7 +132,8 @@ class ChiefRecorder(Recorder):
         self._note_best()
         write_atomically(self._folder.config, resolved_text(self._config))
         self._write_record()
-        self._writers = Writers(self._folder, step if resumed else -1)
+        names = table_names(self._config, self._earlier_splits)
+        self._writers = Writers(self._folder, names, step if resumed else -1)
         attempt, ranks = self._attempt, self._world.size
         algorithm, library = attempt.allreduce["algorithm"], attempt.allreduce["library"]
         self.say(

@@ -4,24 +4,23 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.util.event_pb2 import Event, SessionLog
-from tensorflow.python.lib.io.tf_record import tf_record_iterator
 
-__all__ = ["Event", "Events"]
+from ringleader.cluster.run.folder import RunFolder
 
-_PREFIX = "events.out.tfevents"
+Event, SessionLog = tf.compat.v1.Event, tf.compat.v1.SessionLog
 
 
 class Events:
-    def __init__(self, folder: Path, last_step: int) -> None:
-        """Open the split's history as it was at `last_step`, dropping any later events."""
-        self._folder = folder
+    def __init__(self, folder: RunFolder, split: str, last_step: int) -> None:
+        """Open the split's history as it was at `last_step`, dropping later events and pictures."""
+        self._folder, self._split = folder, split
         self._last_step = last_step
         self._writer: tf.io.TFRecordWriter | None = None
         self._written: dict[str, int] = {}  # the last step of each tag
-        for path in sorted(folder.glob(f"{_PREFIX}.*")):
+        for path in folder.event_files(split):
             self._rewind(path)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
@@ -35,11 +34,10 @@ class Events:
             self._written[tag] = step
             self.write(Event(step=step, summary={"value": [{"tag": tag, **content}]}))
 
-    def write(self, event: Event) -> None:
+    def write(self, event: Any) -> None:
         if self._writer is None:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            number = len(list(self._folder.glob(f"{_PREFIX}.*")))
-            path = self._folder / f"{_PREFIX}.{int(time.time())}.{number:04}.ringleader"
+            path = self._folder.new_event_file(self._split)
+            path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = tf.io.TFRecordWriter(str(path))
             self.write(Event(file_version="brain.Event:2"))
             # A TensorBoard that is already open forgets what it read from this step on. It takes
@@ -57,6 +55,7 @@ class Events:
         for event in _read(path):
             if self._is_stale(event):
                 stale = True
+                self._remove_pictures(event)
             else:
                 self._written |= {value.tag: event.step for value in event.summary.value}
         if stale:
@@ -68,10 +67,18 @@ class Events:
                         writer.write(event.SerializeToString())
             partial.replace(path)
 
-    def _is_stale(self, event: Event) -> bool:
+    def _remove_pictures(self, event: Any) -> None:
+        for value in (value for value in event.summary.value if value.HasField("image")):
+            path = self._folder.picture(event.step, value.tag)
+            with suppress(OSError):
+                if path.read_bytes() == value.image.encoded_image_string:
+                    path.unlink()
+                    path.parent.rmdir()
+
+    def _is_stale(self, event: Any) -> bool:
         return bool(event.step > self._last_step) and not event.file_version
 
 
-def _read(path: Path) -> Iterator[Event]:
+def _read(path: Path) -> Iterator[Any]:
     with suppress(tf.errors.DataLossError):  # a kill cut the last event short
-        yield from map(Event.FromString, tf_record_iterator(str(path)))
+        yield from map(Event.FromString, tf.compat.v1.io.tf_record_iterator(str(path)))

@@ -1,6 +1,5 @@
 """Tables, event files and pictures, rewound together so that every step shows once."""
 
-import shutil
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.ownership import own_tables
 from ringleader.cluster.run.tables import Row, Table
 from ringleader.trainer.record.events import Event, Events
 from ringleader.trainer.record.pictures import as_png, grid
@@ -17,14 +17,12 @@ _BINS = 64
 
 
 class Writers:
-    def __init__(self, folder: RunFolder, last_step: int) -> None:
+    def __init__(self, folder: RunFolder, splits: Sequence[str], last_step: int) -> None:
         self.folder = folder
         self._last_step = last_step
-        self._tables = {p.stem: Table(p, last_step) for p in folder.metrics.glob("*.csv")}
-        self._events = {p.name: Events(p, last_step) for p in folder.tensorboard.glob("*/")}
-        for path in folder.pictures.glob("step-*/"):
-            if path.name[5:].isdecimal() and int(path.name[5:]) > last_step:
-                shutil.rmtree(path)
+        tables = [path for path in own_tables(folder) if path.stem in splits]
+        self._tables = {path.stem: Table(path, last_step) for path in tables}
+        self._events = {split: Events(folder, split, last_step) for split in splits}
 
     def row(self, split: str, position: Row, scores: Row) -> None:
         if split not in self._tables:
@@ -33,8 +31,6 @@ class Writers:
         self.events(split).scalars(int(position["step"]), scores)
 
     def events(self, split: str = "train") -> Events:
-        if split not in self._events:
-            self._events[split] = Events(self.folder.tensorboard / split, self._last_step)
         return self._events[split]
 
     def histogram(self, step: int, tag: str, array: np.ndarray) -> None:
@@ -57,9 +53,10 @@ class Writers:
     def pictures(self, step: int, name: str, images: Sequence[np.ndarray]) -> None:
         sheet = grid(name, images)
         png = as_png(sheet)
-        write_atomically(self.folder.picture(step, name), png)
         image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
         self.events().value(step, name, image=image)
+        self.events().flush()  # the event is the proof by which a resume removes the file
+        write_atomically(self.folder.picture(step, name), png)
 
     def text(self, step: int, tag: str, text: str, path: Path | None = None) -> None:
         if path is not None:

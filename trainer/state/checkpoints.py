@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 
 from ringleader.cluster.run import checkpoints
 from ringleader.cluster.run.folder import RunFolder, sync
+from ringleader.cluster.run.ownership import own_tables
 from ringleader.cluster.run.records import TENSORS, DamagedRecord, Manifest
 from ringleader.configs.schema import Config
 from ringleader.trainer.state.snapshot import Digests, Snapshot
@@ -90,7 +91,7 @@ class Store:
         manifest.weights_sha256 = self._snapshot.weights_sha256()
         self._may_write()
         # A resume keeps the rows up to its checkpoint, so they must not be less durable.
-        for table in self._folder.metrics.glob("*.csv"):
+        for table in own_tables(self._folder):
             sync(table)
         target = self._folder.checkpoint(manifest.step)
         if target.exists() and self._holds_snapshot(target):  # only the scores are new
@@ -117,7 +118,9 @@ class Store:
             checkpoints.seal(manifest, partial)
             sync(partial)
             self._may_write()
-            if target.exists():  # pruning removes it under this name
+            if target.exists() and checkpoints.holds_other_files(target):
+                checkpoints.set_aside(self._folder, [manifest.step], "saved-again")
+            elif target.exists():  # pruning removes it under this name
                 target.rename(partial.with_suffix(".old.partial"))
             partial.rename(target)
         finally:

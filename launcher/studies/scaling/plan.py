@@ -10,6 +10,7 @@ from ringleader.cluster.hosts import distribute, parse_hosts, read_hostfile
 from ringleader.cluster.measurement import Measurement
 from ringleader.cluster.placement import Offer, place
 from ringleader.cluster.run.folder import RunFolder, unused
+from ringleader.cluster.run.ownership import in_the_way, refuse_unless_ours
 from ringleader.cluster.run.records import FORMAT, Record
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
@@ -84,10 +85,17 @@ class Study:
             for ranks in self.sizes[:: 1 if repeat % 2 else -1]
         ]
 
+    def refuse_if_foreign(self) -> None:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UsageError(f"{self.folder} is a file; choose another --out")
+        refuse_unless_ours(self._terms_file, rb'\{\s*"format": ?\d+,\s*"terms"', "--out")
+        if not self._terms_file.exists():
+            for suffix in ("json", "csv", "png", "pdf"):
+                if (path := self.folder / f"scaling.{suffix}").exists():
+                    raise in_the_way(path, "--out")
+
     def refuse_other_terms(self) -> None:
         earlier = Terms.read(self._terms_file)
-        if earlier is None and self.folder.exists() and not self.folder.is_dir():
-            raise UsageError(f"{self.folder} is a file; choose another --out")
         if earlier and (changes := difference(earlier.terms, self._terms())):
             raise UsageError(
                 f"{self.folder} holds a study on other terms:\n"

@@ -19,6 +19,7 @@ from ringleader.launcher.summary import short
 
 def scale(study: Study, fresh: bool, dry_run: bool) -> Exit:
     trials = study.trials()
+    study.refuse_if_foreign()
     if not fresh:
         study.refuse_other_terms()
     due = [trial for trial in trials if fresh or trial.measurement is None]

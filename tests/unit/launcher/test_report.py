@@ -192,7 +192,10 @@ def test_mistakes_are_refused_and_a_users_own_page_is_kept(tmp_path, monkeypatch
         write_report([tmp_path], None)
     (tmp_path / "report.html").write_text("mine")
     os.mkfifo(tmp_path / "pipe")
-    for out, message in ((None, "not one of our reports"), (tmp_path / "pipe", "not an ordinary")):
+    for out, message in (
+        (None, "replaces only what it wrote"),
+        (tmp_path / "pipe", "not an ordinary"),
+    ):
         with pytest.raises(UsageError, match=message):
             write_report([tmp_path], out)
     assert (tmp_path / "report.html").read_text() == "mine"
