@@ -15,6 +15,8 @@ class RankView(Record):
     has_driver: bool
     visible_devices: str | None
     has_nccl: bool
+    faults: list[str] = []  # of a convolution and of an XLA compile
+    libraries: list[str] = []  # those of CUDA that it then had loaded
 
 
 class Examination(Record):

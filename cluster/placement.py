@@ -5,7 +5,8 @@ import math
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from ringleader.cluster import protocol
+from ringleader.cluster.gpus import Gpu
 from ringleader.cluster.hosts import expand_counts
 from ringleader.cluster.processes import boot_id
 
@@ -36,6 +38,8 @@ _JOB_VARIABLES = (
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _CPUS = Path("/sys/devices/system/cpu")
 _CGROUP = Path("/sys/fs/cgroup")
+
+Core = tuple[int, ...]  # its hardware threads
 
 
 @dataclass(frozen=True)
@@ -75,11 +79,12 @@ class Offer:
     """What one rank was given."""
 
     host: str
-    cores: tuple[tuple[int, ...], ...]  # physical cores, each with its hardware threads
+    cores: tuple[Core, ...]  # physical ones
     devices: str
     cpus_per_task: int | None = None  # Slurm's word, which holds even where it binds nothing
     quota: int | None = None  # a container's CPU limit
     machine: str = ""  # containers on one machine have host names of their own
+    gpus: tuple[Gpu, ...] = ()  # those that it sees, for a rank that has asked the driver
 
     @classmethod
     def read(cls, environment: Mapping[str, str] = os.environ) -> "Offer":
@@ -110,18 +115,34 @@ def place(rank: int, offers: list[Offer]) -> Placement:
     """Ranks that were given the same cores or devices divide them; the others keep their own."""
     mine = offers[rank]
     local = [(number, offer) for number, offer in enumerate(offers) if offer.host == mine.host]
-    device = [number for number, offer in local if offer.devices == mine.devices].index(rank)
+    seen, devices = Counter[str](), {}
+    for number, offer in local:
+        devices[number] = seen[offer.devices]
+        seen[offer.devices] += 1
     sharers = [number for number, offer in local if offer.cores == mine.cores]
     units = mine.cores
     if len(units) < len(sharers):
         units = tuple((cpu,) for core in units for cpu in core)
     share = len(units) // len(sharers)
-    first = sharers.index(rank) * share
+    gpus = {n: offers[n].gpus[devices[n] % len(offers[n].gpus)] for n in sharers if offers[n].gpus}
     # With more ranks than CPUs, pinning would make some ranks always the slow ones.
-    own = units[first : first + share] or units
+    own = _deal(units, share, sharers, gpus)[rank] or units
     limits = (share, mine.cpus_per_task, mine.quota and mine.quota // len(local))
     threads = max(1, min(limit for limit in limits if limit is not None))
-    return Placement(tuple(cpu for unit in own for cpu in unit), threads, device)
+    return Placement(tuple(cpu for unit in own for cpu in unit), threads, devices[rank])
+
+
+def _deal(
+    cores: Sequence[Core], share: int, ranks: list[int], gpus: Mapping[int, Gpu]
+) -> dict[int, list[Core]]:
+    """So many cores for each rank: first those of its GPU's NUMA node, then any, in rank order."""
+    free, dealt = list(cores), {rank: list[Core]() for rank in ranks}
+    for anywhere in (False, True):
+        for rank, own in dealt.items():
+            near = gpus[rank].cpus if rank in gpus else frozenset()
+            own += [core for core in free if anywhere or core[0] in near][: share - len(own)]
+            free = [core for core in free if core not in own]
+    return dealt
 
 
 def narrowed(rank: int, offers: list[Offer], cores: int) -> Placement:
@@ -165,7 +186,7 @@ def _local_rank(environment: Mapping[str, str]) -> tuple[int, int]:
     return 0, 1
 
 
-def _physical_cores(cpus: set[int]) -> tuple[tuple[int, ...], ...]:
+def _physical_cores(cpus: set[int]) -> tuple[Core, ...]:
     cores: dict[tuple[int, int], list[int]] = {}
     for cpu in sorted(cpus):
         topology = _CPUS / f"cpu{cpu}" / "topology"

@@ -34,6 +34,8 @@ PROGRESS = "RINGLEADER_PROGRESS"
 PROGRESS_MARK = "\x1e"
 # A private trainer mode answers with this mark and one JSON object, among whatever else is printed.
 ANSWER_MARK = "ringleader-answer: "
+# A user's script in another environment tells its guard of a failure in the same way.
+FAILURE_MARK = "\x1dringleader-failure: "
 # Set by the user: ranks may share a GPU, which is slow, but good for tests.
 SHARE_GPUS = "RINGLEADER_SHARE_GPUS"
 # Set by the guard: the file behind its rank's Pulse.

@@ -22,7 +22,7 @@ class PythonCall:
     @classmethod
     def parse(cls, command: Sequence[str]) -> "PythonCall | None":
         """None for another program, and for options that change how Python finds its code."""
-        if not _PYTHON.fullmatch(os.path.basename(command[0])):
+        if not is_python(command[0]):
             return None
         start = 1
         while start < len(command):
@@ -43,11 +43,15 @@ def script_place(command: Sequence[str]) -> int | None:
     if call := PythonCall.parse(command):
         return call.start if call.kind == "file" else None
     scripts = (n for n, word in enumerate(command) if word.endswith(_SCRIPT_SUFFIXES))
-    return next(scripts, 0 if "/" in command[0] and _is_text(command[0]) else None)
+    # A compiled program may need the libraries beside it, so only a script is frozen.
+    return next(scripts, 0 if "/" in command[0] and is_script(command[0]) else None)
 
 
-def _is_text(path: str) -> bool:
-    """A compiled program may need the libraries beside it, so only a script is frozen."""
+def is_python(program: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(program)))
+
+
+def is_script(path: str) -> bool:
     try:
         with open(path, "rb") as file:
             return file.read(2) == b"#!"

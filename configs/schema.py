@@ -79,16 +79,16 @@ class Train(Section):
 class Allreduce(Section):
     algorithm: Annotated[Literal["ring", "auto"], AnyCase] = setting(
         "ring",
-        "Or `auto`, the library's own choice. Open MPI and NCCL obey `ring`; `run.json` records "
-        "what was used.",
+        "Or `auto`, the library's own choice. Open MPI obeys `ring`. NCCL does with "
+        "`train.deterministic`, unless you set `NCCL_ALGO`. `run.json` records what was used.",
     )
     compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = setting(
         None, "`float16` halves the gradients on the wire."
     )
     overlap: Switch = setting(
         "auto",
-        "Exchange gradients during the backward pass. `auto` is on across hosts, and on GPUs "
-        "without XLA.",
+        "Exchange gradients during the backward pass. Without XLA, `auto` is on across hosts "
+        "and on GPUs.",
     )
 
 

@@ -2,7 +2,7 @@
 
 from ringleader.cluster.run.standing import refuse_other_mathematics
 from ringleader.launcher.ask import ask
-from ringleader.launcher.console import say, table
+from ringleader.launcher.console import say, table, tell
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.summary import short
 
@@ -23,5 +23,7 @@ def check(job: Job, ranks: int) -> None:
             ("length", f"{config.train.length}{steps}, in batches of {config.train.batch_size}"),
         ]
     rows += [("not checked", text) for text in found["unchecked"]]
+    for text in found.get("warnings", ()):
+        tell(f"warning: {text}")
     say(table([*rows, ("run folder", short(job.folder.path))]))
     say(f"{job.source[0]} is ready to run")

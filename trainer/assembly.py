@@ -37,6 +37,9 @@ def assemble(loaded: Loaded, runtime: Runtime, recorder: Recorder, earlier: Earl
     config, world = loaded.config, runtime.world
     model = make_model(loaded, runtime, recorder.warn)
     step = make_step(config, model, runtime, earlier.xla, recorder.warn)
+    if step.tactics.xla:
+        for scorer in (*model.splits.validation.values(), *model.splits.test.values()):
+            scorer.use_xla(recorder.warn)
     load_other = partial(warm_start, loaded, model.state, model.inventory, recorder.say)
     attempt = Attempt(config, runtime, recorder, model.state, model.examples, load_other)
     model.task.step.assign(attempt.step)
@@ -57,6 +60,8 @@ def make_model(loaded: Loaded, runtime: Runtime, warn: Callable[[str], None]) ->
     check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, warn)
     world.pulse.beat("building the task", patient=True)
     model = Model(loaded, world.rank, world.size, runtime.threads)
+    for text in model.warnings:
+        warn(text)
     for layer in model.synchronised:
         synchronise(layer, runtime.collectives)
     return model
@@ -78,6 +83,6 @@ def training_batches(
     pulse.beat("reading its first batch", patient=True)
     plan = training_positions(position, batch_size, model.own)
     batches = model.feed.batches(plan, len(model.own))
-    for batch in copied_ahead(batches, "GPU:0") if runtime.on_gpu else batches:
+    for batch in copied_ahead(batches):
         yield batch
         pulse.beat("reading its input")

@@ -22,6 +22,7 @@ from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.schema import Config
 from ringleader.configs.units import Duration
 from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.process.devices import uses_tf32
 from ringleader.trainer.process.failures import RunFailure
 from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.record.means import Means
@@ -111,11 +112,13 @@ class Attempt:
             "threads": runtime.threads,
             "device": "gpu" if runtime.on_gpu else "cpu",
             "xla": xla,
+            "tf32": uses_tf32(),
             "allreduce": allreduce | {"compression": config.allreduce.compression},
             "versions": runtime.versions,
         }
         self.recorder.begin(self.step, self.resumed is not None, facts)
-        if allreduce["library"] and allreduce["algorithm"] != config.allreduce.algorithm:
+        is_mpi = allreduce["library"] not in ("", "NCCL")
+        if is_mpi and allreduce["algorithm"] != config.allreduce.algorithm:
             self.recorder.warn(f"{allreduce['library']} chooses its own all-reduce algorithm")
         self._long_enough = self._count(config.train.length) >= 1
         self._impatient = out_of_patience(config.validation, self._scores)

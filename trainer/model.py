@@ -49,6 +49,15 @@ class Model:
     def examples(self) -> dict[str, int]:
         return {split: len(data) for split, data in self._data.items()}
 
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{key} is a Keras 2 (tf_keras) object, and tasks are for Keras 3: its weights train "
+            "and are saved, but its regularizers, add_loss, seeds, train.precision and "
+            "train.sync_batch_norm do not apply; build it with `import keras`"
+            for key in self.inventory.keras_2[:1]
+        ]
+
     def pictured_feed(self) -> Feed:
         split = next(iter(self.splits.validation), "train")
         return Feed(self._data[split], split, self._seed, shuffled=False)

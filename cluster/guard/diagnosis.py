@@ -1,5 +1,6 @@
 """From what a guard saw of its rank to a failure with a cause."""
 
+import json
 import signal
 from pathlib import Path
 
@@ -22,7 +23,9 @@ VICTIM_SIGNS = (
     "Horovod background loop uncaught exception",
     "failed, see MPI output for details",
     "Connection reset by peer",
-    "ncclRemoteError",
+    # Horovod prints ncclGetErrorString's words, and not the error's name.
+    "remote process exited or there was a network error",
+    "NCCL async error",
 )
 
 
@@ -48,6 +51,13 @@ def of_exit(code: int, pulse: Pulse, tail: str, terminated: bool, oom: bool) -> 
     early = " early" if pulse.watched else ""
     cause = f"it exited{early} with code {code}{during}"
     return Failure(kind="exit", cause=cause, details=tail, role=role)
+
+
+def of_report(text: bytes) -> Failure:
+    """From a script whose Python knows nothing of Ringleader."""
+    failure = Failure.model_validate(json.loads(text))
+    failure.role = "victim" if any(sign in failure.details for sign in VICTIM_SIGNS) else "culprit"
+    return failure
 
 
 def of_orphan(terminated: bool) -> Failure:

@@ -15,6 +15,7 @@ import psutil
 
 from ringleader.cluster import processes, protocol
 from ringleader.cluster.guard import diagnosis
+from ringleader.cluster.guard.advice import with_advice
 from ringleader.cluster.guard.output import Output
 from ringleader.cluster.guard.program import Program
 from ringleader.cluster.guard.pulse import Pulse
@@ -133,11 +134,12 @@ class Guard:
             if wake in ready:
                 os.read(wake, 4096)
             self._take_signals()
-            if failure := self._pulse.failure:
+            if failure := self._reported():
                 return failure
             pid, status = os.waitpid(self._child.pid, os.WNOHANG)
             if pid:
-                return self._pulse.failure or self._of_exit(os.waitstatus_to_exitcode(status))
+                self._output.drain()
+                return self._reported() or self._of_exit(os.waitstatus_to_exitcode(status))
             if os.getppid() != self._parent:
                 return diagnosis.of_orphan(self._record.terminated is not None)
             now = time.monotonic()
@@ -156,6 +158,11 @@ class Guard:
                     return self._of_stall()
             elif self._watchdog.stalled > SHUTDOWN_SECONDS:
                 return ending  # all is saved; only MPI's farewell is stuck
+
+    def _reported(self) -> Failure | None:
+        if self._output.failure and self._pulse.failure is None and not self._pulse.stop:
+            self._pulse.report(diagnosis.of_report(self._output.failure))
+        return self._pulse.failure
 
     def _is_stuck(self, now: float) -> bool:
         if self._orphaned and not self._pulse.patient and self._watchdog.stalled > ORPHAN_SECONDS:
@@ -189,7 +196,6 @@ class Guard:
         ending = self._program.ending(code, self._pulse) if self._program else self._pulse.ending
         if ending is not None:
             return ending
-        self._output.drain()
         terminated = self._record.terminated is not None
         oom = diagnosis.oom_kills() > self._oom_kills and not terminated
         return diagnosis.of_exit(code, self._pulse, self._output.tail(), terminated, oom)
@@ -223,6 +229,8 @@ class Guard:
         failure.host = self._record.host
         if self._program and failure.kind == "exit":
             failure.details = failure.details or self._output.tail()
+        if self._program and failure.kind in ("error", "exit"):
+            failure.cause = with_advice(failure.cause, failure.details)
         self._record.failure, self._record.ended = failure, time.time()
         self._record.links_down = sorted(self._links - diagnosis.links_up())
         self._write_record(padded=False)

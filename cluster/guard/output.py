@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from ringleader.cluster.protocol import PROGRESS_MARK
+from ringleader.cluster.protocol import FAILURE_MARK, PROGRESS_MARK
 
 _MAX_LINE = 1 << 16
 
@@ -15,6 +15,7 @@ class Output:
     def __init__(self, log: Path, to_console: bool, with_errors: bool = False) -> None:
         self._with_errors = with_errors
         self.to_console = to_console
+        self.failure: bytes | None = None  # what followed FAILURE_MARK
         self.recent: deque[str] = deque(maxlen=200)
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         (self._stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
@@ -61,6 +62,9 @@ class Output:
         return "".join(list(self.recent)[-lines:])[-6000:]
 
     def _pass_on(self, line: bytes, shown: bool) -> None:
+        unfinished, mark, failure = line.partition(FAILURE_MARK.encode())
+        if mark:
+            self.failure, line = failure, unfinished
         # Neither a full disk nor a closed console may take the guard down.
         if shown and self.to_console:
             with suppress(OSError):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -41,10 +41,16 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Command = Callable[..., None]
 
 
-def _option(
-    panel: str, kind: Any, *names: str, default: Any = None, **more: Any
-) -> tuple[Any, Any]:
-    return Annotated[kind, Option(*names, rich_help_panel=panel, **more)], default
+class SharedOption(NamedTuple):
+    annotation: Any
+    default: Any
+    names: tuple[str, ...]  # none, where Typer makes one of the field's name
+
+
+def _option(panel: str, kind: Any, *names: str, default: Any = None, **more: Any) -> SharedOption:
+    return SharedOption(
+        Annotated[kind, Option(*names, rich_help_panel=panel, **more)], default, names
+    )
 
 
 _here = functools.partial(_option, "Ranks started from here")
@@ -106,15 +112,13 @@ ANYWHERE = {
 def names_with_a_value() -> set[str]:
     """The options of `run` and `submit` that take the next word as their value."""
     names = {"--run-dir"}
-    for field, (annotation, default) in (ANYWHERE | HOROVODRUN).items():
-        option = annotation.__metadata__[0]
-        # Inside Annotated, Typer keeps an option's first name as its default.
-        spellings = (option.default, *option.param_decls, f"--{field.replace('_', '-')}")
-        names.update(name for name in spellings if isinstance(name, str) and default is None)
+    for field, option in (ANYWHERE | HOROVODRUN).items():
+        if option.default is None:
+            names.update(option.names or [f"--{field.replace('_', '-')}"])
     return names
 
 
-def placed(options: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:
+def placed(options: dict[str, SharedOption]) -> Callable[[Command], Command]:
     """Give a command these placement options. It receives them as one argument, `target`."""
 
     def decorate(command: Command) -> Command:
@@ -127,8 +131,8 @@ def placed(options: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "target"]
         added = [
-            inspect.Parameter(name, keyword, annotation=annotation, default=default)
-            for name, (annotation, default) in options.items()
+            inspect.Parameter(name, keyword, annotation=option.annotation, default=option.default)
+            for name, option in options.items()
         ]
         with_target.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         with_target.__annotations__ = {p.name: p.annotation for p in (*own, *added)}

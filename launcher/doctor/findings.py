@@ -8,7 +8,9 @@ from typing import Literal, get_args
 
 from ringleader.configs.units import counted
 
-Subject = Literal["Python", "TensorFlow", "Horovod", "MPI", "PMI", "GPUs", "NCCL", "all-reduce"]
+Subject = Literal[
+    "Python", "TensorFlow", "Horovod", "MPI", "PMI", "GPUs", "kernels", "NCCL", "all-reduce"
+]
 Level = Literal["ok", "skipped", "warning", "problem"]
 
 

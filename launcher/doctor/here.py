@@ -3,21 +3,24 @@
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 
+from ringleader.cluster.versions import too_old
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import gpus
-from ringleader.launcher.doctor.findings import Finding
+from ringleader.launcher.doctor.findings import Finding, Subject
 from ringleader.launcher.horovod import installed
 from ringleader.launcher.jobs import mpi
 
 REINSTALL = "reinstall Ringleader with pip, best in a new virtual environment"
 SET_UP_AGAIN = "run `ringleader setup --force`, with the MPI that you train with on PATH"
+_BESIDE = "make a new environment, and install Ringleader in it with scripts/install_beside.py"
 
 
 def software() -> list[Finding]:
     python = Finding("Python", "ok", f"{platform.python_version()} at {sys.executable}")
-    return [python, _tensorflow(), _horovod(), _mpi()]
+    return [python, _tensorflow(), _horovod(), _mpi(), *_replacements()]
 
 
 def tensorflow_loads() -> list[Finding]:
@@ -59,9 +62,31 @@ def driver() -> Finding:
 
 
 def _tensorflow() -> Finding:
-    if installed.package_folder("tensorflow") is None:
+    if (folder := installed.package_folder("tensorflow")) is None:
         return Finding("TensorFlow", "problem", "it is not installed", REINSTALL)
-    return Finding("TensorFlow", "ok", f"{_version('tensorflow')}, Keras {_version('keras')}")
+    own = next(iter(installed.providers(folder).values()), _version("tensorflow"))
+    versions = {"tensorflow": own, "keras": _version("keras")}
+    if problem := too_old({name: x for name, x in versions.items() if x[0].isdecimal()}):
+        text, _, remedy = problem.partition("; ")
+        return Finding("TensorFlow", "problem", text, remedy)
+    return Finding("TensorFlow", "ok", f"{own}, Keras {versions['keras']}")
+
+
+def _replacements() -> Iterator[Finding]:
+    """A site's TensorFlow and Horovod are built for its hardware, and for each other."""
+    subjects: tuple[Subject, ...] = ("TensorFlow", "Horovod")
+    for subject in subjects:
+        if not (copies := installed.copies(subject.lower())):
+            continue
+        used, *hidden = copies
+        if hidden:
+            text = f"{used} hides {hidden[0]}"
+            remedy = f"if that is the site's, which you meant to use, {_BESIDE}"
+            yield Finding(subject, "warning", text, remedy)
+        if len(both := installed.providers(used)) > 1:
+            names = " and ".join(f"{name} {number}" for name, number in both.items())
+            text = f"{names} have overwritten each other's files in {used}"
+            yield Finding(subject, "warning", text, _BESIDE)
 
 
 def _horovod() -> Finding:

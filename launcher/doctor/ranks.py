@@ -62,6 +62,7 @@ def of_examination(found: Examination) -> list[Finding]:
         Finding("MPI", "ok", f"{versions['mpi']}: {size}"),
         *_differences(ranks),
         _gpus(ranks),
+        _kernels(ranks),
         _nccl(ranks),
         *_speed(found),
     ]
@@ -100,6 +101,24 @@ def _gpus(ranks: list[RankView]) -> Finding:
         text = f"TensorFlow finds none on {_hosts(unused)}, where there should be some"
         return Finding("GPUs", "warning", text, remedy)
     return Finding("GPUs", "ok", "none; the ranks use the CPU")
+
+
+def _kernels(ranks: list[RankView]) -> Finding:
+    faulty = [rank for rank in ranks if rank.faults]
+    shown = (faulty or ranks)[0]
+    loaded = [f"loaded {path}" for path in shown.libraries]
+    if not faulty:
+        return Finding(
+            "kernels", "ok", "\n".join(["a convolution and an XLA compile ran", *loaded])
+        )
+    remedy = (
+        "a module's CUDA or cuDNN on LD_LIBRARY_PATH outranks the `cuda` extra's, and may be older "
+        "than TensorFlow needs: unload it, and install the extra, which also has XLA's ptxas"
+        if shown.gpu
+        else REINSTALL
+    )
+    text = "\n".join([*(f"on {_hosts(faulty)}, {fault}" for fault in shown.faults), *loaded])
+    return Finding("kernels", "problem", text, remedy)
 
 
 def _nccl(ranks: list[RankView]) -> Finding:

@@ -20,6 +20,19 @@ class Mpirun:
     open_mpi: bool  # otherwise Hydra, as in MPICH and Intel MPI
     version: str
 
+    @property
+    def has_prrte(self) -> bool:
+        """From version 5, Open MPI starts its ranks with PRRTE in place of ORTE."""
+        major = re.search(r"(\d+)\.\d+", self.version)
+        return self.open_mpi and major is not None and int(major[1]) >= 5
+
+    def confined_to(self, interface: str) -> dict[str, str]:
+        """Open MPI's settings that keep its TCP traffic on these interfaces."""
+        # PRRTE drops loopback first wherever there is another interface, and would be left with
+        # none. Within one host it sends nothing.
+        starter = {} if self.has_prrte and interface == "lo" else {"oob_tcp_if_include": interface}
+        return starter | {"btl_tcp_if_include": interface}
+
 
 def find_mpirun() -> Mpirun:
     path = shutil.which("mpirun") or shutil.which("mpiexec")
@@ -55,7 +68,7 @@ def local_command(mpirun: Mpirun, ranks: int) -> list[str]:
     """Start ranks on this host, whatever its cores or its place in an allocation."""
     if not mpirun.open_mpi:
         return [mpirun.path, "-np", str(ranks), "-launcher", "fork", "-hosts", "localhost"]
-    settings = {"oob_tcp_if_include": "lo", "btl_tcp_if_include": "lo", **_ignoring_slurm()}
+    settings = mpirun.confined_to("lo") | _ignoring_slurm()
     # Probing for fabrics that one host has no use for takes a third of a second.
     if "OMPI_MCA_pml" not in os.environ:
         settings["pml"] = "ob1"
@@ -88,7 +101,7 @@ def ssh_command(
         **_ignoring_slurm(),
     }
     if any("." in host for host in slots):
-        settings["orte_keep_fqdn_hostnames"] = "1"
+        settings[f"{'prte' if mpirun.has_prrte else 'orte'}_keep_fqdn_hostnames"] = "1"
     if len(slots) > 128:
         settings["plm_rsh_num_concurrent"] = str(len(slots))
     exports = [word for name in forwarded for word in ("-x", name)]

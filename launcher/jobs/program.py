@@ -1,14 +1,37 @@
 """What can be checked of a user's own command before it starts."""
 
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
-from ringleader.configs.command import PythonCall
+from ringleader.configs.command import PythonCall, is_python, script_place
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.console import tell
 from ringleader.launcher.horovod.installed import has_silent_keras_fault
 from ringleader.launcher.jobs.job import Job
+
+_BARE_PYTHON = re.compile(r"(?<![\w/.-])python[\d.]*\b")
+_ENTERS_ANOTHER = re.compile(
+    r"\b(activate|apptainer|singularity|shifter|docker|podman|enroot|conda|(micro)?mamba|module)\b"
+)
+
+
+def uses_own_horovod(job: Job) -> bool:
+    """Whether the job's ranks run in Ringleader's own environment, as far as its words tell."""
+    if not job.is_command:
+        return True
+    command, own = job.loaded.config.command, os.path.dirname(sys.executable)
+    found = _find(job, command[0])
+    is_beside = found is not None and os.path.dirname(os.path.abspath(found)) == own
+    if is_python(command[0]) or (is_beside and sys.prefix != sys.base_prefix):
+        return is_beside
+    words, place = " ".join(command), script_place(command)
+    if place is not None and (script := job.directory / command[place]).is_file():
+        text = script.read_text(errors="replace")
+        words += " " + (text.partition("\n")[0] if script.suffix == ".py" else text)
+    return bool(_BARE_PYTHON.search(words)) and not _ENTERS_ANOTHER.search(words)
 
 
 def check_command(job: Job, runs_here: bool = True) -> None:
@@ -20,13 +43,22 @@ def check_command(job: Job, runs_here: bool = True) -> None:
     if not runs_here:
         tell(f"not checked: whether the site's environment has {name}, and its Horovod")
         return
-    folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-    if not shutil.which(str(job.directory / name) if "/" in name else name, path=folders):
+    if not _find(job, name):
         hint = f"; did you mean `python {name}`?" if name.endswith(".py") else ""
         raise UsageError(f"{name} is not a program that can be run{hint}")
+    if not uses_own_horovod(job):
+        return
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
+    if "/" not in name and is_python(name) and Path(active).resolve() != Path(sys.prefix).resolve():
+        tell(f"note: {name} is Ringleader's own; for the active one, write {active}/bin/{name}")
     if has_silent_keras_fault():
         tell(
             "warning: with this Horovod, hvd.DistributedOptimizer does not average on Keras 3, and "
             "each rank silently trains its own model; use ringleader.trainer.distribute, or build "
             "a mended Horovod with `ringleader setup --force`"
         )
+
+
+def _find(job: Job, name: str) -> str | None:
+    folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    return shutil.which(str(job.directory / name) if "/" in name else name, path=folders)

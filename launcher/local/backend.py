@@ -28,7 +28,7 @@ from ringleader.launcher.console import RankStream, tell
 from ringleader.launcher.horovod.install import ensure
 from ringleader.launcher.jobs.interrupts import Interrupts
 from ringleader.launcher.jobs.job import Job, new_job_id
-from ringleader.launcher.jobs.program import check_command
+from ringleader.launcher.jobs.program import check_command, uses_own_horovod
 from ringleader.launcher.jobs.snapshot import git_commit
 from ringleader.launcher.local.starters import Starter
 from ringleader.launcher.summary import announce
@@ -66,7 +66,8 @@ class Local:
         self._starter.check(job)
         if job.is_command:
             check_command(job)
-        ensure(tell)
+        if uses_own_horovod(job):
+            ensure(tell)
 
     def start(self, job: Job) -> Exit:
         if self._verbose:

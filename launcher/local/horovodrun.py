@@ -10,6 +10,7 @@ from ringleader.configs.errors import UsageError
 
 if TYPE_CHECKING:
     from ringleader.launcher.jobs.job import Job
+    from ringleader.launcher.jobs.mpi import Mpirun
     from ringleader.launcher.local.starters import Starter
 
 _MCA = ("--mca", "-mca", "--gmca", "-gmca")
@@ -42,16 +43,16 @@ class Flags:
         }
         return {name: value for name, value in values.items() if value is not None}
 
-    def mpi_words(self, open_mpi: bool) -> list[str]:
+    def mpi_words(self, mpirun: "Mpirun") -> list[str]:
         try:
             words = shlex.split(self.mpi_args or "")
         except ValueError as error:
             raise UsageError(f"--mpi-args: {str(error).lower()}") from None
         if not (name := self.network_interface):
             return words
-        if not open_mpi:
+        if not mpirun.open_mpi:
             return ["-iface", name, *words]
-        ours = ["--mca", "oob_tcp_if_include", name, "--mca", "btl_tcp_if_include", name]
+        ours = [word for pair in mpirun.confined_to(name).items() for word in ("--mca", *pair)]
         return [*_without_repeats(ours, words), *words]
 
 
@@ -76,7 +77,7 @@ class Flagged:
                     "--mpi-args and --network-interface are for mpirun, and this allocation's "
                     "ranks start through srun; set OMPI_MCA_* variables instead"
                 )
-            words = self.flags.mpi_words(find_mpirun().open_mpi)
+            words = self.flags.mpi_words(find_mpirun())
             command = [*_without_repeats(command, words), *words]
         settings = [f"{name}={value}" for name, value in self.flags.variables().items()]
         return [*command, "env", *settings] if settings else command

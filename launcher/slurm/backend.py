@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import write_atomically
+from ringleader.cluster.run.ownership import BATCH_SCRIPT, refuse_unless_ours
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import sites
 from ringleader.launcher.ask import Interpreter
@@ -17,7 +18,7 @@ from ringleader.launcher.horovod import installed
 from ringleader.launcher.horovod.install import ensure
 from ringleader.launcher.jobs import mpi
 from ringleader.launcher.jobs.job import Job, new_job_id
-from ringleader.launcher.jobs.program import check_command
+from ringleader.launcher.jobs.program import check_command, uses_own_horovod
 from ringleader.launcher.jobs.project import find_project
 from ringleader.launcher.slurm import batch, commands, entries, preflight
 from ringleader.launcher.slurm.directives import directives
@@ -31,6 +32,7 @@ class Slurm:
         self._sbatch_args = sbatch_args
         self._wait = wait
         self._site = cache(_completed_site)  # the points of a sweep ask Slurm only once
+        self._lacks_ringleader: bool | None = None
 
     def render(self, job: Job) -> str:
         job = _with_site_located(job)
@@ -47,13 +49,15 @@ class Slurm:
     def check(self, job: Job) -> None:
         job = _with_site_located(job)
         request = self.request([job])
+        if not (job.fresh and job.folder.is_run()):
+            refuse_unless_ours(job.folder.batch_script, BATCH_SCRIPT)
         commands.rehearse(batch.render([job], request), request.site.sbatch_args, job.directory)
         if job.code is None:
             find_project(job.loaded.config, job.directory, job.folder)
         preflight.warn(request)
         if job.is_command:
             check_command(job, request.site.uses_own_python)
-        if request.site.uses_own_python:
+        if request.site.uses_own_python and uses_own_horovod(job):
             ensure(tell)
         if job.trains:
             preflight.check_task(job, request)
@@ -78,9 +82,7 @@ class Slurm:
         ids: list[str] = []
         try:
             for _ in range(request.links):
-                ids.append(
-                    commands.submit(script, [name], _options(request, log, ids), first.directory)
-                )
+                ids.append(_submit(script, name, _options(request, log, ids), first.directory, ids))
                 for index, one in enumerate(followed):
                     task = "" if throttle is None else f"_{index}"
                     one.record.slurm_job_ids.append(ids[-1] + task)
@@ -101,24 +103,40 @@ class Slurm:
 
     def ranks_per_node(self, job: Job) -> int:
         """How many ranks fill one of the site's nodes, whatever the job's size."""
-        resources = _with_site_located(job).resources
-        return full_node(
-            resources, self._site(resources.site or sites.GENERIC, resources.partition)
-        )
+        return full_node(job.resources, self._site_of(_with_site_located(job)))
 
     def request(self, jobs: Sequence[Job]) -> Request:
         jobs = [_with_site_located(job) for job in jobs]
         resources = jobs[0].resources
         if any(job.resources != resources for job in jobs):
             raise UsageError("the points of one job array cannot differ in their resources")
-        site = self._site(resources.site or sites.GENERIC, resources.partition)
+        site = self._site_of(jobs[0])
         # Each point's own bookkeeping lowers its limit to what that point has left.
         used = min(0.0 if job.fresh else entries.seconds_used(job.folder) for job in jobs)
         request = settle(jobs[0].loaded, site, self._sbatch_args, used)
         for job in jobs:
             if job.trains:
                 job.loaded.check_ranks(request.ranks)
-        return request
+        if jobs[0].is_command and self._lacks_ringleader is None:
+            self._lacks_ringleader = preflight.lacks_ringleader(request, jobs[0].directory)
+        return replace(request, guards_outside=bool(self._lacks_ringleader))
+
+    def _site_of(self, job: Job) -> sites.Site:
+        reference = job.resources.site or sites.GENERIC
+        return self._site(reference, job.resources.partition, uses_own_horovod(job))
+
+
+def _submit(script: Path, name: str, options: list[str], directory: Path, known: list[str]) -> str:
+    try:
+        return commands.submit(script, [name], options, directory)
+    except commands.Unanswered as error:
+        # A busy controller often takes the job all the same.
+        if found := [job for job in commands.jobs_of(script) if job not in known]:
+            return max(found, key=int)
+        raise commands.Unanswered(
+            f"{error}\nThe job may have been queued all the same, so its folder is kept. Look in "
+            "`squeue --me` before you submit it again."
+        ) from None
 
 
 def _with_site_located(job: Job) -> Job:
@@ -139,13 +157,13 @@ def _with_site_located(job: Job) -> Job:
     return replace(job, loaded=replace(loaded, config=config))
 
 
-def _completed_site(reference: str, partition: str | None) -> sites.Site:
+def _completed_site(reference: str, partition: str | None, own_horovod: bool) -> sites.Site:
     """The profile, with what it leaves open filled in from the cluster itself."""
     site = sites.load_site(reference)
     launcher, node = site.launcher, site.node
     if launcher.kind == "srun" and launcher.pmi == "auto":
         launcher = launcher.model_copy(update={"pmi": _pmi()})
-    if node.gpus is None and not (site.uses_own_python and _horovod_is_for_cpus()):
+    if node.gpus is None and not (site.uses_own_python and own_horovod and _horovod_is_for_cpus()):
         kinds = [kind for kind in commands.node_types(partition or site.partition) if kind.gpus]
         if kinds:
             gpus = max(kind.gpus for kind in kinds)
@@ -165,7 +183,7 @@ def _pmi() -> str:
 
 def _horovod_is_for_cpus() -> bool:
     found = installed.horovod()
-    return bool(found and found.label and not found.label.cuda_arch)
+    return bool(found and found.label and not found.label.for_gpus)
 
 
 def _options(request: Request, log: Path, earlier: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """What is checked and told before a job enters the queue."""
 
+import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ringleader.configs.errors import UsageError
@@ -25,6 +27,21 @@ def site_interpreter(request: Request) -> Interpreter:
     return lambda arguments: ["bash", *login, "-c", script, "bash", *arguments]
 
 
+def lacks_ringleader(request: Request, directory: Path) -> bool:
+    """Whether the site's own Python runs here, and is known not to have it."""
+    site = request.site
+    if site.uses_own_python or site.container.srun_flags or _has_hooks(request):
+        return False
+    command = site_interpreter(request)(["-c", "import ringleader.cluster"])
+    done = subprocess.run(command, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True)
+    return b"No module named 'ringleader" in done.stderr
+
+
+def _has_hooks(request: Request) -> bool:
+    """They may stage data or build an environment, and run only in the job."""
+    return any(lines for _, lines in request.site.hooks)
+
+
 def check_task(job: Job, request: Request) -> None:
     """Import and build the task, and read its data, which also makes it download what it needs."""
     if request.site.container.srun_flags:
@@ -33,6 +50,8 @@ def check_task(job: Job, request: Request) -> None:
         found = _check_there(job, request)
     for text in found["unchecked"]:
         tell(f"not checked: {text}")
+    for text in found.get("warnings", ()):
+        tell(f"warning: {text}")
     if found.get("for_gpus") is False and request.gpus_per_node and request.ranks > 1:
         raise UsageError(
             "the job asks for GPUs, but this Horovod was built for CPUs; `ringleader setup --gpu` "
@@ -89,8 +108,7 @@ def cost(request: Request, time: float | None, runs: int = 1) -> str:
 
 def _check_there(job: Job, request: Request) -> dict[str, Any]:
     site = request.site
-    # Hooks may stage data or build an environment, and run only in the job.
-    partial = ["--partial"] if any((site.hooks.job, site.hooks.node, site.hooks.rank)) else []
+    partial = ["--partial"] if _has_hooks(request) else []
     try:
         return _ask(job, request, site_interpreter(request), ["--horovod", *partial])
     except NoAnswer as error:
@@ -99,7 +117,8 @@ def _check_there(job: Job, request: Request) -> dict[str, Any]:
         if not partial and "No module named 'ringleader" in str(error):
             raise UsageError(
                 f"the Python of the site {site.name} ({Shell(request).python()}) cannot import "
-                "Ringleader; install it there, or name another `python` in the site's profile"
+                "Ringleader; install it there with scripts/install_beside.py, or name another "
+                "`python` in the site's profile"
             ) from None
         return _check_here(job, request, str(error).strip().splitlines()[-1])
 

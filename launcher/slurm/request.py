@@ -48,6 +48,7 @@ class Request:
     partition: str | None
     qos: str | None
     extra: tuple[str, ...]  # the user's own arguments for sbatch
+    guards_outside: bool = False  # of the site's environment, in which only a user's command runs
 
     @property
     def ranks(self) -> int:

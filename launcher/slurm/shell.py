@@ -41,10 +41,16 @@ class Shell:
         return lines
 
     def python(self) -> str:
-        """The interpreter that the ranks use, with its container."""
-        container = self._site.container
-        words = self._words(container.prefix) + _after(self._steps(container.setup))
-        return " ".join([*words, self._interpreter()])
+        """The interpreter that the ranks' guards use, with its container."""
+        if self._request.guards_outside:
+            return f"{literal(sys.executable)} -E"  # the site's PYTHONPATH is for its own Python
+        return " ".join([*self._container(), self._interpreter()])
+
+    def site_arguments(self) -> str:
+        """For a guard outside the site's environment: how its command gets in."""
+        words = [f"--site-prefix={word}" for word in self._container()]
+        words.append(f"--site-python={self._interpreter()}")
+        return "".join(f" {word}" for word in words) if self._request.guards_outside else ""
 
     def batch_python(self) -> str:
         """The script's own. It must start while the job is ending, when srun no longer can."""
@@ -69,6 +75,10 @@ class Shell:
             return None
         slots = f"{self._site.network.host_suffix}:{self._request.ranks_per_node}"
         return f"hosts=$(scontrol show hostnames | sed 's/$/{slots}/' | paste -sd,)"
+
+    def _container(self) -> list[str]:
+        container = self._site.container
+        return self._words(container.prefix) + _after(self._steps(container.setup))
 
     def _srun(self) -> list[str]:
         request, site = self._request, self._site

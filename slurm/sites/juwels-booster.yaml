@@ -9,10 +9,11 @@ limits: {max_nodes: 256}
 directives:
   - --threads-per-core=1
 # The ranks run the Python environment that submits the job: make it with these modules loaded.
+# No cuDNN is among them: it would outrank the `cuda` extra's, and be too old for TensorFlow.
 setup:
   - purge: force
   - load: Stages/2025
-  - load: [GCC, OpenMPI, CUDA/12, cuDNN, MPI-settings/CUDA, Python]
+  - load: [GCC, OpenMPI, Python]
 launcher: {pmi: null, flags: [--cpu-bind=none]}
 network: {interface: ib0, host_suffix: i}
 

@@ -1,6 +1,7 @@
 description: NERSC Perlmutter, four A100s to a node.
 notes:
   - This profile follows NERSC's own tests and has not been run at the site; check its module versions.
+  - Tasks need TensorFlow 2.16 or later. If the module's is older, it can still run a command, and perlmutter:own uses your environment.
 needs_account: true
 constraint: gpu
 node: {gpus: 4, cores_per_gpu: 32}
@@ -11,6 +12,7 @@ python: python3
 launcher: {pmi: null, flags: [--unbuffered]}
 
 variants:
+  own: {setup: [], python: null}
   debug: {qos: debug}
   per-task:
     gpus: {request: per_task}

@@ -6,8 +6,7 @@ time: 2 hours
 node: {gpus: 3}
 gpus: {request: none} # a job gets whole nodes
 forbid: [--gres, --gpus-per-task, --export]
-setup:
-  - load: [cuda, cudnn, nccl]
+# The ranks run the environment that submits the job. A cuDNN module would outrank its `cuda` extra.
 launcher:
   kind: command
   command: [ibrun, -np, $ranks]

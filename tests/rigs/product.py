@@ -14,6 +14,8 @@ import psutil
 import yaml
 from safetensors.numpy import load_file
 
+from ringleader.launcher.jobs.mpi import find_mpirun
+
 CHECKOUT = Path(__file__).parents[2]
 FIXTURES = CHECKOUT / "tests" / "fixtures"
 RINGLEADER = str(Path(sys.executable).with_name("ringleader"))
@@ -65,7 +67,9 @@ def ringleader(*arguments, **options):
 
 def bare_mpirun(ranks, *options):
     """A prefix that starts ranks with no launcher, on loopback only."""
-    loopback = ("--mca", "oob_tcp_if_include", "lo", "--mca", "btl_tcp_if_include", "lo")
+    loopback = [
+        word for pair in find_mpirun().confined_to("lo").items() for word in ("--mca", *pair)
+    ]
     common = ("--allow-run-as-root", "--oversubscribe")
     return ("mpirun", "-np", str(ranks), *common, *loopback, *options)
 

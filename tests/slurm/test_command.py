@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import signal
+import venv
 
 import pytest
 
@@ -29,6 +30,18 @@ if os.environ["SLURM_RESTART_COUNT"] == "1":
     sys.exit(75)
 if world.rank == 0:
     Path("result").write_text(f"{words.WORD} {sys.argv[1]} {hosts}")
+"""
+FOREIGN = """
+import os, sys
+with open(os.environ["RINGLEADER_RUN_DIR"] + "/seen", "w") as file:
+    file.write(f"{sys.prefix} {os.environ.get('BOX')}")
+"""
+# The controller takes the job, and its answer is lost.
+TIMING_OUT = """#!/bin/sh
+[ "$1" != --test-only ] || exec {sbatch} "$@"
+{sbatch} "$@" >/dev/null
+echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2
+exit 1
 """
 
 
@@ -77,3 +90,46 @@ def test_a_keras_script_is_stopped_and_requeued_and_finishes(login):
     status = login.status(run)
     assert (status["state"], status["step"]) == ("finished", 12 * math.ceil(4000 / 128))
     assert status["best"]["value"] > 0.9 and (login.home / "rings.keras").exists()
+
+
+def test_a_command_runs_in_a_sites_environment_that_has_no_ringleader(login):
+    venv.create(site := login.home.with_name("the site's"), symlinks=True)
+    (site / "pydantic.py").write_text("raise SystemExit('only for the other Python')")
+    profile = {
+        "setup": [{"activate": str(site)}],
+        "environment": {"set": {"PYTHONPATH": str(site)}},
+        "variants": {"boxed": {"container": {"prefix": ["env", "BOX=$run"]}}},
+    }
+    login.write("site.yaml", profile)
+    (login.home / "train.py").write_text(FOREIGN)
+    for variant in ("", ":boxed"):
+        run = login.run(f"foreign{variant}")
+        submit = ("submit", "config.yaml", "--site", f"site.yaml{variant}", "--run-dir", run)
+        login.ringleader(*submit, "--wait", "--", "python", "train.py").expect(0)
+        shellcheck((run.path / "job.sbatch").read_text())
+        assert (run.path / "seen").read_text() == f"{site} {run.path if variant else None}"
+
+
+@pytest.mark.parametrize("squeue", ["answers", "is down too"])
+def test_a_job_that_was_queued_although_sbatch_timed_out_keeps_its_folder(login, squeue):
+    stand_ins, run = login.home.with_name("bin"), login.run("timed out")
+    stand_ins.mkdir()
+    (stand_ins / "sbatch").write_text(TIMING_OUT.format(sbatch=shutil.which("sbatch")))
+    (stand_ins / "sbatch").chmod(0o755)
+    if squeue != "answers":
+        (stand_ins / "squeue").symlink_to(shutil.which("false"))
+    (login.home / "train.py").write_text("print('the frozen code')")
+    submit = ("submit", "config.yaml", "--run-dir", run, "--sbatch-arg=--hold", "--", "python")
+    result = login.ringleader(
+        *submit, "train.py", env={"PATH": f"{stand_ins}:{os.environ['PATH']}"}
+    )
+    job = login.slurm("squeue", "-h", "-o", "%i")
+    if squeue == "answers":
+        assert f"submitted job {job}" in result.expect(0).stdout
+    else:
+        assert "may have been queued" in result.expect(1).stderr
+    (stand_ins / "squeue").unlink(missing_ok=True)
+    (login.home / "train.py").write_text("raise SystemExit('edited')")
+    login.slurm("scontrol", "release", job)
+    assert login.wait(job) == "COMPLETED" and "the frozen code" in log(run), log(run)
+    assert (login.status(run)["state"], login.status(run)["job_id"]) == ("finished", job)

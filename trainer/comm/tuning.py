@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from ringleader.cluster.protocol import SHARE_GPUS
+from ringleader.configs.schema import Config
 
 # A user's own value wins over each of these.
 _DEFAULTS = {
@@ -16,6 +17,8 @@ _DEFAULTS = {
 _OWN_DEFAULTS = {
     # The guard's watchdog reports stalls, and knows a long compile from a hang.
     "HOROVOD_STALL_CHECK_DISABLE": "1",
+    # The GPU waits for an all-reduce, while the host goes on to queue the update.
+    "HOROVOD_ENABLE_ASYNC_COMPLETION": "1",
 }
 # The Horovod that `setup` builds can sleep until a tensor comes, and then needs no pause.
 _WAKEFUL = {"HOROVOD_IDLE_TIME": "100", "HOROVOD_CYCLE_TIME": "0.1"}
@@ -25,12 +28,15 @@ _RING = {
     "OMPI_MCA_coll_tuned_use_dynamic_rules": "1",
     "OMPI_MCA_coll_tuned_dynamic_rules_filename": str(Path(__file__).with_name("ring.rules")),
     "OMPI_MCA_coll_tuned_priority": "100",  # above hcoll, han and ucc, which ignore the rules
-    "NCCL_ALGO": "Ring",
 }
 
 
-def tune(algorithm: str, any_program: bool = False) -> None:
+def tune(config: Config, any_program: bool = False) -> None:
+    algorithm = config.allreduce.algorithm
     own = {} if any_program else _OWN_DEFAULTS | (_WAKEFUL if _can_idle() else {})
+    # Across many nodes NCCL's trees are quicker, but which it takes depends on the nodes it gets.
+    if algorithm == "ring" and config.train.deterministic:
+        own |= {"NCCL_ALGO": "Ring"}
     for name, value in (_DEFAULTS | own).items():
         os.environ.setdefault(name, value)
     os.environ.update(_REPRODUCIBLE | (_RING if algorithm == "ring" else {}))
@@ -52,4 +58,6 @@ def expect_timeline() -> None:
 
 def algorithm_in_use(asked: str, library: str) -> str:
     """Only these libraries are known to obey; any other makes its own choice."""
-    return asked if library.startswith(("Open MPI", "NCCL")) else "auto"
+    if library == "NCCL":
+        return os.environ.get("NCCL_ALGO", "").lower() or "auto"
+    return asked if library.startswith("Open MPI") else "auto"

@@ -9,6 +9,7 @@ from ringleader.cluster import protocol
 from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
+from ringleader.configs.schema import Config
 from ringleader.trainer.comm.tuning import tune
 from ringleader.trainer.process.failures import RunFailure
 
@@ -18,15 +19,15 @@ _SENTRY_SECONDS = 0.25
 
 
 class World:
-    def __init__(self, pulse: Pulse, started: Started, algorithm: str, timeout: float) -> None:
+    def __init__(self, pulse: Pulse, started: Started, config: Config) -> None:
         """Start MPI. This must come before Horovod, and before TensorFlow is imported."""
         self.pulse = pulse
         self.launch = started.launch
-        self.algorithm = algorithm
+        self.algorithm: str = config.allreduce.algorithm
         # Tells, from another thread, whether a compiled step has reached its all-reduce.
         self.at_exchange: Callable[[], bool] | None = None
         self.on_leaving: list[Callable[[], None]] = []
-        tune(algorithm)
+        tune(config)
         pulse.beat(protocol.STARTING_MPI, patient=True)
         with pulse.waiting_for_others():
             from mpi4py import MPI
@@ -41,6 +42,7 @@ class World:
         pulse.beat("starting", patient=True)
         self._finalize = MPI.Finalize
         self._leaving = threading.Event()
+        timeout = config.watchdog.timeout
         self._sentry = threading.Thread(
             target=self._stand_sentry, args=(roll_call, timeout), name="sentry", daemon=True
         )

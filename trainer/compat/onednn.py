@@ -9,13 +9,17 @@ from functools import wraps
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops import gen_nn_ops
-from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 
 def avoid_reference_kernel() -> None:
     """Keras's layers, tf.nn and the gradient of a transposed convolution all call this function."""
-    convolve = gen_nn_ops.conv2d
+    try:
+        from tensorflow.python.ops import gen_nn_ops
+        from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+        convolve = gen_nn_ops.conv2d
+    except (ImportError, AttributeError):
+        return
     if not IsMklEnabled() or hasattr(convolve, "doubles"):
         return
 

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.comm.exchange import Exchange, Gradient
+from ringleader.trainer.compat.keras_internals import optimized_variables
 from ringleader.trainer.process.runtime import Runtime
 
 
@@ -63,7 +64,7 @@ class Averager:
             if self._averaged:  # by the optimizer that wraps this one
                 return apply(grads, trainable_variables)
             given = None if trainable_variables is None else list(trainable_variables)
-            variables = optimizer._trainable_variables if given is None else given
+            variables = optimized_variables(optimizer) if given is None else given
             if self._put_off is not None:
                 return self._put_off.append(Update(optimizer, list(grads), variables))
             means = self.gradients(list(grads), variables)

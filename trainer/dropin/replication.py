@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
-from keras.src.random.seed_generator import global_seed_generator
 
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference
 from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.compat.keras_internals import global_seed_generator
+from ringleader.trainer.compat.tf_internals import is_tracking_attribute
 from ringleader.trainer.dropin.session import Session
 from ringleader.trainer.process.failures import RunFailure
 from ringleader.trainer.state.naming import Inventory
@@ -88,7 +89,7 @@ def refuse_drift(session: Session, state: State) -> None:
 
 def _optimizers(prefix: str, value: Any) -> Iterator[tuple[str, keras.Optimizer]]:
     for name, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-        if str(name).startswith("_self_"):  # TensorFlow's own index of the attributes
+        if is_tracking_attribute(str(name)):
             continue
         if isinstance(child, keras.Optimizer):
             yield f"{prefix}{name}", child

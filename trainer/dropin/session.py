@@ -86,7 +86,7 @@ def init() -> None:
     if started.size == 1 and not any(name in os.environ for name in _STARTER_SIGNS):
         _session = Session(plain_runtime(Alone(pulse, started)), loaded, folder)
     else:
-        world = World(pulse, started, config.allreduce.algorithm, config.watchdog.timeout)
+        world = World(pulse, started, config)
         _session = Session(start_runtime(world, config.train), loaded, folder)
         atexit.register(_session.end)
         from ringleader.trainer.process.devices import check_devices
@@ -120,9 +120,9 @@ def _refuse_if_late() -> None:
         raise UsageError(f"Keras is using {backend}; set KERAS_BACKEND=tensorflow")
     if "tensorflow" not in sys.modules:
         return
-    from tensorflow.python.eager.context import context_safe
+    from ringleader.trainer.compat.tf_internals import has_started
 
-    if getattr(context_safe(), "_initialized", False):
+    if has_started():
         raise UsageError(
             "trainer.init() comes too late to pin this rank's GPU and threads, because TensorFlow "
             "has started; call it before making any model, dataset, tensor or optimizer"

@@ -1,11 +1,12 @@
 """`shard`: this rank's part of the data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.compat.tf_internals import shuffle_seeds
 from ringleader.trainer.dropin.session import current
 
 
@@ -20,7 +21,7 @@ def shard(data: Any) -> Any:
     if isinstance(data, tf.data.Dataset):
         if size == 1:
             return data
-        session.shuffle_seeds += _shuffle_seeds(data)
+        session.shuffle_seeds += shuffle_seeds(data)
         return data.shard(size, rank)
     if isinstance(data, Mapping):
         return {key: shard(value) for key, value in data.items()}
@@ -37,11 +38,3 @@ def shard(data: Any) -> Any:
 
 def _is_array(data: Any) -> bool:
     return len(getattr(data, "shape", ())) > 0
-
-
-def _shuffle_seeds(dataset: tf.data.Dataset) -> Iterator[tuple[int, int]]:
-    """(0, 0) stands for a seed drawn at random."""
-    if type(dataset).__name__ == "_ShuffleDataset" and tf.executing_eagerly():
-        yield int(dataset._seed), int(dataset._seed2)
-    for earlier in dataset._inputs():
-        yield from _shuffle_seeds(earlier)

@@ -55,6 +55,7 @@ def check(loaded: Loaded, ranks: int, partial: bool, starts: bool) -> dict[str, 
         "parameters": sum(math.prod(weight.shape) for weight in weights if weight.trainable),
         "steps": None if timed else math.ceil(train.length.in_steps(per_epoch)),
         "unchecked": unchecked,
+        "warnings": model.warnings,
     }
 
 

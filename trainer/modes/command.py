@@ -2,11 +2,12 @@
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.guard import Guard
@@ -15,7 +16,7 @@ from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Placement, Started, place_alone
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
-from ringleader.configs.command import PythonCall
+from ringleader.configs.command import PythonCall, is_python, is_script
 from ringleader.configs.loader import load
 from ringleader.configs.schema import Config
 from ringleader.trainer.comm.tuning import tune
@@ -26,36 +27,53 @@ _THREAD_COUNTS = (
     "MKL_NUM_THREADS",
     "TF_NUM_INTRAOP_THREADS",
 )
+# The file of an interpreter that can run script.py, and is no wrapper around a container.
+_PLAIN_PYTHON = re.compile(r"python3\.([7-9]|\d\d)")
+
+
+class _Site(NamedTuple):
+    python: str
+    prefix: list[str]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("source", nargs="+", help="the config and its overrides")
     parser.add_argument("--run-dir", type=RunFolder.at, required=True)
+    parser.add_argument("--site-python", help="the command runs in a site's own environment")
+    parser.add_argument("--site-prefix", action="append", default=[], help="a word before it")
     options = parser.parse_intermixed_args()
     folder, config = options.run_dir, load(options.source[0], options.source[1:]).config
     folder.create()
     placement = place_alone()
     program = Program(folder, config.resources.save_margin)
     guard = Guard(folder, Started.read(), config.watchdog, program)
-    return guard.run(lambda pulse: _become(config, folder, placement, pulse))
+    site = _Site(options.site_python, options.site_prefix) if options.site_python else None
+    return guard.run(lambda pulse: _become(config, folder, placement, site, pulse))
 
 
-def _become(config: Config, folder: RunFolder, placement: Placement, pulse: Pulse) -> NoReturn:
+def _become(
+    config: Config, folder: RunFolder, placement: Placement, site: _Site | None, pulse: Pulse
+) -> NoReturn:
     placement.bind()
-    tune(config.allreduce.algorithm, any_program=True)
+    tune(config, any_program=True)
     defaults = dict.fromkeys(_THREAD_COUNTS, str(placement.threads)) | {
         "TF_NUM_INTEROP_THREADS": str(min(placement.threads, 2)),
         "PYTHONUNBUFFERED": "1",
     }
     os.environ.update(defaults | dict(os.environ) | {protocol.RUN_DIR: str(folder.path)})
-    if sys.prefix != sys.base_prefix:
+    command = list(config.command)
+    if site and is_python(command[0]) and "/" not in command[0]:
+        command[0] = site.python
+    if is_python(command[0]) and "/" in command[0]:  # so that what it starts is its own too
+        _prepend("PATH", [os.path.dirname(os.path.abspath(command[0]))])
+    elif site is None and sys.prefix != sys.base_prefix:
         _prepend("PATH", [os.path.dirname(sys.executable)])
     if frozen := [entry for entry in sys.path if Path(entry).is_relative_to(folder.code)]:
         _prepend("PYTHONPATH", frozen)
         os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
-    command = _wrapped(config.command, bool(frozen))
+    command = [*site.prefix, *command] if site and site.prefix else _wrapped(command, bool(frozen))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
@@ -71,12 +89,17 @@ def _prepend(name: str, entries: list[str]) -> None:
 
 
 def _wrapped(command: list[str], frozen: bool) -> list[str]:
-    """Code for this environment's Python runs inside `script`, which reports how it fails."""
+    """Python code runs inside `script`, which reports how it fails."""
     call, found = PythonCall.parse(command), shutil.which(command[0])
-    own = os.path.dirname(sys.executable)
-    if call is None or found is None or os.path.dirname(os.path.abspath(found)) != own:
+    if call is None or found is None:
         return command
-    wrapper = ["-P", "-m", "ringleader.trainer.modes.script", "frozen" if frozen else "live"]
+    code = "frozen" if frozen else "live"
+    if os.path.dirname(os.path.abspath(found)) == os.path.dirname(sys.executable):
+        wrapper = ["-P", "-m", "ringleader.trainer.modes.script", code, ""]
+    elif _PLAIN_PYTHON.fullmatch(Path(found).resolve().name) and not is_script(found):
+        wrapper = [str(Path(__file__).with_name("script.py")), code, protocol.FAILURE_MARK]
+    else:
+        return command
     return [*command[: call.start], *wrapper, *command[call.start :]]
 
 

@@ -52,6 +52,9 @@ def _start(world: World, config: Config) -> Runtime:
 def _view(runtime: Runtime) -> RankView:
     import tensorflow as tf
 
+    from ringleader.trainer.process import kernels
+
+    runtime.world.pulse.beat("trying a convolution and a compile", patient=True)
     own = tf.config.get_visible_devices("GPU")
     details = tf.config.experimental.get_device_details(own[0]) if own else {}
     return RankView(
@@ -63,6 +66,8 @@ def _view(runtime: Runtime) -> RankView:
         has_driver=os.path.exists("/dev/nvidiactl"),
         visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         has_nccl=runtime.collectives.has_nccl,
+        faults=kernels.faults(),
+        libraries=kernels.cuda_libraries(),
     )
 
 

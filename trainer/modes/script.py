@@ -1,15 +1,21 @@
-"""`... frozen|live (FILE | -m MODULE | -c CODE) ARGUMENTS`: run a user's code as Python would.
+"""`... frozen|live MARK (FILE | -m MODULE | -c CODE) ARGUMENTS`: run a user's code as Python would.
 
 A failing Python waits in MPI_Finalize for ranks that are waiting for it, and the job hangs. So the
-guard is told first.
+guard is told first. With a MARK, this runs in another environment's Python, from 3.7 on, and has
+only the standard library.
 """
 
+from __future__ import annotations
+
+import json
 import os
 import runpy
 import sys
+import traceback
 from types import ModuleType
 
-from ringleader.cluster.protocol import Exit
+_STOPPED = 130
+_NO_FAILURES = (None, 0, 75, _STOPPED)  # as in protocol.Exit
 
 
 def _run(frozen: bool, first: str, arguments: list[str]) -> None:
@@ -29,34 +35,52 @@ def _run(frozen: bool, first: str, arguments: list[str]) -> None:
         exec(compile(arguments[0], "<string>", "exec"), vars(module))
 
 
+def _of_exit(error: SystemExit) -> dict[str, str]:
+    how = f"code {error.code}" if isinstance(error.code, int) else f"the message: {error.code}"
+    return {"kind": "exit", "cause": f"it exited with {how}"}
+
+
 def _report(error: BaseException) -> None:
     from ringleader.cluster.guard.pulse import Pulse
     from ringleader.cluster.run.records import Failure
     from ringleader.trainer.process.failures import as_failure
 
     pulse = Pulse.attach()
-    if not isinstance(error, SystemExit):
-        failure = as_failure(error, pulse.phase)
-    elif isinstance(error.code, int):
-        failure = Failure(kind="exit", cause=f"it exited with code {error.code}")
+    if isinstance(error, SystemExit):
+        failure = Failure.model_validate(_of_exit(error))
     else:
-        failure = Failure(kind="exit", cause=f"it exited with the message: {error.code}")
+        failure = as_failure(error, pulse.phase)
     if pulse.failure is None and not pulse.stop:
         pulse.report(failure)
 
 
+def _print_report(error: BaseException, mark: str) -> None:
+    if isinstance(error, SystemExit):
+        failure = _of_exit(error)
+    else:
+        trace = traceback.TracebackException.from_exception(error)
+        while trace.stack and (trace.stack[0].filename == __file__ or "runpy" in trace.stack[0][0]):
+            del trace.stack[0]
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[-500:]}".rstrip(": ")
+        failure = {"kind": "error", "cause": cause, "details": "".join(trace.format())[-6000:]}
+    os.write(2, f"{mark}{json.dumps(failure)}\n".encode())
+
+
 def main() -> None:
-    _, code, first, *arguments = sys.argv
+    _, code, mark, first, *arguments = sys.argv
+    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+        del sys.path[0]
     try:
         _run(code == "frozen", first, arguments)
     except KeyboardInterrupt:
-        sys.exit(Exit.STOPPED)
-    except SystemExit as error:
-        if error.code not in (None, Exit.FINISHED, Exit.INTERRUPTED, Exit.STOPPED):
-            _report(error)
-        raise
+        sys.exit(_STOPPED)
     except BaseException as error:
-        _report(error)
+        if isinstance(error, SystemExit) and error.code in _NO_FAILURES:
+            raise
+        if mark and "ringleader.trainer" not in sys.modules:
+            _print_report(error, mark)
+        else:
+            _report(error)
         raise
 
 

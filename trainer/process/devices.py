@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import tensorflow as tf
 
+from ringleader.cluster.protocol import SHARE_GPUS
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.sources.source import Nest
 
@@ -39,9 +40,32 @@ def check_devices(
         )
 
 
-def copied_ahead(batches: Iterator[Nest], device: str) -> Iterator[Nest]:
-    """Each batch is copied to the device while the step before it runs. Text stays on the host."""
+def refuse_shared_gpus(gpus: list[str | None], hosts: list[str]) -> None:
+    """`gpus` names each rank's, if it has one."""
+    firsts: dict[str, int] = {}
+    for rank, gpu in enumerate(gpus):
+        if gpu and firsts.setdefault(gpu, rank) != rank and not os.environ.get(SHARE_GPUS):
+            raise UsageError(
+                f"ranks {firsts[gpu]} and {rank} on {hosts[rank]} would share one GPU; start no "
+                "more ranks on a host than CUDA shows it GPUs, and with MIG give each rank its own "
+                f"instance in CUDA_VISIBLE_DEVICES; {_ON_PURPOSE}"
+            )
 
+
+def uses_tf32() -> bool:
+    """Whether float32 products and convolutions round their operands to 10 bits."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    can = any((each.get("compute_capability") or (0,))[0] >= 8 for each in details)
+    allowed = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    return can and allowed and bool(tf.config.experimental.tensor_float_32_execution_enabled())
+
+
+def copied_ahead(batches: Iterator[Nest]) -> Iterator[Nest]:
+    """Each batch is copied to the GPU, if there is one, while the one before it is worked on."""
+    return in_background(batches, "GPU:0") if tf.config.list_logical_devices("GPU") else batches
+
+
+def in_background(batches: Iterator[Nest], device: str) -> Iterator[Nest]:
     def copy(tensor: tf.Tensor) -> tf.Tensor:
         with tf.device(device):
             return tensor if tensor.dtype == tf.string else tf.identity(tensor)
@@ -52,6 +76,9 @@ def copied_ahead(batches: Iterator[Nest], device: str) -> Iterator[Nest]:
 
     thread = ThreadPoolExecutor(1, thread_name_prefix="to-device")
     coming = thread.submit(fetch)
-    while (batch := coming.result()) is not None:
-        coming = thread.submit(fetch)
-        yield batch
+    try:
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(fetch)
+            yield batch
+    finally:
+        thread.shutdown(wait=False)

@@ -22,7 +22,7 @@ def run_rank(
         stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     heed_signals(pulse, started.rank)
     try:
-        world = World(pulse, started, config.allreduce.algorithm, config.watchdog.timeout)
+        world = World(pulse, started, config)
         world.leave(work(world))
     except BaseException as error:
         sys.stdout.flush()

@@ -3,20 +3,16 @@
 import gc
 import os
 import sys
-from importlib.util import find_spec
+from importlib import import_module
+
+from ringleader.cluster.versions import OLDEST, too_old
+from ringleader.configs.errors import UsageError
+from ringleader.trainer.compat.lazy_imports import import_keras
 
 _DEFAULTS = {
     # TensorFlow leaves oneDNN off on some processors where it is nearly twice as fast.
     "TF_ENABLE_ONEDNN_OPTS": "1",
     "TF_CPP_MIN_LOG_LEVEL": "1",
-}
-# Keras imports these where they are installed, for a few utilities, at a sixth of the whole cost.
-# By module: which of Keras's holds it, and under what name.
-_PUT_OFF = {
-    "matplotlib.pyplot": ("keras.src.visualization.plot_image_gallery", "plt"),
-    "matplotlib.patches": ("keras.src.visualization.plot_bounding_box_gallery", "patches"),
-    "scipy.signal": ("keras.src.utils.audio_dataset_utils", "signal"),
-    "scipy.io.wavfile": ("keras.src.utils.audio_dataset_utils", "wavfile"),
 }
 
 
@@ -27,27 +23,15 @@ def load_tensorflow() -> None:
     # The import makes half a million lasting objects, which the collector would scan again and
     # again: a fifth of the start-up, and later a pause in which every rank waits for one.
     gc.disable()
-    try:
-        if "keras" not in sys.modules:
-            _import_keras()
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def _import_keras() -> None:
-    installed = [name for name in _PUT_OFF if find_spec(name.partition(".")[0])]
-    hidden = [name for name in installed if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None fails an import
     flags = sys.getdlopenflags()
     # Binding each of TensorFlow's functions before it is called would add a tenth.
     sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)
     try:
-        from keras.src.utils.module_utils import LazyModule
+        if "keras" not in sys.modules:
+            import_keras()
     finally:
         sys.setdlopenflags(flags)
-        for name in hidden:
-            del sys.modules[name]
-    for name in installed:
-        holder, attribute = _PUT_OFF[name]
-        setattr(sys.modules[holder], attribute, LazyModule(name, required_attr="__name__"))
+        gc.freeze()
+        gc.enable()
+    if problem := too_old({name: import_module(name).__version__ for name in OLDEST}):
+        raise UsageError(problem)

@@ -4,10 +4,11 @@ import ctypes
 import os
 import platform
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
+from ringleader.cluster.gpus import read_gpus
 from ringleader.cluster.placement import Offer, place
 from ringleader.configs.schema import Train
 from ringleader.trainer.comm.world import World
@@ -42,7 +43,7 @@ def keep_freed_memory() -> None:
 
 def start_runtime(world: World, train: Train, threads: int | None = None) -> Runtime:
     """`threads` repeats an earlier attempt's count, on which the last bits of a result depend."""
-    offers = world.all_gather(Offer.read())
+    offers = world.all_gather(replace(Offer.read(), gpus=read_gpus()))
     placement = place(world.rank, offers)
     placement.bind()
     threads = threads or min(world.all_gather(placement.threads))
@@ -55,12 +56,17 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
     import tensorflow as tf
 
     from ringleader.trainer.comm.collectives import Collectives
+    from ringleader.trainer.process.devices import refuse_shared_gpus
 
     gpus = tf.config.list_physical_devices("GPU")
+    offer, number, identity = offers[world.rank], placement.device % (len(gpus) or 1), None
     if gpus:
-        own = gpus[placement.device % len(gpus)]
-        tf.config.set_visible_devices(own, "GPU")
-        tf.config.experimental.set_memory_growth(own, True)
+        tf.config.set_visible_devices(gpus[number], "GPU")
+        tf.config.experimental.set_memory_growth(gpus[number], True)
+        # Another vendor's GPU is known only by its place.
+        place_on_host = f"{offer.host} {offer.devices} {number}"
+        identity = offer.gpus[number].uuid if len(offer.gpus) == len(gpus) else place_on_host
+    refuse_shared_gpus(world.all_gather(identity), [offer.host for offer in offers])
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     # A lone thread would finish the backward pass before it handed any gradient to Horovod.
     across_hosts = len({offer.host for offer in offers}) > 1
@@ -82,7 +88,7 @@ def _finish(collectives: "Collectives", hosts: list[str], threads: int) -> Runti
     import keras
     import tensorflow as tf
 
-    from ringleader.trainer.process.onednn import avoid_reference_kernel
+    from ringleader.trainer.compat.onednn import avoid_reference_kernel
 
     on_gpu = bool(tf.config.list_physical_devices("GPU"))
     if not on_gpu:

@@ -17,9 +17,12 @@ from ringleader.trainer.comm.world import World
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import Positions, scoring_positions
 from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.process.devices import copied_ahead
+from ringleader.trainer.process.failures import summary
 from ringleader.trainer.record.means import Means
 from ringleader.trainer.scores.metrics import Measured, measure
 from ringleader.trainer.step.forward import Draws, call_user, graph
+from ringleader.trainer.step.xla import compiled
 from ringleader.trainer.task import Task
 
 # Is given some examples' positions, and each metric's value for each of them.
@@ -57,25 +60,45 @@ class Pass:
             draws.reseed(counter, number)
             return function(batch, self._each)
 
-        number = tf.TensorSpec([], tf.int32)
-        self._function = graph(seeded).get_concrete_function(feed.spec(self._each), number)
+        self._seeded, self._specs = seeded, (feed.spec(self._each), tf.TensorSpec([], tf.int32))
+        self._function = graph(seeded).get_concrete_function(*self._specs)
+        self._warn_of_refusal: Callable[[str], None] | None = None
+
+    def use_xla(self, warn: Callable[[str], None]) -> None:
+        """From the next batch on. Examples of many shapes would each need a compile."""
+        self._warn_of_refusal = None if self._feed.varying else warn
 
     def run(self, world: World, stopping: Callable[[], bool]) -> Iterator[tuple[Positions, Nest]]:
         """This rank's examples and results, batch by batch. `stopping` is a collective."""
         count, phase = self.count, f"scoring the {self._feed.split} data"
         plan = list(scoring_positions(count, self._each, world.rank, world.size))
-        batches = self._feed.batches((positions % count for positions in plan), self._each)
+        wrapped = (positions % count for positions in plan)
+        batches = copied_ahead(self._feed.batches(wrapped, self._each))
         for number, positions in enumerate(plan):
             world.pulse.beat(phase, patient=not self._warm)
             if stopping():
                 raise Interrupted
-            result = self._function(next(batches), tf.constant(number))
+            result = self._call(next(batches), tf.constant(number))
             self._warm = True
             real = positions[positions < count]
             arrays = [self._rows(tensor)[: len(real)] for tensor in tf.nest.flatten(result)]
             yield real, tf.nest.pack_sequence_as(result, arrays)
         world.pulse.beat(phase, patient=True)
         next(batches, None)  # lets the pipeline end its threads
+
+    def _call(self, *arguments: Nest) -> Nest:
+        warn, self._warn_of_refusal = self._warn_of_refusal, None
+        if warn is None:
+            return self._function(*arguments)
+        function = compiled("scoring", self._seeded, *self._specs)
+        try:
+            result = function(*arguments)
+        except tf.errors.OpError as error:
+            result = self._function(*arguments)
+            warn(f"the {self._feed.split} data is scored without XLA: {summary(error)}")
+        else:
+            self._function = function
+        return result
 
     def _rows(self, tensor: tf.Tensor) -> np.ndarray:
         if tensor.shape[:1] != [self._each]:  # tracing could not tell
@@ -104,6 +127,9 @@ class Scorer:
     @property
     def count(self) -> int:
         return self._pass.count
+
+    def use_xla(self, warn: Callable[[str], None]) -> None:
+        self._pass.use_xla(warn)
 
     def score(
         self, world: World, stopping: Callable[[], bool], listener: Listener | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ringleader.cluster.run.ownership import table_of
 from ringleader.configs.errors import suggestion
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
@@ -13,9 +14,6 @@ from ringleader.trainer.scores.scoring import Scorer
 from ringleader.trainer.step.forward import Draws
 from ringleader.trainer.step.update import MovingAverage
 from ringleader.trainer.task import Task
-
-# metrics/train.csv is the training log, so scores on the training data go by another name.
-_TABLES = {"train": "train-scores"}
 
 
 @dataclass(frozen=True)
@@ -86,6 +84,6 @@ class Scoring:
     def _score(self, scorers: dict[str, Scorer]) -> dict[str, dict[str, float]]:
         with self._attempt.aside("scoring"), self._average.in_place():
             return {
-                _TABLES.get(name, name): scorer.score(self._world, self._attempt.agree_to_stop)
+                table_of(name): scorer.score(self._world, self._attempt.agree_to_stop)
                 for name, scorer in scorers.items()
             }

@@ -13,7 +13,8 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.utils.naming import to_snake_case
+
+from ringleader.trainer.compat import keras_internals
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Inventory:
     weights: dict[str, Any] = field(default_factory=dict)  # Keras or TensorFlow variables
     layers: dict[str, keras.Layer] = field(default_factory=dict)
     generators: list[keras.random.SeedGenerator] = field(default_factory=list)
+    keras_2: list[str] = field(default_factory=list)  # modules that come from tf_keras
     _seen: set[int] = field(default_factory=set)
 
     @classmethod
@@ -45,14 +47,11 @@ class Inventory:
             self.layers[key] = value
         elif not isinstance(value, tf.Module | Mapping | list | tuple):
             return
+        elif isinstance(value, tf.Module) and keras_internals.is_keras_2(value):
+            self.keras_2.append(key)
         self._seen.add(id(value))
         for name, child in _children(value):
             self._visit(f"{key}/{name}", child)
-
-
-def raw(variable: Any) -> tf.Variable:
-    """TensorFlow's own variable, without Keras's wrapper and its casts."""
-    return variable._value if isinstance(variable, keras.Variable) else variable
 
 
 def _children(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -63,15 +62,15 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
             yield from enumerate(value)
     elif isinstance(value, tf.Module | keras.Layer):
         if isinstance(value, keras.Layer):
-            own = [*value._trainable_variables, *value._non_trainable_variables]
+            own = keras_internals.own_variables(value)
             yield from _numbered([(variable, "variable") for variable in own])
         for name, child in list(vars(value).items()):
             if not name.startswith("_") and name not in ("history", "optimizer"):
                 yield name, child
         if isinstance(value, keras.Layer):
-            layers = value._flatten_layers(include_self=False, recursive=False)
-            yield from _numbered([(x, to_snake_case(type(x).__name__)) for x in layers])
-            yield from enumerate(value._seed_generators)
+            layers = keras_internals.sublayers(value, recursive=False)
+            yield from _numbered([(x, keras_internals.default_name(x)) for x in layers])
+            yield from enumerate(keras_internals.own_seed_generators(value))
         else:
             yield from _numbered([(variable, "Variable") for variable in value.variables])
 

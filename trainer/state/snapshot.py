@@ -19,7 +19,8 @@ Digests = dict[str, int]
 
 
 def digests(state: "State") -> Digests:
-    return {key: _digest(state.view(key)) for key in state.replicated}
+    on_gpu = state.checksums_on_gpu()
+    return on_gpu | {key: _digest(state.view(key)) for key in state.replicated - on_gpu.keys()}
 
 
 class Snapshot:
@@ -28,6 +29,7 @@ class Snapshot:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self._replicated: set[str] = set()
+        self._on_gpu: Digests = {}
 
     def reserve(self, layout: dict[str, tuple[list[int], type]]) -> None:
         """Touch the memory ahead of the first copy."""
@@ -36,7 +38,7 @@ class Snapshot:
             self.arrays[key].fill(0)
 
     def take(self, state: "State") -> None:
-        self._replicated = state.replicated
+        self._replicated, self._on_gpu = state.replicated, state.checksums_on_gpu()
         for key in state.variables:
             if key in self.arrays:
                 np.copyto(self.arrays[key], state.view(key))
@@ -54,7 +56,8 @@ class Snapshot:
                     cause = f"{key} is not finite, so this step was not saved"
                     raise RunFailure("non_finite", cause, step=step)
             if others and key in self._replicated:
-                _compare(key, step, [_digest(array), *(other[key] for other in others)])
+                own = self._on_gpu[key] if key in self._on_gpu else _digest(array)
+                _compare(key, step, [own, *(other[key] for other in others)])
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()

@@ -8,8 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
-from ringleader.trainer.state.naming import raw
+from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.state.snapshot import MODEL
+
+
+def checksum(variable: tf.Variable) -> tf.Tensor:
+    """Its bytes as 64-bit words: their sum and sum of squares, exact in any order of additions."""
+    flat = tf.reshape(variable, [-1])
+    if flat.dtype.size < 8:
+        each = 8 // flat.dtype.size
+        if lacking := -flat.shape[0] % each:
+            flat = tf.concat([flat, tf.zeros([lacking], flat.dtype)], 0)
+        flat = tf.reshape(flat, [-1, each])
+    words = tf.bitcast(flat, tf.int64)
+    return tf.stack([tf.reduce_sum(words), tf.reduce_sum(words * words)])
 
 
 class State:
@@ -65,6 +77,16 @@ class State:
     def view(self, key: str) -> np.ndarray:
         """A variable's value, not copied if it is on the CPU. Drop it before the next step."""
         return np.asarray(self.variables[key].value())
+
+    def checksums_on_gpu(self) -> dict[str, int]:
+        """Of the replicated variables that are on a GPU, which need not be fetched for it."""
+        there = {
+            k: v for k, v in self.variables.items() if k in self.replicated and "GPU" in v.device
+        }
+        if not there:
+            return {}
+        sums = tf.stack([checksum(variable) for variable in there.values()]).numpy()
+        return {key: int.from_bytes(pair.tobytes()) for key, pair in zip(there, sums, strict=True)}
 
     def assign(self, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         for key, array in arrays:

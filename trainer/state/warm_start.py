@@ -17,8 +17,10 @@ from ringleader.cluster.run.records import MANIFEST, TENSORS
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.loader import Loaded, expand_path, load
+from ringleader.trainer.compat.keras_internals import raw
+from ringleader.trainer.compat.tf_internals import make_untrainable
 from ringleader.trainer.process.failures import summary
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.state.weights.keras_file import KerasFile
@@ -37,7 +39,7 @@ def freeze(loaded: Loaded, inventory: Inventory) -> None:
         if isinstance(weight, keras.Variable):
             weight.trainable = False
         else:
-            weight._trainable = False  # tf.Variable has no setter
+            make_untrainable(weight)
     for layer in inventory.layers.values() if frozen else ():
         if layer.weights and all(id(raw(weight)) in frozen for weight in layer.weights):
             layer.trainable = False  # batch norm then keeps its statistics, and uses them

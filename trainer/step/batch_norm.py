@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.comm.collectives import Collectives
+from ringleader.trainer.compat.keras_internals import local_moments, replace_moments
 
 
 def synchronised_layers(layers: Iterable[keras.Layer], every: bool) -> list[keras.Layer]:
@@ -22,7 +23,7 @@ def synchronise(
 
     At zero, its batch only stands in for a missing one, and counts for nothing.
     """
-    layer._moments = partial(_global_moments, layer, collectives, share)
+    replace_moments(layer, partial(_global_moments, layer, collectives, share))
 
 
 def _global_moments(
@@ -41,7 +42,7 @@ def _global_moments(
     def total(value: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         return collectives.sum_group([value])[0], backward
 
-    mean, variance = type(layer)._moments(layer, inputs, mask)
+    mean, variance = local_moments(layer)(inputs, mask)
     if mask is None:
         count = tf.cast(tf.size(inputs, tf.int64) // tf.size(mean, tf.int64), tf.float64)
     else:

@@ -1,40 +1,52 @@
 """Joins gradients, exchange and update into one compiled step.
 
-Votes and metric sums ride with the gradients, and the host reads them a step late, so an ordinary
-step has no other collective and never waits for the device.
+Votes and metric sums ride with the gradients, so an ordinary step has no other collective. On a GPU
+it returns once it is queued. Reading a GPU's tensor would wait for all that is queued there, so
+each step brings the report of the one before it to the host.
 """
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.comm.exchange import Exchange
 from ringleader.trainer.comm.world import World
+from ringleader.trainer.compat.tf_internals import flat_caller
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.model import Model
 from ringleader.trainer.state.snapshot import MODEL
+from ringleader.trainer.step.clock import HostValue, when_computed, when_queued
 from ringleader.trainer.step.forward import graph, stateful_draws
 from ringleader.trainer.step.objectives import Goal
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.step.tactics import Tactics
 
+# To time its parts, a step must wait for the GPU. The others are taken to last as long.
+_TIMED_EVERY = 25
+
 
 @dataclass
 class _Program:
-    """The step for one combination of objectives that are due, and one shape of batch."""
+    """The step for one set of objectives that are due and one shape of batch, timed or not."""
 
     goals: tuple[Goal, ...]
-    function: Any = None
-    captured: Sequence[tf.Tensor] = ()
+    timed: bool
+    call: Callable[[Sequence[tf.Tensor]], Any] = field(init=False)
     names: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Started:
+    """A step that may still be running."""
+
+    report: np.ndarray | None = None  # once it has been brought to the host
 
 
 class Step:
@@ -56,30 +68,45 @@ class Step:
         self._keep_gradients = keep_gradients
         self._kept: tuple[dict[str, tf.Tensor], tf.Tensor | float] = ({}, 1.0)
         self._world = world
-        self._warn = warn
+        self._warn = cache(warn)  # every program would say the same
         self._programs: dict[tuple[object, ...], _Program] = {}
+        self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
+        self._last = _Started()
+        self._all_finite = graph(_all_finite, xla=True)
+        self._calls = 0
+        self._seconds = (0.0, 0.0)  # to compute and to exchange, as last timed
+        # Not a result of the function, which would wait for the stamps, and so for the GPU.
+        self._report = tf.Variable([0.0], dtype=tf.float64, shape=[None], trainable=False)
+        self._arrived = HostValue()
+        self._news = HostValue()  # three times, and the report of the step before
         with tf.device("/cpu:0"):
-            self._arrived = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+            self._token = tf.constant(0)
 
     def __call__(self, batch: Nest, step: int, votes: np.ndarray) -> Callable[[], Report]:
         """Start the step after `step` complete ones. Calling the result waits for its report."""
         goals = tuple(goal for goal in self._goals if step % goal.every == 0)
         rates = [goal.rate(step) for goal in goals]
         inputs = tf.constant(np.concatenate([votes, rates], dtype=np.float32))
-        tensors = [*tf.nest.flatten(batch), inputs]
-        key = (goals, *(tensor._shape_tuple() for tensor in tensors))
-        if key in self._programs:
+        tensors = [*tf.nest.flatten(batch), inputs, self._token]
+        timed = not self._on_gpu or self._calls < 2 or self._calls % _TIMED_EVERY == 0
+        self._calls += 1
+        key = (goals, timed, *(tuple(tensor.shape.as_list()) for tensor in tensors))
+        if known := key in self._programs:
             self._world.pulse.beat("computing a step")
         else:
             self._world.pulse.beat("compiling the step", patient=True)
-            self._programs[key] = self._compile(goals, batch, inputs)
+            self._programs[key] = self._compile(_Program(goals, timed), batch, inputs)
         program, began = self._programs[key], time.time()
-        self._world.at_exchange = lambda: bool(self._arrived.numpy() > began)
+        self._world.at_exchange = lambda: bool(self._arrived.read() > began)
         self._kept = ({}, 1.0)
-        # An ordinary call would spend half a millisecond on matching the arguments' types.
-        result, self._kept = program.function._call_flat(tensors, program.captured)
+        self._kept = program.call(tensors) or self._kept
         self._world.at_exchange = None
-        return partial(self._read, program, result, step + 1, rates, began)
+        news = self._news.read()
+        self._last.report, self._last = news[3:], _Started()
+        if timed and known:
+            started, arrived, exchanged = news[:3].tolist()
+            self._seconds = (arrived - (started or began), exchanged - arrived)
+        return partial(self._read, program, self._last, step + 1, rates, self._seconds)
 
     @property
     def message_bytes(self) -> list[int]:
@@ -90,10 +117,10 @@ class Step:
         gradients, scale = self._kept
         return ((tag, gradient.numpy() / float(scale)) for tag, gradient in gradients.items())
 
-    def _compile(self, goals: tuple[Goal, ...], batch: Nest, inputs: tf.Tensor) -> _Program:
-        program = _Program(goals)
-        program.function = graph(partial(self._trace, program)).get_concrete_function(batch, inputs)
-        program.captured, self.graph = program.function.captured_inputs, program.function.graph
+    def _compile(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> _Program:
+        arguments = (batch, inputs, self._token)
+        function = graph(partial(self._trace, program)).get_concrete_function(*arguments)
+        program.call, self.graph = flat_caller(function), function.graph
         if draws := stateful_draws(self.graph):
             self._warn(
                 f"the task draws with tf.random ({', '.join(sorted(draws))}), which a resume "
@@ -101,41 +128,58 @@ class Step:
             )
         return program
 
-    def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> Nest:
+    def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor, token: tf.Tensor) -> Nest:
         goals = program.goals
         votes, rates = tf.split(inputs, [inputs.shape[0] - len(goals), len(goals)])
+        last, started = self._report.read_value(), np.float64(0)
+        if self._on_gpu:
+            # A copy in either direction waits for all that is queued, so the copies come first.
+            with tf.device("/cpu:0"):
+                last = tf.math.maximum(last, last)  # an Identity could be moved to the GPU
+            started = when_computed([last])
+            with tf.control_dependencies([started, votes]):
+                batch = tf.nest.map_structure(tf.identity, batch)
         groups = self._exchange.groups if self.tactics.overlap else None
         share = self._gradients(batch, goals, self.tactics.xla, groups)
         program.names = share.names
         variables = self._variables(goals, list(share.gradients))
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(share.gradients.values()), expand_composites=True)
-        with tf.control_dependencies([*own, _on_host(own[0]), share.sums]), tf.device("/cpu:0"):
-            arrived = self._arrived.assign(_now())
+        computed = [*own, share.sums]
+        if program.timed:
+            gate = arrived = self._arrived.assign(when_computed(computed))
+        else:
+            gate, queued = when_queued(computed, token)
+            arrived = self._arrived.assign(queued)
 
         control = tf.concat([tf.reshape(share.sums, [-1]), votes], 0)
         gradients = list(share.gradients.values())
         if not self.tactics.overlap:
-            with tf.control_dependencies([arrived]):
+            with tf.control_dependencies([gate]):
                 gradients = list(map(tf.identity, gradients))
         summed, control = self._exchange(gradients, shapes, control)
-        with tf.control_dependencies([*summed, control]), tf.device("/cpu:0"):
-            exchanged = _now()
-        with tf.control_dependencies([exchanged]):  # or the update may come first, and be timed too
+        exchanged = [when_computed([*summed, control])] if program.timed else []
+        with tf.control_dependencies(exchanged):  # or the update may come first, and be timed too
             loss = control[0]
 
+        with tf.device("/cpu:0"):
+            times = tf.stack([started, tf.reshape(arrived, []), *(exchanged or [np.float64(0)])])
+            self._news.assign(tf.concat([times, last], 0))
+
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
-        update = partial(self._update, goals=goals)
-        if self.tactics.fused_update:
-            update = graph(update, xla=True)
-        norms, finite = update(dict(zip(share.gradients, summed, strict=True)), loss, rates)
-        own_finite = tf.cond(finite, lambda: True, lambda: _all_finite([share.sums[0], *own]))
+        by_key = dict(zip(share.gradients, summed, strict=True))
+        norms, finite = self._update(by_key, loss, rates, goals, self.tactics.fusion)
+        suspects = [share.sums[0], *own]
+        if self._on_gpu and self.tactics.fusion.update:  # a branch would wait for its condition
+            own_finite = self._all_finite(suspects)
+        else:
+            own_finite = tf.cond(finite, lambda: True, lambda: _all_finite(suspects))
         self._counter.assign_add(1)
-        flags = (finite, own_finite, scale, arrived, exchanged)
-        parts = [tf.stack([tf.cast(flag, tf.float64) for flag in flags]), norms, control]
-        report = tf.concat([tf.cast(part, tf.float64) for part in parts], 0)
+        flags = tf.stack([tf.cast(flag, tf.float64) for flag in (finite, own_finite, scale)])
+        self._report.assign(tf.concat([tf.cast(x, tf.float64) for x in (flags, norms, control)], 0))
         kept = zip(share.gradients, variables, summed, strict=True) if self._keep_gradients else ()
-        return report, ({self._tag(name, v): gradient for (name, _), v, gradient in kept}, scale)
+        tagged = {self._tag(name, v): gradient for (name, _), v, gradient in kept}
+        return (tagged, scale) if tagged else None
 
     def _tag(self, objective: str, variable: Any) -> str:
         key = self._state.key(variable).removeprefix(MODEL)
@@ -152,9 +196,16 @@ class Step:
         return [variables[key] for key in keys]
 
     def _read(
-        self, program: _Program, result: tf.Tensor, step: int, rates: list[float], began: float
+        self,
+        program: _Program,
+        started: _Started,
+        step: int,
+        rates: list[float],
+        seconds: tuple[float, float],
     ) -> Report:
-        finite, own_finite, scale, arrived, exchanged, *rest = result.numpy().tolist()
+        with self._world.pulse.waiting_for_others():
+            report = self._report.numpy() if started.report is None else started.report
+        finite, own_finite, scale, *rest = report.tolist()
         norms, control = rest[: len(rates)], rest[len(rates) :]
         sums = {name: control[2 * n : 2 * n + 2] for n, name in enumerate(program.names)}
         latest = {}
@@ -172,22 +223,7 @@ class Step:
         if not math.isfinite(control[0]):
             problem = "the loss"
         votes = np.array(control[2 * len(program.names) :])
-        seconds = (arrived - began, exchanged - arrived)
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
-
-
-def _now() -> tf.Tensor:
-    """With deterministic kernels, TensorFlow refuses its own clock. No result depends on it."""
-    if is_op_determinism_enabled():
-        return tf.ensure_shape(tf.numpy_function(time.time, [], tf.float64), [])
-    return tf.timestamp()
-
-
-def _on_host(tensor: tf.Tensor) -> tf.Tensor:
-    """A GPU's operation counts as done once it is queued. Only a value that arrives has been."""
-    one = tf.reshape(tensor, [-1])[:1]
-    with tf.device("/cpu:0"):
-        return tf.negative(one)
 
 
 def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.random.seed_generator import global_seed_generator
 
+from ringleader.trainer.compat.keras_internals import global_seed_generator, raw
+from ringleader.trainer.compat.tf_internals import with_autograph
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.naming import Inventory
 
 _STATEFUL_DRAWS = {
     "RandomUniform",
@@ -30,9 +31,8 @@ def graph(function: Callable[..., Any], xla: bool = False) -> Any:
 
 def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a task's method as tf.function would, so that it may branch and loop on tensors."""
-    autograph = tf.__internal__.autograph
     try:
-        return autograph.tf_convert(function, autograph.control_status_ctx())(*arguments)
+        return with_autograph(function)(*arguments)
     except Exception as error:
         # AutoGraph raises a copy of another type; a UsageError must stay one.
         original = error.__context__
@@ -47,9 +47,14 @@ def rows(batch: Nest) -> int:
 
 def stateful_draws(traced: tf.Graph) -> set[str]:
     """The random operations in a graph whose state no checkpoint can hold."""
+    return operation_types(traced) & _STATEFUL_DRAWS
+
+
+def operation_types(traced: tf.Graph) -> set[str]:
+    """Also those of the functions that it calls."""
     definition = traced.as_graph_def()
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
-    return {node.op for node in nodes} & _STATEFUL_DRAWS
+    return {node.op for node in nodes}
 
 
 class Draws:

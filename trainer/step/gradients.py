@@ -5,22 +5,24 @@ micro-batches add up to the gradient of the mean, however unevenly the batch was
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.schema import Train
 from ringleader.trainer.comm.exchange import Gradient
+from ringleader.trainer.compat.keras_internals import own_losses, raw
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.scores.metrics import measure
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.forward import Draws, call_user, graph, rows
 from ringleader.trainer.step.objectives import Goal
-from ringleader.trainer.step.stages import call_in_stages
+from ringleader.trainer.step.xla import Compilations, Milestones
 from ringleader.trainer.task import Task
 
 # Gradients by objective and place in its list of variables; one without a gradient is left out.
@@ -31,6 +33,7 @@ Grouping = Callable[[Sequence[tf.Tensor]], list[list[int]]]
 # XLA fuses nothing across stages.
 _MOST_STAGES = 8
 _Share = tuple[Gradients, tf.Tensor]
+_Piece = Callable[..., _Share]  # of a micro-batch and, where there are several, its number
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class GradientStage:
         self._draws = draws
         self._scale = scale
         self._names: list[str] = []
+        self._compilations = Compilations()
+        self._orders: dict[Hashable, list[tuple[str, int]]] = {}
 
     def __call__(
         self, batch: Nest, goals: Sequence[Goal], xla: bool, groups: Grouping | None = None
@@ -62,18 +67,41 @@ class GradientStage:
         """With `groups`, the gradients of each group are finished before the next are begun."""
         examples = rows(batch)
         pieces = math.ceil(examples / (self._train.max_micro_batch or examples))
-        piece = partial(self._piece, goals=goals, dense=xla or pieces > 1)
-        share = _staged(piece, batch, groups, xla) if groups and xla and pieces == 1 else None
-        if xla or pieces > 1:
-            piece = graph(piece, xla)
-        gradients, sums = share or _accumulate(piece, batch, pieces)
+        piece: _Piece = partial(self._piece, goals=goals, dense=xla or pieces > 1)
+        if xla:
+            milestones = partial(_milestones, groups) if groups and pieces == 1 else None
+            piece = partial(self._compiled, (tuple(goals), pieces > 1), piece, milestones)
+        elif pieces > 1:
+            piece = graph(piece)
+        gradients, sums = _accumulate(piece, batch, pieces)
         return Share(gradients, self._names, sums)
 
-    def _piece(self, batch: Nest, number: tf.Tensor, goals: Sequence[Goal], dense: bool) -> _Share:
+    def _compiled(
+        self,
+        variant: Hashable,
+        piece: _Piece,
+        milestones: Milestones | None,
+        *arguments: Any,
+    ) -> _Share:
+        def in_order(*arguments: Any) -> tuple[list[Gradient], tf.Tensor]:
+            """Milestones number the results in this order, and a dict's would be sorted."""
+            gradients, sums = piece(*arguments)
+            self._orders[variant] = list(gradients)
+            return list(gradients.values()), sums
+
+        function = self._compilations.get(
+            "gradients", variant, in_order, *arguments, milestones=milestones
+        )
+        gradients, sums = function(*arguments)
+        return dict(zip(self._orders[variant], gradients, strict=True)), sums
+
+    def _piece(
+        self, batch: Nest, number: tf.Tensor | int = 0, *, goals: Sequence[Goal], dense: bool
+    ) -> _Share:
         examples, batch_size = rows(batch), self._train.batch_size
         self._draws.reseed(self._task.step, number)
         for layer in self._inventory.layers.values():
-            layer._losses.clear()  # they may be tensors of another graph
+            own_losses(layer).clear()  # they may be tensors of another graph
         # Objectives with the same terms share one backward pass.
         passes: dict[tuple[str, ...] | None, list[Goal]] = {}
         for goal in goals:
@@ -118,7 +146,9 @@ class GradientStage:
     def _penalties(self) -> dict[str, tf.Tensor]:
         trainable = [weight for weight in self._inventory.weights.values() if weight.trainable]
         keras_own = [w.regularizer(raw(w)) for w in trainable if getattr(w, "regularizer", None)]
-        keras_own += [loss for layer in self._inventory.layers.values() for loss in layer._losses]
+        keras_own += [
+            loss for layer in self._inventory.layers.values() for loss in own_losses(layer)
+        ]
         parts = {"regularization": keras_own}
         if decay := self._train.weight_decay:
             kernels = [raw(weight) for weight in trainable if "kernel" in weight.name]
@@ -130,38 +160,26 @@ class GradientStage:
         }
 
 
-def _staged(piece: "partial[_Share]", batch: Nest, groups: Grouping, xla: bool) -> _Share | None:
-    """None if there is nothing to overlap, or the backward pass cannot be cut."""
-    order: list[tuple[str, int]] = []
-
-    def flat(batch: Nest) -> tuple[list[Gradient], tf.Tensor]:
-        gradients, sums = piece(batch, tf.constant(0))
-        order[:] = gradients
-        return list(gradients.values()), sums
-
-    traced = graph(flat, xla).get_concrete_function(batch)
-    messages = groups(traced.outputs[:-1])
-    if len(messages) < 2:
-        return None
-    milestones = [list(chain(*part)) for part in _parts(messages, _MOST_STAGES)]
-    result = call_in_stages(traced, tf.nest.flatten(batch), milestones, xla)
-    return result and (dict(zip(order, result[0], strict=True)), result[1])
+def _milestones(groups: Grouping, results: Sequence[tf.Tensor]) -> list[list[int]]:
+    messages = groups(results[:-1])  # the last is the metrics' sums
+    size = math.ceil(len(messages) / _MOST_STAGES) or 1
+    return [list(chain(*messages[first : first + size])) for first in range(0, len(messages), size)]
 
 
-def _parts(messages: list[list[int]], most: int) -> list[list[list[int]]]:
-    size = math.ceil(len(messages) / most)
-    return [messages[first : first + size] for first in range(0, len(messages), size)]
-
-
-def _accumulate(piece: "partial[_Share]", batch: Nest, pieces: int) -> _Share:
+def _accumulate(piece: _Piece, batch: Nest, pieces: int) -> _Share:
     """Add up micro-batches one after another. Their sizes differ by at most one."""
     if pieces == 1:
-        return piece(batch, tf.constant(0))
+        return piece(batch)
     size, larger = divmod(rows(batch), pieces)
 
     def run(number: tf.Tensor, length: int) -> _Share:
-        places = tf.range(length) + number * size + tf.minimum(number, larger)
-        return piece(tf.nest.map_structure(lambda x: tf.gather(x, places), batch), number)
+        first = number * size + tf.minimum(number, larger)
+
+        def cut(whole: tf.Tensor) -> tf.Tensor:
+            # tf.gather and tf.slice have no GPU kernel for uint8, and would fetch all the images.
+            return tf.ensure_shape(whole[first : first + length], [length, *whole.shape[1:]])
+
+        return piece(tf.nest.map_structure(cut, batch), number)
 
     def add(number: tf.Tensor, total: _Share, length: int) -> tuple[tf.Tensor, _Share]:
         # Without this, the next forward pass could start while the last one holds its memory.

@@ -1,98 +1,200 @@
-"""Cutting a traced function into stages, so that its first results can leave before its last exist.
+"""Cutting a traced function into stages, each of which XLA compiles by itself, or leaves alone.
 
-XLA delivers all of a function's results at its end, and TensorFlow's executor puts off whatever it
-likes. In stages, the last layers' gradients travel while the earlier layers' are being computed.
+XLA refuses a whole function for one operation on text or on a variable in host memory, so those go
+into stages before and after it. And it delivers all results at a function's end, whereas in stages
+the last layers' gradients can travel while the earlier layers' are being computed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
+from ringleader.trainer.compat import tf_internals
 from ringleader.trainer.step.forward import graph
+
+# Within one compiled function, XLA would fuse these into their readers and never store a result.
+_CHEAP = {"AddV2", "BiasAdd", "Cast", "ExpandDims", "Identity", "Mul", "Neg", "RealDiv", "Relu"}
+_CHEAP |= {"Relu6", "Reshape", "SquaredDifference", "Squeeze", "StopGradient", "Sub"}
+# How much more than a tensor its sources may take, such as for a batch norm's statistics.
+_ALLOWANCE = 1.125
 
 _Values = dict[Any, tf.Tensor]  # by a reference to the traced graph's tensor
 
 
-def call_in_stages(
-    traced: Any,
-    arguments: Sequence[tf.Tensor],
-    milestones: Sequence[Sequence[int]],
-    xla: bool,
-) -> Any:
-    """Call a concrete function. Each milestone lists the flat results that one stage must yield."""
-    source = traced.graph
-    stages = _divide(source, [[source.outputs[n].op for n in group] for group in milestones])
-    given = zip(source.inputs, [*arguments, *traced.captured_inputs], strict=True)
-    values: _Values = {inner.ref(): outer for inner, outer in given}
-    wanted = [_wanted_later(stage, source) for stage in stages]
-    if any(tensor.dtype == tf.variant for tensors in wanted for tensor in tensors):
-        return None  # a recurrent layer's lists cannot leave a compiled function
-    before: list[tf.Tensor] = []
-    for stage, tensors in zip(stages, wanted, strict=True):
-        run: Callable[[], list[tf.Tensor]] = partial(_copy, source, stage, values, tensors)
-        with tf.control_dependencies(before):
-            before = graph(run, xla=True)() if xla else run()
-        values |= {inner.ref(): outer for inner, outer in zip(tensors, before, strict=True)}
-    results = [values[tensor.ref()] for tensor in source.outputs]
-    return tf.nest.pack_sequence_as(source.structured_outputs, results, expand_composites=True)
+@dataclass
+class _Stage:
+    operations: list[tf.Operation]
+    compiled: bool
+    yields: list[tf.Tensor]
 
 
-def _divide(source: Any, milestones: list[list[tf.Operation]]) -> list[list[tf.Operation]]:
-    """Each operation goes to the first stage that needs it. Constants go to none."""
-    rest = [*(tensor.op for tensor in source.outputs), *source.control_outputs]
-    taken = {tensor.op for tensor in source.inputs}
-    stages = []
-    for waiting in (*milestones, rest):
-        stage = set()
-        while waiting:
-            if (operation := waiting.pop()) not in taken and operation.type != "Const":
-                taken.add(operation)
-                stage.add(operation)
-                waiting += [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
-        stages.append([operation for operation in source.get_operations() if operation in stage])
-    return list(filter(None, stages))
+class Stages:
+    def __init__(self, traced: Any, milestones: Sequence[Sequence[int]] = ()) -> None:
+        """Of a concrete function. Each milestone lists the flat results that one stage yields."""
+        self._traced, self._graph = traced, traced.graph
+        # Behind each result stands an Identity that waits for all of the function's effects.
+        self._results = [tensor.op.inputs[0] for tensor in self._graph.outputs]
+        self._on_host = _host_operations(traced)
+        self._sources = _sources(self._graph, self._on_host)
+        self._stages = self._divide(milestones)
+        self._note_what_crosses()
 
+    @property
+    def are_needed(self) -> bool:
+        has_text = any(tensor.dtype == tf.string for tensor in self._graph.inputs)
+        return bool(has_text or self._on_host or sum(x.compiled for x in self._stages) > 1)
 
-def _wanted_later(stage: list[tf.Operation], source: Any) -> list[tf.Tensor]:
-    inside, results = set(stage), {tensor.ref() for tensor in source.outputs}
-    return [
-        tensor
-        for operation in stage
-        for tensor in operation.outputs
-        if tensor.ref() in results or not inside.issuperset(tensor.consumers())
-    ]
+    @property
+    def are_possible(self) -> bool:
+        """A recurrent layer's lists cannot leave a compiled function."""
+        lists = any(tensor.dtype == tf.variant for tensor in self.crossing)
+        return not lists and tf_internals.can_copy_functions(self._graph)
 
+    @property
+    def crossing(self) -> list[tf.Tensor]:
+        """All that is stored between stages, the function's results included."""
+        return [tensor for stage in self._stages[:-1] for tensor in stage.yields]
 
-def _copy(
-    source: Any, stage: list[tf.Operation], earlier: _Values, wanted: list[tf.Tensor]
-) -> list[tf.Tensor]:
-    target = tf.compat.v1.get_default_graph()
-    for function in source._functions.values():  # the branches and bodies of control flow
-        target._add_function_recursive(function)
-    copies: dict[tf.Operation, tf.Operation] = {}
+    def __call__(self, *arguments: Any) -> Any:
+        flat = [*tf.nest.flatten(arguments), *self._traced.captured_inputs]
+        values: _Values = {
+            x.ref(): given for x, given in zip(self._graph.inputs, flat, strict=True)
+        }
+        before: list[tf.Tensor] = []
+        for stage in self._stages:
+            run = partial(self._copy, stage, values)
+            with tf.control_dependencies(before if stage.compiled else []):
+                made = graph(run, xla=True)() if stage.compiled else run()
+            before = made if stage.compiled else []
+            values |= {inner.ref(): outer for inner, outer in zip(stage.yields, made, strict=True)}
+        return tf.nest.pack_sequence_as(
+            self._graph.structured_outputs, made, expand_composites=True
+        )
 
-    def value(tensor: tf.Tensor) -> tf.Tensor:
-        if tensor.op.type == "Const" and tensor.op not in copies:
-            copy(tensor.op)
-        if tensor.op in copies:
+    def _divide(self, milestones: Sequence[Sequence[int]]) -> list[_Stage]:
+        """Each operation goes to the first stage that needs it. Constants go to none."""
+        results, effects = [tensor.op for tensor in self._results], self._graph.control_outputs
+        goals = [[results[number] for number in group] for group in milestones] + [results]
+        goals[0] = [*goals[0], *effects]
+        goals = [self._short_of_the_host(group) for group in goals]
+        first = self._on_host & _ancestors(operation for group in goals for operation in group)
+        taken, stages = {tensor.op for tensor in self._graph.inputs}, []
+        for number, group in enumerate([first, *goals, [*results, *effects]]):
+            own = {operation for operation in _ancestors(group) - taken if not _is_fixed(operation)}
+            taken |= own
+            operations = [each for each in self._graph.get_operations() if each in own]
+            stages.append(_Stage(operations, 0 < number <= len(goals), []))
+        return [stage for stage in stages[:-1] if stage.operations] + stages[-1:]
+
+    def _short_of_the_host(self, operations: list[tf.Operation]) -> list[tf.Operation]:
+        """In place of those that the host must do, what they are computed from."""
+        passed = self._on_host.union(x for x in self._graph.get_operations() if x.type == "NoOp")
+        reached = _ancestors(operations, through=passed)
+        return list(reached - passed)
+
+    def _note_what_crosses(self) -> None:
+        needed = {tensor.ref() for tensor in self._results}
+        for stage in self._stages:
+            inside = set(stage.operations)
+            outer = (x for each in stage.operations for x in each.inputs if x.op not in inside)
+            needed.update(*(self._sources[tensor.ref()] for tensor in outer))
+        for stage in self._stages[:-1]:
+            made = (tensor for operation in stage.operations for tensor in operation.outputs)
+            stage.yields = [tensor for tensor in made if tensor.ref() in needed]
+        self._stages[-1].yields = self._results
+
+    def _copy(self, stage: _Stage, earlier: _Values) -> list[tf.Tensor]:
+        target = tf.compat.v1.get_default_graph()
+        tf_internals.copy_functions(self._graph, target)
+        copies: dict[tf.Operation, tf.Operation] = {}
+
+        def value(tensor: tf.Tensor) -> tf.Tensor:
+            if tensor.op not in copies and tensor.ref() in earlier:
+                return earlier[tensor.ref()]
+            if _is_static_shape(tensor.op):
+                shape = tensor.op.inputs[tensor.value_index].shape
+                return tf.constant(shape.as_list(), tensor.dtype)
+            if tensor.op not in copies:
+                copy(tensor.op)
             return copies[tensor.op].outputs[tensor.value_index]
-        return earlier[tensor.ref()]
 
-    def copy(operation: tf.Operation) -> None:
-        inputs = [value(tensor) for tensor in operation.inputs]
-        after = [copies[other] for other in operation.control_inputs if other in copies]
-        types = [tensor.dtype for tensor in operation.outputs]
-        with tf.control_dependencies(after), tf.device(operation.device):
-            attributes = dict(operation.node_def.attr)
-            attributes.pop("_class", None)  # it names operations of the traced graph
-            copies[operation] = target.create_op(
-                operation.type, inputs, types, name=operation.name, attrs=attributes
-            )
-        for old, new in zip(operation.outputs, copies[operation].outputs, strict=True):
-            new.set_shape(old.shape)
+        def copy(operation: tf.Operation) -> None:
+            inputs = [value(tensor) for tensor in operation.inputs]
+            after = [copies[other] for other in operation.control_inputs if other in copies]
+            types = [tensor.dtype for tensor in operation.outputs]
+            attributes = tf_internals.without_colocation(operation)
+            with tf.control_dependencies(after), tf.device(operation.device):
+                copies[operation] = target.create_op(
+                    operation.type, inputs, types, name=operation.name, attrs=attributes
+                )
+            for old, new in zip(operation.outputs, copies[operation].outputs, strict=True):
+                new.set_shape(old.shape)
 
-    for operation in stage:
-        copy(operation)
-    return [value(tensor) for tensor in wanted]
+        for operation in stage.operations:
+            copy(operation)
+        return [value(tensor) for tensor in stage.yields]
+
+
+def _host_operations(traced: Any) -> set[tf.Operation]:
+    """Those on text, and beside a GPU those on a variable that is not on it, as int32 ones are."""
+    resources = {
+        inner.ref() for outer, inner in traced.graph.captures if _is_host_variable(outer, inner)
+    }
+    found = set()
+    for operation in traced.graph.get_operations():
+        tensors = [x for x in (*operation.inputs, *operation.outputs) if x.op.type != "Const"]
+        is_host = any(x.dtype == tf.string or x.ref() in resources for x in tensors)
+        if is_host and operation.type != "Placeholder":
+            found.add(operation)
+            resources |= {x.ref() for x in operation.outputs if x.dtype == tf.resource}
+    return found
+
+
+def _is_host_variable(outer: tf.Tensor, inner: tf.Tensor) -> bool:
+    beside_gpu = bool(tf.config.list_logical_devices("GPU"))
+    return beside_gpu and inner.dtype == tf.resource and "GPU" not in outer.device
+
+
+def _sources(source: tf.Graph, on_host: set[tf.Operation]) -> dict[Any, frozenset[Any]]:
+    """For each tensor, what a later stage is given in its place: itself, or what is no larger."""
+    sources: dict[Any, frozenset[Any]] = {}
+    for operation in source.get_operations():
+        inputs = [sources[tensor.ref()] for tensor in operation.inputs]
+        joined = frozenset() if _is_fixed(operation) else frozenset().union(*inputs)
+        pure = not operation.op_def.is_stateful and operation.type != "Placeholder"
+        cheap = pure and operation not in on_host and (operation.type in _CHEAP or not joined)
+        cost = sum(_bytes(each.deref()) for each in joined) if cheap else 0
+        for tensor in operation.outputs:
+            repeats = cheap and (not joined or cost <= _bytes(tensor) * _ALLOWANCE < float("inf"))
+            sources[tensor.ref()] = joined if repeats else frozenset([tensor.ref()])
+    return sources
+
+
+def _ancestors(
+    operations: Iterable[tf.Operation], through: set[tf.Operation] | None = None
+) -> set[tf.Operation]:
+    """With the operations themselves. The search goes on only `through` those, if given."""
+    found, waiting = set(), list(operations)
+    while waiting:
+        if (operation := waiting.pop()) not in found:
+            found.add(operation)
+            if not _is_fixed(operation) and (through is None or operation in through):
+                waiting += [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
+    return found
+
+
+def _is_fixed(operation: tf.Operation) -> bool:
+    return operation.type == "Const" or _is_static_shape(operation)
+
+
+def _is_static_shape(operation: tf.Operation) -> bool:
+    is_shape = operation.type in ("Shape", "ShapeN")
+    return is_shape and all(tensor.shape.is_fully_defined() for tensor in operation.inputs)
+
+
+def _bytes(tensor: tf.Tensor) -> float:
+    known = tensor.shape.is_fully_defined() and (tensor.dtype.is_numeric or tensor.dtype.is_bool)
+    return tensor.shape.num_elements() * tensor.dtype.size if known else float("inf")

@@ -1,17 +1,26 @@
 """The last stage of a step: check, clip and apply the summed gradients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from ringleader.configs.schema import Train
-from ringleader.trainer.state.naming import raw
+from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.state.snapshot import AVERAGE, MODEL
 from ringleader.trainer.state.variables import State
 from ringleader.trainer.step.gradients import Gradients
 from ringleader.trainer.step.objectives import Goal
+from ringleader.trainer.step.xla import Compilations
+
+
+class Fusion(NamedTuple):
+    """Which of the update's two parts XLA compiles."""
+
+    norms: bool
+    update: bool
 
 
 class LossScale:
@@ -42,6 +51,10 @@ class MovingAverage:
             state.add(AVERAGE + key.removeprefix(MODEL), average)
             self._pairs.append((state.variables[key], average))
 
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [average for _, average in self._pairs]
+
     def update(self) -> None:
         for weight, average in self._pairs:
             average.assign_sub((average - weight) * (1 - self._decay))
@@ -69,23 +82,62 @@ class UpdateStage:
         weights = [variable for goal in goals for variable in goal.variables]
         self.average = MovingAverage(state, weights, train.moving_average)
         self.scale = LossScale(state) if train.precision == "mixed_float16" else None
+        self._compilations = Compilations()
 
     def __call__(
-        self, gradients: Gradients, loss: tf.Tensor, rates: tf.Tensor, goals: Sequence[Goal]
+        self,
+        gradients: Gradients,
+        loss: tf.Tensor,
+        rates: tf.Tensor,
+        goals: Sequence[Goal],
+        fusion: Fusion,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each objective's norm before clipping, and whether the update was made."""
+        measure = partial(self._norms, goals=goals)
+        if fusion.norms:
+            measure = self._compilations.get("norms", (*goals, *gradients), measure, gradients)
+        arguments = (gradients, norms := measure(gradients), loss, rates)
+        if fusion.update:
+            return norms, self.compiled(*arguments, goals)(*arguments)
+        return norms, self._apply(goals, _by_branching, *arguments)
+
+    def compiled(
+        self,
+        gradients: Gradients,
+        norms: tf.Tensor,
+        loss: tf.Tensor,
+        rates: tf.Tensor,
+        goals: Sequence[Goal],
+    ) -> Any:
+        """All that follows the norms, as a concrete function of the first four arguments."""
+        own = [raw(x) for goal in goals for x in (*goal.variables, *goal.optimizer.variables)]
+        by_choosing = partial(_by_choosing, [*own, *self.average.variables])
+        apply = partial(self._apply, goals, by_choosing if _is_on_gpu(own[0]) else _by_branching)
+        return self._compilations.get(
+            "update", (*goals, *gradients), apply, gradients, norms, loss, rates
+        )
+
+    def _norms(self, gradients: Gradients, goals: Sequence[Goal]) -> tf.Tensor:
+        norms = tf.stack([_norm([g for g, _ in _pairs(gradients, goal)]) for goal in goals])
+        return norms / self.scale.value if self.scale else norms
+
+    def _apply(
+        self,
+        goals: Sequence[Goal],
+        only_if: Callable[[tf.Tensor, Callable[[], None]], None],
+        gradients: Gradients,
+        norms: tf.Tensor,
+        loss: tf.Tensor,
+        rates: tf.Tensor,
+    ) -> tf.Tensor:
         if self.scale:
             shrink = 1 / self.scale.value
             gradients = {key: g * tf.cast(shrink, g.dtype) for key, g in gradients.items()}
-        by_goal = [
-            [(g, goal.variables[n]) for (name, n), g in gradients.items() if name == goal.name]
-            for goal in goals
-        ]
-        norms = tf.stack([_norm([gradient for gradient, _ in pairs]) for pairs in by_goal])
         finite = tf.math.is_finite(loss) & tf.reduce_all(tf.math.is_finite(norms))
 
         def apply() -> None:
-            for number, (goal, pairs) in enumerate(zip(goals, by_goal, strict=True)):
+            for number, goal in enumerate(goals):
+                pairs = _pairs(gradients, goal)
                 if goal.clip_norm:
                     factor = goal.clip_norm / tf.maximum(norms[number], goal.clip_norm)
                     pairs = [(g * tf.cast(factor, g.dtype), variable) for g, variable in pairs]
@@ -93,10 +145,32 @@ class UpdateStage:
                 goal.optimizer.apply_gradients(pairs)
             self.average.update()
 
-        tf.cond(finite, apply, lambda: None)
+        only_if(finite, apply)
         if self.scale:
             self.scale.adjust(finite)
-        return norms, finite
+        return finite
+
+
+def _is_on_gpu(variable: tf.Variable) -> bool:
+    return "GPU" in variable.device
+
+
+def _by_branching(condition: tf.Tensor, work: Callable[[], None]) -> None:
+    tf.cond(condition, work, lambda: None)
+
+
+def _by_choosing(
+    changed: list[tf.Variable], condition: tf.Tensor, work: Callable[[], None]
+) -> None:
+    """A branch would make the host wait for the GPU. On a CPU, this takes twice as long."""
+    before = {variable.ref(): variable.read_value() for variable in changed}
+    work()
+    for variable, value in before.items():
+        variable.deref().assign(tf.where(condition, variable.deref(), value))
+
+
+def _pairs(gradients: Gradients, goal: Goal) -> list[tuple[tf.Tensor, Any]]:
+    return [(g, goal.variables[n]) for (name, n), g in gradients.items() if name == goal.name]
 
 
 def _norm(gradients: list[tf.Tensor]) -> tf.Tensor:

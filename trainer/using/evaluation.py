@@ -26,7 +26,13 @@ from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.scores.scoring import Interrupted, Scorer
 from ringleader.trainer.state.weights.own import Checkpoint, Removed
 from ringleader.trainer.using.listing import Listing
-from ringleader.trainer.using.restoring import Restored, changed_source, open_chosen
+from ringleader.trainer.using.restoring import (
+    Restored,
+    changed_source,
+    open_chosen,
+    trained_with_xla,
+    warn,
+)
 
 _LOOK_SECONDS = 0.5
 _ASK_SECONDS = 15.0
@@ -123,6 +129,8 @@ def evaluate(
     model = Restored(loaded, runtime, split, "evaluate")
     limit = scored_limit(config, split)
     scorer = Scorer(model.task, model.feed, config, world.size, model.draws, limit)
+    if trained_with_xla(run, config, runtime):
+        scorer.use_xla(warn)
     agenda = None
     if world.rank == 0:
         ledger = Ledger(folder, run)
@@ -148,7 +156,7 @@ def evaluate(
                     _score(model, scorer, runtime, agenda, selection.per_example)
                     scored = True
         except UsageError as error:
-            if scored:  # the launcher clears away a new folder whose job was merely bad usage
+            if scored:  # work has been done, so this is no mere refusal
                 raise RunFailure("error", str(error)) from error
             raise
     if agenda:

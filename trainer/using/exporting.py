@@ -13,11 +13,12 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
+from ringleader.trainer.compat.keras_internals import raw, sublayers
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.loading import build_for, make_task, read_split
 from ringleader.trainer.process.failures import summary
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.weights.patterns import outline
 from ringleader.trainer.step.forward import call_user
 from ringleader.trainer.task import Task
@@ -85,7 +86,7 @@ def _choose_model(inventory: Inventory, name: str | None) -> tuple[str, keras.Mo
                 f"--model: the task has no Keras model {name}; {suggestion(name, models)}"
             )
         return name, models[name]
-    inner = {id(x) for m in models.values() for x in m._flatten_layers(include_self=False)}
+    inner = {id(x) for m in models.values() for x in sublayers(m)}
     outermost = [key for key, model in models.items() if id(model) not in inner]
     if not outermost:
         raise UsageError(
@@ -98,7 +99,7 @@ def _choose_model(inventory: Inventory, name: str | None) -> tuple[str, keras.Mo
 
 def _write_keras(model: keras.Model, task: Task, out: Path) -> dict[str, Any]:
     """It is loaded again at once, since Keras saves without complaint what it cannot load."""
-    layers = model._flatten_layers()
+    layers = [model, *sublayers(model)]
     classes = {type(x).__name__: type(x) for x in layers}
     custom = {name: x for name, x in classes.items() if not x.__module__.startswith("keras.")}
     known = vars(sys.modules[type(task).__module__]).items()

@@ -1,5 +1,6 @@
 """A checkpoint's predictions for a split, written by rank 0 in the order of the input."""
 
+import os
 import shutil
 import time
 from collections import deque
@@ -11,7 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.folder import UNFINISHED, RunFolder
+from ringleader.cluster.run.ownership import in_the_way
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.data.order import Positions
@@ -25,6 +27,8 @@ from ringleader.trainer.using.restoring import (
     defines,
     named_outputs,
     open_chosen,
+    trained_with_xla,
+    warn,
 )
 
 _PROGRESS_SECONDS = 10.0
@@ -53,6 +57,8 @@ def predict(
         return outputs
 
     each_example = Pass(trace, model.feed, config, world.size, model.draws, task.step)
+    if trained_with_xla(run, config, runtime):
+        each_example.use_xla(warn)
     # Rank 0 gets one batch of every rank at a time, and those follow each other in the input.
     batches = (x for own in each_example.run(world, model.stopping) for x in world.gather(own))
     if world.rank:
@@ -130,7 +136,7 @@ def _whole_or_absent(target: Path, folder: RunFolder, replace: bool) -> Iterator
     """A folder to write in, whose files reach `target` only once all are complete."""
     # An empty folder that the user made may be a mount point, or some shell's working directory.
     inside = target.is_dir() and not replace
-    partial = target / ".partial" if inside else target.with_name(f".{target.name}.partial")
+    partial = target / UNFINISHED if inside else target.with_name(f".{target.name}{UNFINISHED}")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
@@ -139,7 +145,9 @@ def _whole_or_absent(target: Path, folder: RunFolder, replace: bool) -> Iterator
             place = folder.new_set_aside("predicted-again") / target.name
             target.rename(place)
             print(f"the earlier predictions are now in {place}")
-        if inside:
+        if target.is_dir() and (taken := {*os.listdir(target)} & {*os.listdir(partial)}):
+            raise in_the_way(target / min(taken), "--out")  # it came while the job was waiting
+        if target.is_dir():
             for path in list(partial.iterdir()):
                 path.rename(target / path.name)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.standing import source_warning
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
@@ -14,11 +15,12 @@ from ringleader.configs.identity import difference
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
 from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.loading import build_for, make_task, read_split
 from ringleader.trainer.process.runtime import Runtime
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.weights.own import Checkpoint
 from ringleader.trainer.step.forward import Draws, call_user
 from ringleader.trainer.task import Task
@@ -54,6 +56,18 @@ class Restored:
         """A collective: whether any rank was asked to stop."""
         world = self._runtime.world
         return bool(world.highest(world.pulse.stop))
+
+
+def trained_with_xla(run: RunFolder, config: Config, runtime: Runtime) -> bool:
+    """A collective: whether training would compile the task here, as far as the run tells."""
+    record = None if runtime.world.rank else RunRecord.read(run.record)
+    last = record.attempts[-1] if record and record.attempts else None
+    chosen: bool = runtime.world.broadcast(bool(last and last.xla and runtime.on_gpu))
+    return chosen if config.train.xla == "auto" else config.train.xla
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}")
 
 
 def open_chosen(run: RunFolder, config: Config, choice: str) -> Checkpoint:

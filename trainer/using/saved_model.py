@@ -9,6 +9,8 @@ import keras
 import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.compat.keras_internals import declared_inputs
+from ringleader.trainer.compat.tf_internals import leaf_paths
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.process.failures import summary
 from ringleader.trainer.state.naming import Inventory
@@ -20,7 +22,7 @@ _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 def model_inputs(model: keras.Model) -> Nest:
-    inputs = getattr(getattr(model, "_functional", model), "_inputs_struct", None)
+    inputs = declared_inputs(model)
     if inputs is None:
         raise UsageError(
             f"{type(model).__name__} does not declare its inputs; give the task predict(), and "
@@ -92,7 +94,7 @@ def write_saved_model(
 
 def _names(batch: Nest) -> list[str]:
     """A dict's keys, as far as a signature can spell them."""
-    paths = tf.__internal__.nest.yield_flat_paths(batch)
+    paths = leaf_paths(batch)
     names = [re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII) for path in paths]
     names = [name if name[:1].isalpha() else f"input_{name}".rstrip("_") for name in names]
     return [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names)]

@@ -3,6 +3,7 @@
 import pytest
 
 from ringleader.cluster import placement
+from ringleader.cluster.gpus import Gpu
 from ringleader.cluster.placement import Offer, Started, place
 
 
@@ -107,3 +108,20 @@ def test_mpiruns_word_on_the_rank_outranks_that_of_the_step_it_runs_in(variables
 
 def test_a_batch_script_is_one_rank_however_many_tasks_its_job_has():
     assert Started.read({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}).size == 1
+
+
+def test_each_rank_gets_the_cores_of_its_gpus_numa_node():
+    # As on a host with four NUMA nodes whose GPUs are numbered against them.
+    gpus = tuple(Gpu(str(n), frozenset({6 - 2 * n, 7 - 2 * n})) for n in range(4))
+    offers = [Offer("a", cores(*range(8)), "all", gpus=gpus)] * 4
+    assert [own.cpus[::2] for own in placed(offers)] == [(6, 7), (4, 5), (2, 3), (0, 1)]
+
+
+def test_gpus_on_one_numa_node_share_its_cores_and_then_take_others():
+    gpus = (
+        Gpu("a", frozenset({2, 3, 4})),
+        Gpu("b", frozenset({2, 3, 4})),
+        Gpu("c", frozenset({0})),
+    )
+    offers = [Offer("a", cores(*range(6)), "all", gpus=gpus)] * 3
+    assert [own.cpus[::2] for own in placed(offers)] == [(2, 3), (4, 1), (0, 5)]

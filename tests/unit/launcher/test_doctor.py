@@ -1,5 +1,7 @@
 """The doctor's findings on machines that tests cannot have."""
 
+import sys
+
 import pytest
 
 from ringleader.cluster.examination import Examination, RankView
@@ -92,3 +94,26 @@ def test_a_broken_driver_and_an_unsuitable_pmi_are_warned_of(monkeypatch):
     monkeypatch.setattr(gpus, "gpu_listing", lambda: "Failed to initialize NVML: version mismatch")
     monkeypatch.setattr(mpi, "pmi_types", lambda: ["none", "cray_shasta"])
     assert faults([here.driver(), here.pmi()]) == [("PMI", "warning"), ("GPUs", "warning")]
+
+
+def install(site, package, distribution):
+    (site / package).mkdir(parents=True, exist_ok=True)
+    (site / package / "__init__.py").touch()
+    (site / f"{distribution}.dist-info").mkdir()
+    (site / f"{distribution}.dist-info" / "RECORD").write_text(f"{package}/__init__.py,,\n")
+
+
+def test_a_sites_tensorflow_or_horovod_that_is_hidden_or_overwritten_is_noticed(
+    tmp_path, monkeypatch
+):
+    own, site = tmp_path / "own", tmp_path / "site"
+    install(site, "tensorflow", "tensorflow_rocm-2.16.1")
+    install(site, "tensorflow_io", "tensorflow_io-1.0")
+    install(site, "horovod", "horovod-0.28.1")
+    monkeypatch.setattr(sys, "path", [str(own), str(site), str(site)])
+    assert list(here._replacements()) == []
+    install(own, "horovod", "horovod-0.28.1")
+    install(site, "tensorflow", "tensorflow-2.22.0")
+    tensorflow, horovod = here._replacements()
+    assert "tensorflow 2.22.0 and tensorflow_rocm 2.16.1 have overwritten" in tensorflow.text
+    assert horovod.text == f"{own}/horovod hides {site}/horovod"

@@ -6,7 +6,9 @@ import pytest
 
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import gpus
+from ringleader.launcher.jobs import mpi
 from ringleader.launcher.local.allocation import Node, read_nodes
+from ringleader.launcher.local.horovodrun import Flags
 from ringleader.launcher.local.ssh import forwarded_names
 from ringleader.launcher.local.starters import ThisHost, choose_starter
 
@@ -81,3 +83,11 @@ def test_a_jobs_share_of_each_node_is_read():
         "g07": Node(1, 1),
         "c1": Node(2, 0),
     }
+
+
+@pytest.mark.parametrize(("version", "starter_too"), [("4.1.4", True), ("5.0.11", False)])
+def test_open_mpi_5s_starter_is_not_confined_to_loopback(version, starter_too):
+    mpirun = mpi.Mpirun("/opt/mpirun", True, f"mpirun (Open MPI) {version}")
+    assert ("oob_tcp_if_include" in mpi.local_command(mpirun, 2)) == starter_too
+    assert ("oob_tcp_if_include" in Flags(network_interface="lo").mpi_words(mpirun)) == starter_too
+    assert "oob_tcp_if_include" in Flags(network_interface="eth0").mpi_words(mpirun)

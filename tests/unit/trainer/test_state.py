@@ -9,7 +9,7 @@ from ringleader.trainer.record.timing import Stopwatch
 from ringleader.trainer.scores.whole_set import f_scores
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.snapshot import Snapshot, digests
-from ringleader.trainer.state.variables import State
+from ringleader.trainer.state.variables import State, checksum
 from ringleader.trainer.step.forward import Draws
 
 
@@ -101,3 +101,13 @@ def test_f_scores_average_over_the_classes_that_occur():
     metric = f_scores(np.array([0, 0, 0, 3]), np.array([0, 0, 3, 3]))
     expected = {"precision": 3 / 4, "recall": 5 / 6, "f": (4 / 5 + 2 / 3) / 2, "micro_f": 3 / 4}
     assert metric.compute(*metric.tensors) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64"])
+def test_the_checksum_for_a_gpu_is_that_of_the_bytes_and_sees_last_bits_that_cancel(dtype):
+    values = np.arange(1, 16).astype(dtype).reshape(3, 5)
+    words = np.frombuffer(values.tobytes().ljust(128, b"\0"), np.int64)
+    assert checksum(tf.Variable(values)).numpy().tolist() == [words.sum(), (words * words).sum()]
+    bits = values.view(f"i{values.itemsize}")
+    bits[0, 0], bits[0, 4] = bits[0, 0] + 1, bits[0, 4] - 1
+    assert checksum(tf.Variable(values))[1] != (words * words).sum()

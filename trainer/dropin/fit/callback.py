@@ -4,11 +4,11 @@ import os
 from typing import Any, Literal
 
 import keras
-from keras.src.callbacks.monitor_callback import MonitorCallback
 
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
 from ringleader.configs.units import Duration
+from ringleader.trainer.compat.keras_fit import higher_is_better
 
 # The attribute by which a model is known to be distributed.
 MARK = "_ringleader"
@@ -69,13 +69,10 @@ def configure(config: Config, asked: RunCallback, epochs: int) -> Config:
 
 
 def _direction(asked: RunCallback) -> str:
-    monitor = MonitorCallback(asked._monitor, asked._mode)
-    monitor.set_model(asked.model)
     try:
-        monitor._set_monitor_op()
+        return "max" if higher_is_better(asked.model, asked._monitor or "", asked._mode) else "min"
     except ValueError:
         raise UsageError(
             f"RunCallback: is a higher {asked._monitor} better? Check that name, or pass "
             'mode="max" or mode="min"'
         ) from None
-    return "max" if monitor.monitor_op is keras.ops.greater else "min"

@@ -15,6 +15,8 @@ from keras import callbacks
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.comm.replicas import broadcast
+from ringleader.trainer.compat import keras_fit
+from ringleader.trainer.compat.keras_internals import is_keras_2
 from ringleader.trainer.dropin.fit.callback import MARK, RunCallback
 from ringleader.trainer.dropin.fit.logs import Logs
 from ringleader.trainer.dropin.fit.passes import Passes
@@ -36,10 +38,10 @@ _WRITERS = (
     callbacks.BackupAndRestore,
     callbacks.CSVLogger,
     callbacks.ModelCheckpoint,
-    callbacks.OrbaxCheckpoint,
     callbacks.ProgbarLogger,
     callbacks.RemoteMonitor,
     callbacks.TensorBoard,
+    getattr(callbacks, "OrbaxCheckpoint", callbacks.ModelCheckpoint),  # from Keras 3.13
 )
 _TALKERS = (callbacks.EarlyStopping, callbacks.LearningRateScheduler, callbacks.ReduceLROnPlateau)
 
@@ -47,6 +49,11 @@ _TALKERS = (callbacks.EarlyStopping, callbacks.LearningRateScheduler, callbacks.
 def distribute(model: Model) -> Model:
     """Have all ranks train this model together, from rank 0's weights. Returns the same model."""
     session = current()
+    if is_keras_2(model):
+        raise UsageError(
+            "trainer.distribute takes a Keras 3 model, and this one is Keras 2's (tf_keras); build "
+            "it with `import keras`, or stay with Keras 2 and use Horovod's DistributedOptimizer"
+        )
     if not isinstance(model, keras.Model):
         raise UsageError(f"trainer.distribute takes a Keras 3 model, not {type(model).__name__}")
     if model.distribute_strategy.num_replicas_in_sync > 1:
@@ -71,9 +78,9 @@ class _Replica:
             "evaluate": self._evaluate,
             "predict": self._predict,
             **dict.fromkeys(("save", "save_weights", "export"), self._write_once),
-            "_make_function": self._make_function,
-            "_maybe_symbolic_build": self._take_over,
-            "_get_metrics_result_or_logs": self._conclude,
+            keras_fit.MAKE_FUNCTION: self._make_function,
+            keras_fit.BEFORE_EPOCHS: self._take_over,
+            keras_fit.AFTER_EPOCH: self._conclude,
         }
         for name, wrapper in wrappers.items():
             method = getattr(model, name)
@@ -100,7 +107,7 @@ class _Replica:
             return fit(*args, **options)
 
     def _evaluate(self, evaluate: Method, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("_use_cached_eval_dataset"):  # fit's own validation
+        if kwargs.get(keras_fit.FROM_FIT):
             outer, options = self._calls[-1], kwargs
             call = _Call(outer.together, validates=outer)
         else:
@@ -117,7 +124,7 @@ class _Replica:
     def _write_once(self, write: Method, /, *args: Any, **kwargs: Any) -> Any:
         self._session.world.pulse.beat("saving the model", patient=True)
         result = None if self._session.world.rank else write(*args, **kwargs)
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # noqa: SLF001
         self._session.meetings.follow_chief(f"{caller.f_code.co_name}:{caller.f_lineno}")
         return result
 
@@ -215,8 +222,9 @@ class _Agreement(callbacks.Callback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         model = self.model
-        model._initial_epoch = self._session.meetings.hold("starting fit", model._initial_epoch)[0]
-        if model._initial_epoch:  # BackupAndRestore has loaded rank 0's, and no step may be left
+        epoch = self._session.meetings.hold("starting fit", keras_fit.initial_epoch(model))[0]
+        keras_fit.set_initial_epoch(model, epoch)
+        if epoch:  # BackupAndRestore has loaded rank 0's, and no step may be left
             share(self._session, weights_of(model))
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.utils.python_utils import pythonify_logs
 
+from ringleader.trainer.compat.keras_fit import pythonify_logs
 from ringleader.trainer.dropin.session import Session
 
 Logs = dict[str, Any]

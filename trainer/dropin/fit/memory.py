@@ -7,22 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.callbacks.monitor_callback import MonitorCallback
 
+from ringleader.trainer.compat.keras_fit import COUNTERS, MonitorCallback
 from ringleader.trainer.dropin.fit.logs import deal_out, totals
 from ringleader.trainer.dropin.replication import seed_states, state_of
 from ringleader.trainer.dropin.session import Session
-
-# What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint count with.
-_COUNTERS = (
-    "best",
-    "best_epoch",
-    "wait",
-    "stopped_epoch",
-    "cooldown_counter",
-    "_batches_seen_since_last_saving",
-    "_last_batch_seen",
-)
 
 
 class Memory:
@@ -61,9 +50,7 @@ class Memory:
             "epochs": list(self._history.epoch),
             "best_weights": kept,
             "callbacks": {
-                name: {
-                    key: _number(vars(monitor)[key]) for key in _COUNTERS if key in vars(monitor)
-                }
+                name: {key: _number(vars(monitor)[key]) for key in COUNTERS if key in vars(monitor)}
                 for name, monitor in self._monitors.items()
             },
         }

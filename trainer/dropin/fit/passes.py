@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ringleader.trainer.compat.keras_fit import plain_executions, replace_executions
 from ringleader.trainer.dropin.fit.logs import Logs, conclude
 from ringleader.trainer.dropin.fit.steps import Execution, Step
 from ringleader.trainer.dropin.lockstep import Lockstep, Turn
@@ -34,7 +35,7 @@ class Passes:
         self._is_open = False
         self._turns: Iterator[Turn] = iter(())
         self._reading = True
-        source._enumerate_iterator = self._executions
+        replace_executions(source, self._executions)
 
     @property
     def is_stream(self) -> bool:
@@ -101,7 +102,7 @@ class Passes:
         """This rank's batches for one pass, drawn as Keras would draw them."""
         source = self._source
         with source.catch_stop_iteration():
-            for _, _, iterator in type(source)._enumerate_iterator(source):
+            for _, _, iterator in plain_executions(source):
                 if self._reading:
                     rest = itertools.islice(iterator, source.steps_per_execution - 1)
                     yield from map(_without_optionals, itertools.chain([next(iterator)], rest))

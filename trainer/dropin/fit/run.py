@@ -12,12 +12,14 @@ from typing import Any
 import keras
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.command import name_of
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
 from ringleader.configs.schema import Config
 from ringleader.trainer.attempt import Attempt
+from ringleader.trainer.compat.keras_fit import set_initial_epoch
 from ringleader.trainer.dropin.fit.callback import VALIDATION, RunCallback, configure
 from ringleader.trainer.dropin.fit.logs import Logs
 from ringleader.trainer.dropin.fit.memory import Memory
@@ -135,7 +137,7 @@ class Run(keras.callbacks.Callback):
         self._release()
 
     def _locate(self) -> tuple[Config, RunFolder]:
-        session, config, given = self._session, self._session.loaded.config, self._asked._run_dir
+        session, config, given = self._session, self._session.loaded.config, self._asked._run_dir  # noqa: SLF001
         if session.folder is None:
             name, command = self._world.broadcast((name_of(sys.orig_argv), sys.orig_argv))
             config = config.model_copy(update={"name": name, "command": command})
@@ -145,7 +147,7 @@ class Run(keras.callbacks.Callback):
         self._root = folder = self._world.broadcast(session.folder or RunFolder.at(path))
         if earlier := session.finished_fits[folder]:
             folder = RunFolder(folder.path / f"fit-{earlier + 1}")
-        folder.refuse_if_foreign()
+        refuse_if_foreign(folder)
         folder.create()
         return config, folder
 
@@ -154,7 +156,7 @@ class Run(keras.callbacks.Callback):
         self._memory.restore(saved, in_epoch=saved["phase"] != "between epochs")
         self._passes.logs = {name: float(x) for name, x in saved["logs"].items()}
         over = self._epoch >= epochs or saved["given_up"] >= epochs
-        self.model._initial_epoch = epochs if over else self._epoch
+        set_initial_epoch(self.model, epochs if over else self._epoch)
         if not over:
             for _ in self._replay(self._epoch - first_epoch):
                 if self._is_stopping():
@@ -227,7 +229,7 @@ class Run(keras.callbacks.Callback):
         self._attempt.log(scores)
 
     def _track(self, scores: Row) -> None:
-        monitor = self._asked._monitor
+        monitor = self._asked._monitor  # noqa: SLF001
         if self._config.validation.metric in scores:
             self._attempt.track("validation", scores)
         elif scores and monitor:
@@ -258,7 +260,7 @@ class Run(keras.callbacks.Callback):
     def _release(self, exiting: bool = False) -> None:
         if self._supervision:
             self._supervision.end(exiting)
-            self.model._initial_epoch = None
+            set_initial_epoch(self.model, None)
         self._supervision = self._claimed = None
 
 

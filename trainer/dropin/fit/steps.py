@@ -6,8 +6,9 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.utils.python_utils import pythonify_logs
 
+from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
+from ringleader.trainer.compat.keras_internals import sublayers
 from ringleader.trainer.dropin.averaging import Update
 from ringleader.trainer.dropin.fit.logs import Logs, agree
 from ringleader.trainer.dropin.lockstep import EVALUATING, TRAINING, Lockstep, Turn
@@ -22,6 +23,7 @@ from ringleader.trainer.dropin.replication import (
 from ringleader.trainer.dropin.session import Session
 from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.step.batch_norm import synchronise, synchronised_layers
+from ringleader.trainer.step.xla import adds_up, is_tuned_by_each_rank
 
 Method = Callable[[Any], Any]
 
@@ -50,7 +52,7 @@ class Step:
         self.shared = False  # whether the ranks are known to hold one model
         self._session = session
         self._model = model
-        self._plain = type(model)._make_function(model, method)
+        self._plain = plain_function(model, method)
 
     def __call__(self, execution: Any) -> Any:
         if not isinstance(execution, Execution):
@@ -91,7 +93,7 @@ class Step:
         return logs
 
     def _is_built(self) -> bool:
-        return all(layer.built for layer in self._model._flatten_layers())
+        return all(layer.built for layer in (self._model, *sublayers(self._model)))
 
 
 class TrainStep(Step):
@@ -165,7 +167,8 @@ class TrainStep(Step):
         return step if model.run_eagerly else _graph(step, self.xla and not several)
 
     def _in_stages(self) -> Method:
-        averager = self._session.averager
+        session, averager = self._session, self._session.averager
+        tuned_apart = is_tuned_by_each_rank(session.world.size, session.runtime.on_gpu)
         updates: list[Update] = []
 
         def differentiate(batch: Any) -> tuple[Any, list[Any]]:
@@ -183,7 +186,15 @@ class TrainStep(Step):
 
         def step(batch: Any) -> Any:
             logs, own = first(batch)
-            last([averager.gradients(g, u.variables) for g, u in zip(own, updates, strict=True)])
+            means = [averager.gradients(g, u.variables) for g, u in zip(own, updates, strict=True)]
+            if tuned_apart and adds_up(last.get_concrete_function(means).graph):
+                session.warn(
+                    f"{self._model.name}'s update runs without XLA, because its optimizer or its "
+                    "clipping sums over a weight, which XLA does in another order on each GPU"
+                )
+                apply(means)
+            else:
+                last(means)
             return logs
 
         return step

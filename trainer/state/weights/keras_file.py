@@ -14,12 +14,11 @@ from typing import Any
 import h5py
 import keras
 import numpy as np
-from keras.src.saving import saving_lib
 
+from ringleader.trainer.compat.keras_files import LISTS_OF_LAYERS, NOT_THE_MODEL, Layout
 from ringleader.trainer.state.weights.stored import Stored
 
 _NUMBER = re.compile(r"_\d+$")
-_NOT_THE_MODEL = ("optimizer", "_compile_", "_loss_tracker", "_metrics", "metrics")
 
 
 class KerasFile(Stored):
@@ -31,11 +30,12 @@ class KerasFile(Stored):
                 archive = opened.enter_context(zipfile.ZipFile(path))
                 source = opened.enter_context(archive.open("model.weights.h5"))
             self._file = opened.enter_context(h5py.File(source, "r"))
-            root = self._file.get("model_weights", self._file)
+            root = _within_file(self._file, "model_weights" * ("model_weights" in self._file))
             self._places = dict(_old_layout(root) if "layer_names" in root.attrs else _layout(root))
             self.shapes = {name: self._dataset(name).shape for name in self._places}
             if "optimizer/vars/0" in self._file:  # every Keras optimizer's count of steps
-                self.step = int(saving_lib.safe_get_h5_dataset(self._file, "optimizer/vars/0")[()])
+                count = _within_file(self._file, "optimizer/vars/0")
+                self.step = None if count.shape else int(count[()])
             self._opened = opened.pop_all()
 
     def read(self, name: str) -> np.ndarray:
@@ -44,10 +44,9 @@ class KerasFile(Stored):
         return array.view("bfloat16") if dataset.attrs.get("dtype") == "bfloat16" else array
 
     def spellings(self, model: keras.Layer) -> Iterator[tuple[str, Any]]:
-        listing = _Listing()
-        saving_lib._save_state(model, listing, None, "", set())
-        for given in (listing.given, {}):
-            for layer, variables in listing.variables.items():
+        layout = Layout(model)
+        for given in (layout.names, {}):
+            for layer, variables in layout.variables.items():
                 for number, variable in variables.items():
                     yield _name(layer, number, given), variable
 
@@ -55,23 +54,19 @@ class KerasFile(Stored):
         self._opened.close()
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        """Through Keras's own guard against links to other files."""
-        return saving_lib.safe_get_h5_dataset(self._file, self._places[name].lstrip("/"))
+        return _within_file(self._file, self._places[name])
 
 
-class _Listing(saving_lib.H5IOStore):
-    """Takes the file's place while Keras saves a model, to learn where each variable would go."""
-
-    def __init__(self) -> None:
-        self.variables: dict[str, dict[str, Any]] = {}
-        self.given: dict[str, str] = {}
-
-    def __bool__(self) -> bool:
-        return True
-
-    def make(self, path: str, metadata: dict[str, str] | None = None) -> dict[str, Any]:
-        self.given[path] = (metadata or {}).get("name", "")
-        return self.variables.setdefault(path, {})
+def _within_file(group: h5py.Group, place: str) -> Any:
+    """HDF5 would follow a link to any other file on this machine, or read the values from one."""
+    found = group
+    for name in filter(None, place.split("/")):
+        if not isinstance(found.get(name, getlink=True), h5py.HardLink | None):
+            raise ValueError(f"{place} is a link")
+        found = found[name]
+    if isinstance(found, h5py.Dataset) and (found.external or found.is_virtual):
+        raise ValueError(f"{place} keeps its values in another file")
+    return found
 
 
 def _layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
@@ -80,7 +75,7 @@ def _layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
     groups = {
         place.removesuffix("vars").rstrip("/"): root[place]
         for place in places
-        if place.rpartition("/")[2] == "vars" and not place.startswith(_NOT_THE_MODEL)
+        if place.rpartition("/")[2] == "vars" and not place.startswith(NOT_THE_MODEL)
     }
     given = {layer: str(group.attrs.get("name", "")) for layer, group in groups.items()}
     for layer, group in groups.items():
@@ -93,7 +88,7 @@ def _name(layer: str, number: str, given: Mapping[str, str]) -> str:
     labels: list[str] = []
     for depth, part in enumerate(parts):
         name = given.get("/".join(parts[: depth + 1]))
-        listed = depth > 0 and parts[depth - 1] in ("layers", "_layer_checkpoint_dependencies")
+        listed = depth > 0 and parts[depth - 1] in LISTS_OF_LAYERS
         if listed:
             labels.pop()
         named = listed and name and _NUMBER.sub("", name) != _NUMBER.sub("", part)
@@ -104,7 +99,7 @@ def _name(layer: str, number: str, given: Mapping[str, str]) -> str:
 def _old_layout(root: h5py.Group) -> Iterator[tuple[str, str]]:
     """Keras 2's, in which most published weights are: a group for each layer, by name."""
     for layer in root:
-        group = saving_lib.safe_get_h5_group(root, layer)
+        group = _within_file(root, layer)
         for weight in group.attrs.get("weight_names", ()):
             place = weight.decode() if isinstance(weight, bytes) else str(weight)
             within = f"/{place}".rpartition(f"/{layer}/")[2].lstrip("/")

@@ -10,7 +10,8 @@ import tensorflow as tf
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.reading.document import Document
-from ringleader.trainer.state.naming import Inventory, raw
+from ringleader.trainer.compat.keras_internals import raw
+from ringleader.trainer.state.naming import Inventory
 from ringleader.trainer.state.weights.own import Checkpoint
 from ringleader.trainer.state.weights.patterns import matching, outline, renamed, wildcards
 from ringleader.trainer.state.weights.stored import Stored

@@ -9,8 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from ringleader.trainer.compat.keras_internals import own_variables
+from ringleader.trainer.compat.tf_internals import checkpoint_nodes, is_optimizer_node
 from ringleader.trainer.state.weights.stored import Stored
 
 _GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -65,11 +66,11 @@ class TensorFlowCheckpoint(Stored):
 
     def _by_attribute(self) -> Iterator[tuple[str, str]]:
         """The stored keys will not do: an optimizer may be the shortest way to a model's weight."""
-        nodes = list(TrackableObjectGraph.FromString(self._reader.get_tensor(_GRAPH)).nodes)
+        nodes = checkpoint_nodes(self._reader.get_tensor(_GRAPH))
 
         def children(node: Any) -> Mapping[str, Any]:
             found = {child.local_name: nodes[child.node_id] for child in node.children}
-            return {} if found.keys() & {"_iterations", "iter"} else found
+            return {} if is_optimizer_node(found) else found
 
         for name, node in _shortest_paths(nodes[0], children):
             for attribute in node.attributes:
@@ -92,7 +93,7 @@ def _shortest_paths(
 
 def _as_keras_2(layer: keras.Layer) -> Iterator[tuple[str, Any]]:
     """tf.keras numbered those layers of a sequential or functional model that have weights."""
-    for variable in (*layer._trainable_variables, *layer._non_trainable_variables):
+    for variable in own_variables(layer):
         yield variable.name, variable
     inner = {name: x for name, x in vars(layer).items() if isinstance(x, keras.Layer)}
     if isinstance(layer, keras.Sequential | keras.Function):

@@ -28,15 +28,20 @@ def ms_ssim(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 
 
 def _blur(images: tf.Tensor) -> tf.Tensor:
-    """The window shrinks to fit, and its sigma with it."""
+    """The window shrinks to fit, and its sigma with it.
+
+    In float64: a GPU may convolve float32 with the 10 bits of TF32, and a variance is the small
+    difference of two blurred squares.
+    """
+    dtype, images = images.dtype, tf.cast(images, tf.float64)
     size = tf.minimum(tf.reduce_min(tf.shape(images)[1:3]), _WINDOW)
-    length = tf.cast(size, tf.float32)
+    length = tf.cast(size, tf.float64)
     offsets = (tf.range(length) - (length - 1) / 2) / (_SIGMA * length / _WINDOW)
     channels = images.shape[3]
     taps = tf.tile(tf.nn.softmax(-(offsets**2) / 2)[:, None], [1, channels])
     for shape in ([size, 1, channels, 1], [1, size, channels, 1]):
         images = tf.nn.depthwise_conv2d(images, tf.reshape(taps, shape), [1] * 4, "VALID")
-    return images
+    return tf.cast(images, dtype)
 
 
 def _halve(images: tf.Tensor) -> tf.Tensor:

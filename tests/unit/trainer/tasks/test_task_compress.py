@@ -191,3 +191,20 @@ def test_bad_curve_files_are_named(tmp_path):
     (tmp_path / "a_out.csv").write_text("5,1.2,0.1,0.99,40\n50,0.2,0.1,n/a,30\n")
     with pytest.raises(UsageError, match=r"a_out\.csv:2: ms_ssim is 'n/a'"):
         curves.read_curves(tmp_path)
+
+
+def test_ms_ssim_is_the_same_where_float32_is_convolved_as_tf32(monkeypatch):
+    convolve, random = tf.nn.depthwise_conv2d, np.random.default_rng(0)
+
+    def as_tf32(x):
+        if x.dtype != tf.float32:
+            return x
+        return ((x.numpy().view("i4") + (1 << 12)) >> 13 << 13).view("f4")
+
+    bright = random.normal(230, 3, (1, 64, 64, 3)).astype("float32")
+    pair = tf.constant(bright), tf.constant(bright + random.normal(0, 3, bright.shape), tf.float32)
+    exact = ms_ssim(*pair)
+    monkeypatch.setattr(
+        tf.nn, "depthwise_conv2d", lambda x, k, *a: convolve(as_tf32(x), as_tf32(k), *a)
+    )
+    np.testing.assert_allclose(ms_ssim(*pair), exact, atol=1e-6)

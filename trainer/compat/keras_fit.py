@@ -1,0 +1,63 @@
+"""The private names of Keras's `fit` and of its callbacks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+from keras.src.callbacks.monitor_callback import MonitorCallback
+from keras.src.utils.python_utils import pythonify_logs
+
+__all__ = ["MonitorCallback", "pythonify_logs"]
+
+# Methods of a model that `fit` and `evaluate` call, and an instance may replace.
+MAKE_FUNCTION = "_make_function"  # (train_step or test_step) gives the function of an iterator
+BEFORE_EPOCHS = "_maybe_symbolic_build"  # (iterator=the epoch iterator), before its first use
+AFTER_EPOCH = "_get_metrics_result_or_logs"  # (the last step's logs) gives those of the pass
+# The argument with which `fit` calls `evaluate`.
+FROM_FIT = "_use_cached_eval_dataset"
+# What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint count with.
+COUNTERS = (
+    "best",
+    "best_epoch",
+    "wait",
+    "stopped_epoch",
+    "cooldown_counter",
+    "_batches_seen_since_last_saving",
+    "_last_batch_seen",
+)
+
+# The numbers of an execution's first and last step, and what the step's function is given.
+Executions = Iterator[tuple[int, int, Any]]
+
+
+def plain_function(model: keras.Model, step: Callable[[Any], Any]) -> Any:
+    """Keras's own train_function or test_function, whatever the instance has replaced."""
+    return getattr(type(model), MAKE_FUNCTION)(model, step)
+
+
+def plain_executions(epoch_iterator: Any) -> Executions:
+    """One epoch as Keras would go through it, whatever `replace_executions` has done."""
+    executions: Executions = type(epoch_iterator)._enumerate_iterator(epoch_iterator)
+    return executions
+
+
+def replace_executions(epoch_iterator: Any, executions: Callable[[], Executions]) -> None:
+    epoch_iterator._enumerate_iterator = executions
+
+
+def initial_epoch(model: keras.Model) -> int | None:
+    """Where a callback's `on_train_begin` has told `fit` to start."""
+    epoch: int | None = model._initial_epoch
+    return epoch
+
+
+def set_initial_epoch(model: keras.Model, epoch: int | None) -> None:
+    model._initial_epoch = epoch
+
+
+def higher_is_better(model: keras.Model, monitor: str, mode: str) -> bool:
+    """As ModelCheckpoint decides. Raises ValueError if it cannot."""
+    callback = MonitorCallback(monitor, mode)
+    callback.set_model(model)
+    callback._set_monitor_op()
+    return callback.monitor_op is keras.ops.greater
