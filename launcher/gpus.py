@@ -46,3 +46,12 @@ def count_visible(listing: str) -> int:
 def refuse_shared_gpus(ranks: int, gpus: int, host: str, remedy: str) -> None:
     if 0 < gpus < ranks and not os.environ.get(SHARE_GPUS):
         raise UsageError(f"{ranks} ranks need a GPU each, and {host} offers {gpus}; {remedy}")
+
+
+def sharing_gpus(total: int) -> list[str]:
+    """Before srun, these let a node's ranks all see its GPUs, which NCCL needs to reach them.
+
+    A step would repeat the job's count for each task, or its total on fewer nodes. And
+    --gpu-bind=none is no help: with --gpus-per-task, Slurm 22.05 then gives ranks no GPU.
+    """
+    return ["env", "-u", "SLURM_GPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK", f"SLURM_GPUS={total}"]

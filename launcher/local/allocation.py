@@ -9,7 +9,7 @@ from typing import Any
 
 from ringleader.cluster.hosts import distribute, expand, expand_counts
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.gpus import refuse_shared_gpus
+from ringleader.launcher.gpus import refuse_shared_gpus, sharing_gpus
 from ringleader.launcher.jobs import mpi
 from ringleader.launcher.jobs.job import Job
 
@@ -114,15 +114,9 @@ class InAllocation:
         return {"ranks": self.asked}
 
     def _with_all_gpus(self) -> list[str]:
-        """Have a node's ranks share its GPUs: NCCL must see a neighbour's to reach it.
-
-        A step would repeat the job's count for each task, or its total on fewer nodes. And
-        --gpu-bind=none is no help: with --gpus-per-task, Slurm 22.05 then gives ranks no GPU.
-        """
         if not {"SLURM_GPUS", "SLURM_GPUS_PER_TASK"} & os.environ.keys():
             return []
-        total = sum(self.nodes[name].gpus for name in self.slots)
-        return ["env", "-u", "SLURM_GPUS_PER_TASK", f"SLURM_GPUS={total}"]
+        return sharing_gpus(sum(self.nodes[name].gpus for name in self.slots))
 
     def _start(self) -> list[str]:
         if "SLURM_MPI_TYPE" in os.environ:

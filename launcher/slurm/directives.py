@@ -68,8 +68,6 @@ def _gpu_options(request: Request) -> dict[str, str | None]:
         "--gres": ",".join(gres) or None,
         "--gpus-per-node": request.typed_gpus if style == "per_node" else None,
         "--gpus-per-task": request.typed_gpus if style == "per_task" else None,
-        # NCCL cannot use NVLink between ranks that may not see each other's devices.
-        "--gpu-bind": "none" if style == "per_task" else None,
     }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ringleader.cluster import protocol
+from ringleader.launcher.gpus import sharing_gpus
 from ringleader.launcher.sites import SetupStep
 from ringleader.launcher.slurm.quoting import expanding, literal
 from ringleader.launcher.slurm.request import Request
@@ -87,6 +88,8 @@ class Shell:
             words.append(f"--cpus-per-task={request.cpus_per_rank}")
         if site.gpus.request == "srun" and request.gpus_per_node:
             words.append(literal(f"--gpus-per-node={request.typed_gpus}"))
+        if site.gpus.request == "per_task" and request.gpus_per_node:
+            words = [*sharing_gpus(request.ranks), *words]
         if site.launcher.pmi:
             words.append(literal(f"--mpi={site.launcher.pmi}"))
         words += ["--kill-on-bad-exit=1", "--export=ALL"]

@@ -133,3 +133,14 @@ def test_a_job_that_was_queued_although_sbatch_timed_out_keeps_its_folder(login,
     login.slurm("scontrol", "release", job)
     assert login.wait(job) == "COMPLETED" and "the frozen code" in log(run), log(run)
     assert (login.status(run)["state"], login.status(run)["job_id"]) == ("finished", job)
+
+
+@pytest.mark.parametrize("style", ["gres", "per_node", "per_task"])
+def test_however_gpus_are_asked_for_each_rank_sees_all_of_its_nodes(login, style):
+    """NCCL must see a neighbour's GPU to reach it."""
+    login.write("site.yaml", {"node": {"gpus": 2}, "gpus": {"request": style}})
+    run, size = login.run(style), ("--nodes", 2, "resources.gpus_per_node=2")
+    command = ("sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES" >> seen')
+    submit = ("submit", "config.yaml", *size, "--site", "site.yaml", "--run-dir", run, "--wait")
+    login.ringleader(*submit, "--", *command).expect(0)
+    assert (login.home / "seen").read_text().splitlines() == ["0,1"] * 4

@@ -44,7 +44,7 @@ def test_a_shipped_site_gives_a_clean_script_and_says_that_it_is_untried(name):
     [
         ("perlmutter", "--constraint=gpu --gpus-per-node=4 --cpus-per-task=32", "--unbuffered"),
         ("perlmutter:shifter", "--module=gpu,nccl-2.15", "shifter python3"),
-        ("perlmutter:per-task", "--gpus-per-task=1 --gpu-bind=none", "module load tensorflow"),
+        ("perlmutter:per-task", "--gpus-per-task=1", "SLURM_GPUS=8 srun"),
         ("jean-zay", "--account=p@gpu --partition=gpu_p1 --gres=gpu:4", "unset http_proxy"),
         ("jean-zay:h100", "--account=p@h100 --constraint=h100 --cpus-per-task=24", "arch/h100"),
         ("juwels-booster", "--partition=booster --cpus-per-task=12", "module --force purge"),
