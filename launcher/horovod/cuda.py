@@ -50,7 +50,7 @@ def find() -> Cuda:
     major = _tensorflow_cuda_major()
     # The wheels come before a module's copies because TensorFlow loads those.
     toolkits = _toolkits(major)
-    homes = [*_wheels("cuda_runtime", "cuda_nvcc", "cuda_nvrtc"), *toolkits]
+    homes = [*_wheels("cuda_runtime", "cuda_nvcc", "cuda_cccl", "cuda_nvrtc"), *toolkits]
     nccl_homes = _folders_named_by("HOROVOD_NCCL_HOME") or [
         *_wheels("nccl"),
         *_folders_named_by("NCCL_HOME", "NCCL_ROOT"),
@@ -64,6 +64,7 @@ def find() -> Cuda:
         include=(
             _look_for("cuda_runtime.h", _HEADER_FOLDERS, homes).parent,
             _look_for("crt/host_config.h", _HEADER_FOLDERS, homes).parents[1],
+            _look_for("nv/target", _HEADER_FOLDERS, homes).parents[1],
         ),
         runtime=runtime,
         nvrtc=_look_for(f"libnvrtc.so.{major}", _LIBRARY_FOLDERS, homes),

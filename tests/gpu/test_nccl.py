@@ -1,33 +1,28 @@
-"""Three NCCL ranks against single-process references. With fewer GPUs than ranks, they share."""
+"""NCCL ranks against single-process references, with deterministic kernels and no TF32."""
 
 import re
 
 import pytest
 
-from ringleader.launcher.gpus import count_gpus
+from tests.gpu.conftest import RANKS
 from tests.rigs import reference
 from tests.rigs.dropin import Played
 from tests.rigs.product import assert_close
 from tests.rigs.series import Series
 
-STEPS, BATCH, RANKS = 24, 16, 3
+STEPS, BATCH = 24, 16
 SGD = {"name": "sgd", "lr": 0.5}
 
 
 @pytest.fixture(scope="module")
 def nccl_logs(tmp_path_factory):
-    if not count_gpus():
-        pytest.fail("nvidia-smi lists no GPU", pytrace=False)
     logs = tmp_path_factory.mktemp("nccl")
     variables = {
         "NCCL_DEBUG": "INFO",
         "NCCL_DEBUG_SUBSYS": "COLL",
         "NCCL_DEBUG_FILE": str(logs / "%p.log"),
-        "NCCL_SOCKET_IFNAME": "lo",
         "NVIDIA_TF32_OVERRIDE": "0",  # its 10 bits would hide an error of 1e-5
         "TF_DETERMINISTIC_OPS": "1",
-        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-        **({"RINGLEADER_SHARE_GPUS": "1"} if count_gpus() < RANKS else {}),
     }
     with pytest.MonkeyPatch.context() as patch:
         for name, value in variables.items():

@@ -1,7 +1,7 @@
 """A stand-in for CUDA, under which TensorFlow places, compiles and launches for an H100.
 
 XLA's real GPU compiler and autotuner run, but kernels compute nothing. So it shows placement,
-compiled code, copies and waits, and shows no value, no speed, and nothing of cuDNN, cuBLAS or NCCL.
+compiled code, copies and waits, and no value, no speed, and nothing that cuDNN, cuBLAS or NCCL do.
 """
 
 import ctypes
@@ -22,6 +22,7 @@ _LIBRARIES = {
     "cufft": "libcufft.so.11",
     "cusolver": "libcusolver.so.11",
     "cusparse": "libcusparse.so.12",
+    "nccl": "libnccl.so.2",
     "nvml": "libnvidia-ml.so.1",
 }
 _NVML_NOT_SUPPORTED = 3
@@ -66,7 +67,7 @@ class Meters:
         self._library.null_queued_seconds.restype = ctypes.c_double
 
     def read(self):
-        names = ("launches", "waits", "bytes_to_host", "bytes_to_device")
+        names = ("launches", "waits", "all_reduces", "bytes_to_host", "bytes_to_device")
         return {name: ctypes.c_long.in_dll(self._library, f"null_{name}").value for name in names}
 
     def since(self, earlier):

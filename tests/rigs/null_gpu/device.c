@@ -42,8 +42,6 @@ ANSWERS(cudaGetDeviceCount, setting("NULL_GPUS", 1))
 ANSWERS(cuDriverGetVersion, CUDA_RELEASE)
 ANSWERS(cudaDriverGetVersion, CUDA_RELEASE)
 ANSWERS(cudaRuntimeGetVersion, CUDA_RELEASE)
-ANSWERS(cuCtxGetDevice, 0)
-ANSWERS(cudaGetDevice, 0)
 ANSWERS(cuDeviceCanAccessPeer, 1)
 
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
@@ -91,8 +89,16 @@ int cudaGetDeviceProperties_v2(struct cudaDeviceProp *out) { return cudaGetDevic
 
 static long contexts[MOST_GPUS];
 static __thread void *current;
+static int in_use;  // A rank works on one GPU.
 
-int cuDevicePrimaryCtxRetain(void **context, int device) { *context = &contexts[device]; return 0; }
+ANSWERS(cuCtxGetDevice, in_use)
+ANSWERS(cudaGetDevice, in_use)
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+  *context = &contexts[in_use = device];
+  return 0;
+}
+
 int cuCtxGetCurrent(void **context) { *context = current; return 0; }
 int cuCtxSetCurrent(void *context) { current = context; return 0; }
 int cuStreamGetCtx(void *stream, void **context) { *context = current; return 0; }
@@ -105,8 +111,8 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
 
 int cuPointerGetAttribute(void *answer, int which) {
   enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_DEVICE = 2 };
-  if (which == CONTEXT) *(void **)answer = current ? current : contexts;
+  if (which == CONTEXT) *(void **)answer = current ? current : &contexts[in_use];
   if (which == MEMORY_TYPE) *(int *)answer = ON_DEVICE;
-  if (which == DEVICE_ORDINAL) *(int *)answer = 0;
+  if (which == DEVICE_ORDINAL) *(int *)answer = in_use;
   return 0;
 }

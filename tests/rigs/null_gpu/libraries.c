@@ -1,4 +1,4 @@
-// Enough of cuDNN, cuBLAS and NVML to be loaded and asked. NULL_CUDNN_MINOR sets cuDNN's version.
+// Enough of cuDNN, cuBLAS, NCCL and NVML to be called. NULL_CUDNN_MINOR sets cuDNN's version.
 #include <stdio.h>
 #include <string.h>
 
@@ -57,6 +57,18 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *product, void *a, void *b
   memset(results, 0, 96);  // one cublasLtMatmulHeuristicResult_t
   *found = 1;
   return 0;
+}
+
+_Atomic long null_all_reduces;
+
+MAKES_HANDLE(ncclCommInitRank)
+ANSWERS(ncclGetVersion, 23207)
+int ncclCommGetAsyncError(void *communicator, int *error) { *error = 0; return 0; }
+
+int ncclAllReduce(void *from, void *to, size_t count, int type, int operation, void *communicator,
+                  void *stream) {
+  null_all_reduces++;
+  return occupy(stream);
 }
 
 int nvmlInit_v2(void) { return 0; }

@@ -1,14 +1,21 @@
 """Configs' training steps on the null GPU, each as rank 0 would take it, and what the meters show.
 
-As a program: `python -m tests.rigs.null_gpu.steps PLAN.json`. Its collectives return their input.
+As a program: `python -m tests.rigs.null_gpu.steps PLAN.json`. Alone, its collectives return their
+input; under mpirun they are Horovod's.
 """
 
 import json
+import os
 import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.placement import Started
+from ringleader.configs.loader import load
+from ringleader.trainer.comm.world import Alone, World
+from ringleader.trainer.process.runtime import plain_runtime, start_runtime
 from tests.rigs.null_gpu import Meters
 from tests.rigs.product import CHECKOUT, ringleader
 
@@ -16,35 +23,31 @@ from tests.rigs.product import CHECKOUT, ringleader
 _KERNEL_SECONDS = 0.02
 
 
-def take(variables, folder, plan):
+def take(variables, folder, plan, program=sys.executable, prefix=()):
     """`plan` has by name a `source` (a config and overrides), and perhaps `ranks` and `hosts`."""
     folder.mkdir(exist_ok=True)
     (folder / "plan.json").write_text(json.dumps(plan))
     dumps = f"--xla_dump_to={folder / 'hlo'} --xla_dump_hlo_as_text"
     variables = variables | {"XLA_FLAGS": f"{variables['XLA_FLAGS']} {dumps}"}
     arguments = ("-m", __name__, folder / "plan.json")
-    ringleader(*arguments, program=sys.executable, env=variables, cwd=CHECKOUT).expect(0)
+    ringleader(*arguments, program=program, prefix=prefix, env=variables, cwd=CHECKOUT).expect(0)
     return json.loads((folder / "found.json").read_text())
 
 
-def _observe(dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=True):
+def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=True):
     import numpy as np
     import tensorflow as tf
 
-    from ringleader.cluster.guard.pulse import Pulse
-    from ringleader.cluster.placement import Started
-    from ringleader.configs.loader import load
     from ringleader.trainer.assembly import make_step, training_batches
-    from ringleader.trainer.comm.world import Alone
     from ringleader.trainer.model import Model
-    from ringleader.trainer.process.runtime import plain_runtime
+    from ringleader.trainer.process.devices import uses_tf32
     from ringleader.trainer.state.snapshot import digests
     from ringleader.trainer.step import tactics
 
     loaded, meters, warnings = load(source[0], source[1:]), Meters(), []
-    config, world = loaded.config, Alone(Pulse(), Started(0, 1, "null.0", False))
+    config, runtime = loaded.config, real or plain_runtime(Alone(Pulse(), Started.read()))
+    world, runtime = runtime.world, replace(runtime, hosts=[str(n % hosts) for n in range(ranks)])
     world.size = ranks
-    runtime = replace(plain_runtime(world), hosts=[str(n % hosts) for n in range(ranks)])
     if config.train.deterministic:
         tf.config.experimental.enable_op_determinism()
     earlier = set(dumps.glob("*"))
@@ -54,7 +57,7 @@ def _observe(dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=True):
         new = sorted(set(dumps.glob("*a_inference_*after_optimizations.txt")) - earlier)
         return [(re.search(r"a_inference_(\w+?)_\d+", x.name)[1], x.read_text()) for x in new]
 
-    model = Model(loaded, 0, ranks, 1)
+    model = Model(loaded, world.rank, ranks, 1)
     # No kernel takes any time here, so XLA is taken wherever it compiles.
     xla = tactics.xla_wins(model, world, config.train.batch_size, False, warnings.append)
     step = make_step(config, model, runtime, xla, warnings.append)
@@ -78,6 +81,7 @@ def _observe(dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=True):
     tf.test.experimental.sync_devices()
     found = {
         "xla": step.tactics.xla,
+        "tf32": uses_tf32(),
         "fusion": list(step.tactics.fusion),
         "overlap": step.tactics.overlap,
         "step": {name: count / 2 for name, count in used.items()},
@@ -104,8 +108,18 @@ def _observe(dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=True):
     return found | {"warnings": warnings}
 
 
-if __name__ == "__main__":
-    path = Path(sys.argv[1])
+def _main(path):
+    started, config, real = Started.read(), load("quickstart").config, None
+    if started.size > 1:
+        real = start_runtime(World(Pulse(), started, config), config.train)
     plan = json.loads(path.read_text())
-    found = {name: _observe(path.with_name("hlo"), **item) for name, item in plan.items()}
-    path.with_name("found.json").write_text(json.dumps(found))
+    found = {name: _observe(real, path.with_name("hlo"), **item) for name, item in plan.items()}
+    if started.rank == 0:
+        path.with_name("found.json").write_text(json.dumps(found))
+    if real:
+        real.world.leave(0)
+    os._exit(0)  # the interpreter's own exit would wait for input threads
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -107,3 +107,13 @@ int cuLaunchHostFunc(void *stream, void (*function)(void *), void *argument) {
   pthread_mutex_unlock(&lock);
   return 0;
 }
+
+// The runtime's names for the same things, which Horovod uses.
+
+MAKES_HANDLE(cudaStreamCreateWithPriority)
+MAKES_HANDLE(cudaEventCreateWithFlags)
+int cudaEventRecord(Timeline *event, void *stream) { return cuEventRecord(event, stream); }
+int cudaEventQuery(Timeline *event) { return cuEventQuery(event); }
+int cudaEventSynchronize(Timeline *event) { null_waits++; return cuEventSynchronize(event); }
+int cudaStreamSynchronize(void *stream) { return cuStreamSynchronize(stream); }
+int cudaStreamWaitEvent(void *stream, Timeline *event) { return cuStreamWaitEvent(stream, event); }

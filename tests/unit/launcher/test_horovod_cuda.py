@@ -16,6 +16,7 @@ from tests.rigs.product import CHECKOUT, ringleader
 WHEELS = {
     "cuda_runtime": ["include/cuda_runtime.h", "lib/libcudart.so.12"],
     "cuda_nvcc": ["include/crt/host_config.h"],
+    "cuda_cccl": ["include/nv/target"],
     "cuda_nvrtc": ["lib/libnvrtc.so.12"],
     "nccl": ["include/nccl.h", "lib/libnccl.so.2"],
 }

@@ -77,3 +77,9 @@ def test_shard_takes_every_nth_example_of_each_part(alone):
 def test_a_mistake_is_named(alone, mistake, message):
     with pytest.raises(UsageError, match=message):
         mistake()
+
+
+def test_a_keras_2_model_is_refused_with_both_ways_out(alone):
+    tf_keras = pytest.importorskip("tf_keras")
+    with pytest.raises(UsageError, match=r"`import keras`, or stay with Keras 2"):
+        trainer.distribute(tf_keras.Sequential([tf_keras.layers.Dense(1)]))

@@ -99,6 +99,10 @@ def test_scoring_is_compiled_and_copied_ahead_or_says_why_not(found):
     assert "scored without XLA" in warning and "PyFunc" in warning
 
 
+def test_tf32_is_known_to_be_on(found):
+    assert found["clipped"]["tf32"] is True
+
+
 def test_a_rank_vouches_for_its_replica_without_fetching_it(found):
     assert found["clipped"]["digest_bytes"] == 16 * found["clipped"]["digests"] > 0
 
