@@ -1,7 +1,8 @@
-"""The oldest TensorFlow and Keras that the trainer runs on. A site's may have got past pip."""
+"""Versions of TensorFlow, Keras and NumPy that do not serve, and that may have got past pip."""
 
 import re
 from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, version
 
 OLDEST = {"tensorflow": "2.16", "keras": "3.11"}
 
@@ -15,6 +16,19 @@ def too_old(versions: Mapping[str, str]) -> str | None:
                 f"{versions[name]}; upgrade it, or start a Horovod script with `run -- COMMAND`"
             )
     return None
+
+
+def cannot_save() -> str | None:
+    """pip pairs these beside TensorFlow 2.16 and 2.17, and a script would fail only at its end."""
+    try:
+        if version("keras") != "3.16.0" or not version("numpy").startswith("1."):
+            return None
+    except PackageNotFoundError:
+        return None
+    return (
+        "Keras 3.16.0 cannot save a model with NumPy 1, except in a task or after trainer.init(); "
+        'run `pip install "keras<3.16"`'
+    )
 
 
 def _release(version: str) -> list[int]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 
-from ringleader.cluster.versions import too_old
+from ringleader.cluster.versions import cannot_save, too_old
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import gpus
 from ringleader.launcher.doctor.findings import Finding, Subject
@@ -69,6 +69,9 @@ def _tensorflow() -> Finding:
     if problem := too_old({name: x for name, x in versions.items() if x[0].isdecimal()}):
         text, _, remedy = problem.partition("; ")
         return Finding("TensorFlow", "problem", text, remedy)
+    if problem := cannot_save():
+        text, _, remedy = problem.partition("; ")
+        return Finding("TensorFlow", "warning", text, remedy)
     return Finding("TensorFlow", "ok", f"{own}, Keras {versions['keras']}")
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from ringleader.cluster.versions import cannot_save
 from ringleader.configs.command import PythonCall, is_python, script_place
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.console import tell
@@ -51,6 +52,8 @@ def check_command(job: Job, runs_here: bool = True) -> None:
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     if "/" not in name and is_python(name) and Path(active).resolve() != Path(sys.prefix).resolve():
         tell(f"note: {name} is Ringleader's own; for the active one, write {active}/bin/{name}")
+    if problem := cannot_save():
+        tell(f"warning: {problem}")
     if has_silent_keras_fault():
         tell(
             "warning: with this Horovod, hvd.DistributedOptimizer does not average on Keras 3, and "

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras.src.random import seed_generator
 from keras.src.utils.naming import to_snake_case
@@ -14,6 +15,12 @@ Moments = Callable[[tf.Tensor, tf.Tensor | None], tuple[tf.Tensor, tf.Tensor]]
 def raw(variable: Any) -> tf.Variable:
     """TensorFlow's own variable, without Keras's wrapper and its casts."""
     return variable._value if isinstance(variable, keras.Variable) else variable
+
+
+def serve_numpy_1() -> None:
+    """Keras 3.16 hands `np.array` a `copy` that only NumPy 2 takes, and so cannot save a model."""
+    if np.__version__.startswith("1."):
+        keras.Variable.__array__ = lambda self, dtype=None: np.asarray(self.numpy(), dtype)
 
 
 def global_seed_generator() -> keras.random.SeedGenerator:

@@ -35,3 +35,6 @@ def load_tensorflow() -> None:
         gc.enable()
     if problem := too_old({name: import_module(name).__version__ for name in OLDEST}):
         raise UsageError(problem)
+    from ringleader.trainer.compat.keras_internals import serve_numpy_1
+
+    serve_numpy_1()

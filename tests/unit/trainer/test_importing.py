@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+from ringleader.cluster import versions
 from ringleader.cluster.versions import OLDEST, too_old
 from tests.rigs.product import CHECKOUT
 
@@ -33,3 +34,12 @@ def test_an_old_tensorflow_or_keras_2_is_named():
     assert "Keras 3, and this is 2.15.0" in too_old({"tensorflow": "2.16.1", "keras": "2.15.0"})
     declared = (CHECKOUT / "pyproject.toml").read_text()
     assert all(f'"{name}>={oldest},' in declared for name, oldest in OLDEST.items())
+
+
+def test_only_the_keras_that_cannot_save_with_numpy_1_is_warned_of(monkeypatch):
+    def warned(keras, numpy):
+        monkeypatch.setattr(versions, "version", {"keras": keras, "numpy": numpy}.get)
+        return "keras<3.16" in (versions.cannot_save() or "")
+
+    assert warned("3.16.0", "1.26.4")
+    assert not warned("3.15.1", "1.26.4") and not warned("3.16.0", "2.0.2")
