@@ -17,6 +17,7 @@ from ringleader.configs.task_name import SCRIPT
 
 # How each kind of file begins, as every release has written it.
 BATCH_SCRIPT = rb"(?s)#!/bin/bash.*\n# Written by `ringleader submit`"
+COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
 TABLE = rb"step,epoch,examples,elapsed\b"
 _CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
 _RECORD = rb'\{\s*"format": ?\d+'

@@ -14,9 +14,12 @@ from ringleader.launcher.horovod.installed import has_silent_keras_fault
 from ringleader.launcher.jobs.job import Job
 
 _BARE_PYTHON = re.compile(r"(?<![\w/.-])python[\d.]*\b")
+_COMMENT = re.compile(r"(^|\s)#(?!!).*", re.MULTILINE)
 _ENTERS_ANOTHER = re.compile(
-    r"\b(activate|apptainer|singularity|shifter|docker|podman|enroot|conda|(micro)?mamba|module)\b"
+    r"(?<![\w.-])(apptainer|singularity|shifter|docker|podman|enroot)\s"
+    r"|\b(conda|(micro)?mamba)\s+(run|activate)\b|\bmodule\s+(load|add)\b"
 )
+_ACTIVATED = re.compile(r"([^\s\"']*)/activate\b")
 
 
 def uses_own_horovod(job: Job) -> bool:
@@ -31,8 +34,12 @@ def uses_own_horovod(job: Job) -> bool:
     words, place = " ".join(command), script_place(command)
     if place is not None and (script := job.directory / command[place]).is_file():
         text = script.read_text(errors="replace")
-        words += " " + (text.partition("\n")[0] if script.suffix == ".py" else text)
-    return bool(_BARE_PYTHON.search(words)) and not _ENTERS_ANOTHER.search(words)
+        words += " " + (
+            text.partition("\n")[0] if script.suffix == ".py" else _COMMENT.sub("", text)
+        )
+    activated = {(job.directory / name).resolve() for name in _ACTIVATED.findall(words)}
+    leaves = activated - {Path(own).resolve()} or _ENTERS_ANOTHER.search(words)
+    return bool(_BARE_PYTHON.search(words)) and not leaves
 
 
 def check_command(job: Job, runs_here: bool = True) -> None:
@@ -47,7 +54,7 @@ def check_command(job: Job, runs_here: bool = True) -> None:
     if not _find(job, name):
         hint = f"; did you mean `python {name}`?" if name.endswith(".py") else ""
         raise UsageError(f"{name} is not a program that can be run{hint}")
-    if not uses_own_horovod(job):
+    if is_python(name) and not uses_own_horovod(job):  # any other program may start our Python
         return
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     if "/" not in name and is_python(name) and Path(active).resolve() != Path(sys.prefix).resolve():

@@ -61,13 +61,15 @@ def directives(request: Request, name: str) -> list[list[str]]:
 
 
 def _gpu_options(request: Request) -> dict[str, str | None]:
-    gpus = request.site.gpus
+    gpus, by_srun = request.site.gpus, request.site.launcher.kind == "srun"
     style = gpus.request if request.gpus_per_node else "none"
     gres = [f"gpu:{request.typed_gpus}"] * (style == "gres") + gpus.extras
     return {
         "--gres": ",".join(gres) or None,
         "--gpus-per-node": request.typed_gpus if style == "per_node" else None,
         "--gpus-per-task": request.typed_gpus if style == "per_task" else None,
+        # NCCL must see a neighbour's GPU to reach it. Our own srun sees to that in another way.
+        "--gpu-bind": "none" if style == "per_task" and not by_srun else None,
     }
 
 

@@ -47,12 +47,14 @@ def test_its_failure_gets_a_verdict_although_it_would_never_exit(python, tmp_pat
         ("python -c pass", True),
         ("env A=1 python3 -c pass", True),
         ("bash plain.sh", True),
+        ("bash own.sh", True),
     ],
 )
 def test_horovod_is_set_up_only_for_a_command_that_would_use_it(python, tmp_path, command, builds):
     (tmp_path / "activating.sh").write_text(f"source '{python.parent}/activate'\npython -c pass")
-    (tmp_path / "plain.sh").write_text("python -c pass")
+    (tmp_path / "plain.sh").write_text("# no module load, no docker here\npython -c pass")
     bare = Environment(tmp_path / "venv", without=("pip",))  # so that a set-up ends at once
+    (tmp_path / "own.sh").write_text("source venv/bin/activate\npython -m package.module")
     words = [word.format(python=python) for word in command.split()]
     launcher = ("-m", "ringleader.launcher", "run", "--", *words)
     result = ringleader(*launcher, program=bare.python, cwd=tmp_path, env=bare.variables)

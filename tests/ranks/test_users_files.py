@@ -134,3 +134,11 @@ def test_a_command_is_refused_the_folder_of_a_training_run(tmp_path):
     before = contents(run)
     assert "mathematics" in ringleader("run", "--run-dir", run, "--", "true").expect(2).stderr
     assert contents(run) == before
+
+
+def test_a_config_that_the_command_wrote_in_its_run_folder_stays(tmp_path):
+    command = ("run", "--run-dir", "run", "--", "sh", "-c", "echo 'lr: 1' > $0")
+    ringleader(*command, "run/config.yaml", cwd=tmp_path)
+    before = contents(tmp_path)
+    again = ringleader(*command, "run/config.yaml", cwd=tmp_path).expect(2)
+    assert "config.yaml is in the way" in again.stderr and contents(tmp_path) == before

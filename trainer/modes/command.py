@@ -65,8 +65,9 @@ def _become(
     command = list(config.command)
     if site and is_python(command[0]) and "/" not in command[0]:
         command[0] = site.python
-    if is_python(command[0]) and "/" in command[0]:  # so that what it starts is its own too
-        _prepend("PATH", [os.path.dirname(os.path.abspath(command[0]))])
+    programs = Path(command[0]).absolute().parent
+    if is_python(command[0]) and "/" in command[0] and _is_environment(programs.parent):
+        _prepend("PATH", [str(programs)])  # so that what it starts is its own too
     elif site is None and sys.prefix != sys.base_prefix:
         _prepend("PATH", [os.path.dirname(sys.executable)])
     if frozen := [entry for entry in sys.path if Path(entry).is_relative_to(folder.code)]:
@@ -82,6 +83,10 @@ def _become(
     except OSError as error:
         pulse.report(Failure(kind="config", cause=f"cannot run {command[0]}: {error.strerror}"))
     os._exit(protocol.Exit.USAGE)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
 
 
 def _prepend(name: str, entries: list[str]) -> None:

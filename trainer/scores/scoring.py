@@ -21,9 +21,11 @@ from ringleader.trainer.process.devices import copied_ahead
 from ringleader.trainer.process.failures import summary
 from ringleader.trainer.record.means import Means
 from ringleader.trainer.scores.metrics import Measured, measure
-from ringleader.trainer.step.forward import Draws, call_user, graph
+from ringleader.trainer.step.forward import Draws, call_user, graph, operation_types
 from ringleader.trainer.step.xla import compiled
 from ringleader.trainer.task import Task
+
+_CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
 # Is given some examples' positions, and each metric's value for each of them.
 Listener = Callable[[Positions, dict[str, np.ndarray]], None]
@@ -66,7 +68,10 @@ class Pass:
 
     def use_xla(self, warn: Callable[[str], None]) -> None:
         """From the next batch on. Examples of many shapes would each need a compile."""
-        self._warn_of_refusal = None if self._feed.varying else warn
+        if _CHECKS.isdisjoint(operation_types(self._function.graph)):
+            self._warn_of_refusal = None if self._feed.varying else warn
+        else:
+            warn(f"the {self._feed.split} data is scored without XLA, which would skip its asserts")
 
     def run(self, world: World, stopping: Callable[[], bool]) -> Iterator[tuple[Positions, Nest]]:
         """This rank's examples and results, batch by batch. `stopping` is a collective."""

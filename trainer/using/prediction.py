@@ -27,8 +27,6 @@ from ringleader.trainer.using.restoring import (
     defines,
     named_outputs,
     open_chosen,
-    trained_with_xla,
-    warn,
 )
 
 _PROGRESS_SECONDS = 10.0
@@ -57,8 +55,6 @@ def predict(
         return outputs
 
     each_example = Pass(trace, model.feed, config, world.size, model.draws, task.step)
-    if trained_with_xla(run, config, runtime):
-        each_example.use_xla(warn)
     # Rank 0 gets one batch of every rank at a time, and those follow each other in the input.
     batches = (x for own in each_example.run(world, model.stopping) for x in world.gather(own))
     if world.rank:

@@ -7,7 +7,9 @@ import pytest
 import tensorflow as tf
 
 from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.placement import Started
 from ringleader.configs.loader import load
+from ringleader.trainer.comm.world import Alone
 from ringleader.trainer.model import Model
 from ringleader.trainer.step import stages, update
 from ringleader.trainer.step.forward import graph
@@ -15,6 +17,15 @@ from ringleader.trainer.step.tactics import xla_wins
 from tests.rigs.product import assert_close, write_config
 
 ALONE = SimpleNamespace(pulse=Pulse(), all_gather=lambda value: [value])
+CHECKING_TASK = """
+import tensorflow as tf
+from tests.fixtures.on_gpu import Convolving
+
+class Checking(Convolving):
+    def evaluate(self, batch):
+        tf.debugging.assert_less(batch["label"], 2, "an unknown label")
+        return self.loss(batch, False)
+"""
 KERAS_2_TASK = """
 import tf_keras
 from tests.fixtures.on_gpu import Convolving
@@ -88,3 +99,13 @@ def test_a_keras_2_model_in_a_task_is_warned_of(tmp_path):
     (tmp_path / "old.py").write_text(KERAS_2_TASK)
     (warning,) = Model(load(write_config(tmp_path, f"{tmp_path}/old.py:Old")), 0, 1, 1).warnings
     assert warning.startswith("model is a Keras 2 (tf_keras) object, and tasks are for Keras 3")
+
+
+def test_scoring_keeps_its_asserts_where_xla_would_skip_them(tmp_path):
+    (tmp_path / "checking.py").write_text(CHECKING_TASK)
+    model = Model(load(write_config(tmp_path, f"{tmp_path}/checking.py:Checking")), 0, 1, 1)
+    (scorer,), warnings = model.splits.validation.values(), []
+    scorer.use_xla(warnings.append)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="an unknown label"):
+        scorer.score(Alone(Pulse(), Started.read()), lambda: False)
+    assert "would skip its asserts" in warnings[0]
