@@ -93,7 +93,11 @@ def ssh_command(
 ) -> list[str]:
     """Start a rank in each slot over ssh. Only the names of variables go on the command line."""
     if not mpirun.open_mpi:
-        return [*hosts_command(mpirun, slots), "-launcher", "ssh", "-envlist", ",".join(forwarded)]
+        # Given a list, MPICH 5.0 loses the last variable of its environment. This puts one there.
+        name = "HYDRA_LAUNCHER_EXTRA_ARGS"
+        options = " ".join([*os.environ.get(name, "").split(), *ssh[1:]])
+        start = ["env", "-u", name, f"{name}={options}", *hosts_command(mpirun, slots)]
+        return [*start, "-launcher", "ssh", "-envlist", ",".join(forwarded)]
     settings = {
         "plm_rsh_args": " ".join(ssh[1:]),
         # Otherwise the hosts would have to log in to each other as well.

@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
+from typing import BinaryIO
 
 import psutil
 
@@ -128,6 +130,7 @@ class Local:
         with (
             RankStream("running" if job.is_command else "starting") as stream,
             tempfile.TemporaryFile() as complaints,
+            _pipe() as (output, sink),
         ):
             variables = {
                 protocol.LAUNCH: launch,
@@ -140,14 +143,17 @@ class Local:
                 cwd=job.directory,
                 env=os.environ | variables,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=sink,
                 stderr=complaints,
+                # If we are killed, a pipe without a reader would end MPICH's before the ranks save.
+                pass_fds=[output.fileno()],
                 # mpirun answers Ctrl-C by killing the ranks a second later, too soon to save.
                 start_new_session=True,
             )
+            sink.close()
             with process:
                 try:
-                    self._follow(process, job, launch, stream)
+                    self._follow(process, output.fileno(), job, launch, stream)
                 finally:
                     process.terminate()
                     with suppress(subprocess.TimeoutExpired):
@@ -157,10 +163,14 @@ class Local:
             return complaints.read().decode(errors="replace")
 
     def _follow(
-        self, process: subprocess.Popen[bytes], job: Job, launch: str, stream: RankStream
+        self,
+        process: subprocess.Popen[bytes],
+        output: int,
+        job: Job,
+        launch: str,
+        stream: RankStream,
     ) -> None:
-        assert process.stdout is not None
-        output, unfinished, asked = process.stdout.fileno(), b"", False
+        unfinished, asked = b"", False
         next_look, deadline = 0.0, float("inf")
         while time.monotonic() < deadline:
             insistent, reason = self._interrupts.insistent, self._interrupts.reason
@@ -188,3 +198,10 @@ class Local:
                 next_look = time.monotonic() + 1
                 if job.folder.failure_records(launch):
                     deadline = min(deadline, time.monotonic() + _CLEAN_UP_SECONDS)
+
+
+@contextmanager
+def _pipe() -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    source, sink = os.pipe()
+    with open(source, "rb") as reading, open(sink, "wb") as writing:
+        yield reading, writing
