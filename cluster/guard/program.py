@@ -17,6 +17,8 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 
 _WARNINGS = (signal.SIGUSR1, signal.SIGTERM)
+# Only what passes every signal on has a handler for these, as a container's runtime does.
+_SELDOM_CAUGHT = {signal.SIGVTALRM, signal.SIGXCPU}
 
 
 class Program:
@@ -38,7 +40,7 @@ class Program:
             self._send(child, signal.SIGTERM)
         elif not self._sent:
             # A warning would kill a program that does not listen for it, with time still left.
-            caught = _caught_signals(child.pid)
+            caught = _heard_signals(child)
             for number in [number for number in _WARNINGS if number in caught][:1]:
                 self._send(child, number)
 
@@ -59,6 +61,14 @@ class Program:
             self._sent.add(number)
             with suppress(psutil.Error):
                 child.send_signal(number)
+
+
+def _heard_signals(process: psutil.Process) -> set[int]:
+    caught = _caught_signals(process.pid)
+    with suppress(psutil.Error):
+        if caught >= _SELDOM_CAUGHT and (children := process.children()):
+            return set().union(*map(_heard_signals, children))
+    return caught
 
 
 def _caught_signals(pid: int) -> set[int]:
