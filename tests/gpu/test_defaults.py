@@ -35,7 +35,7 @@ def runs(tmp_path_factory):
             checkpoint={"every": 10},
             log={"every": 10},
         )
-    train = {"batch_size": 16, "length": STEPS, "optimizer": {"name": "sgd", "lr": 0.5}}
+    train = {"batch_size": 16, "length": STEPS, "optimizer": {"name": "sgd", "lr": 0.05}}
     series.add("smooth", train=train, params={"validation": 0, "test": 0})
     return series.run()
 
