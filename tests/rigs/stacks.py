@@ -36,7 +36,7 @@ class Venv:
         self.folder, self.python = folder, folder / "bin" / "python"
         if not self.python.exists():
             subprocess.run([python, "-m", "venv", folder], check=True)
-        self.packages = next(folder.glob("lib/python*/site-packages"))
+        self.packages = next(folder.resolve().glob("lib/python*/site-packages"))
         if packages:
             self.pip(*packages)
 
