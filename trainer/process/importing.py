@@ -23,14 +23,10 @@ def load_tensorflow() -> None:
     # The import makes half a million lasting objects, which the collector would scan again and
     # again: a fifth of the start-up, and later a pause in which every rank waits for one.
     gc.disable()
-    flags = sys.getdlopenflags()
-    # Binding each of TensorFlow's functions before it is called would add a tenth.
-    sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)
     try:
         if "keras" not in sys.modules:
             import_keras()
     finally:
-        sys.setdlopenflags(flags)
         gc.freeze()
         gc.enable()
     if problem := too_old({name: import_module(name).__version__ for name in OLDEST}):
