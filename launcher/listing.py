@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.console import table, tell
@@ -27,7 +28,7 @@ def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
     keyed = []
     for folder in folders:
         try:
-            status, config = control.status(folder, sparing=True), load(folder.config).config
+            status, config = control.status(folder, sparing=True), load(config_file(folder)).config
         except UsageError as error:
             tell(f"warning: {error}")
             continue

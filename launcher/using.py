@@ -13,6 +13,7 @@ from ringleader.cluster.run.choice import choose_step
 from ringleader.cluster.run.folder import UNFINISHED, RunFolder
 from ringleader.cluster.run.history import read_jobs, read_manifests
 from ringleader.cluster.run.ledger import Entry, Ledger, Selection, describe_data
+from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
@@ -27,7 +28,8 @@ from ringleader.launcher.summary import program, short
 
 def job_for(run: RunFolder, overrides: Sequence[str], mode: str) -> Job:
     """It uses the run's frozen code, if any, and starts where the run did, for relative paths."""
-    own, typed = load(run.config).config, load(run.config, overrides).config
+    path = config_file(run)
+    own, typed = load(path).config, load(path, overrides).config
     frozen = snapshot.current(run) if typed.task == own.task else None
     task = frozen.applied_to(own).task if frozen else typed.task
     anchored = [f"task={json.dumps(task, ensure_ascii=False)}"] * (task != own.task)
@@ -36,14 +38,14 @@ def job_for(run: RunFolder, overrides: Sequence[str], mode: str) -> Job:
         if retyped and not text.startswith(("/", "~", "$")):
             here = os.path.normpath(os.path.join(os.getcwd().replace("$", "$$"), text))
             anchored.append(f"paths.{name}={json.dumps(here, ensure_ascii=False)}")
-    loaded = load(run.config, [*overrides, *anchored])
+    loaded = load(path, [*overrides, *anchored])
     loaded.check_task_file()
     record = RunRecord.read(run.record)
     earlier = [*(record.attempts if record else ()), *read_jobs(run)]
     directories = [Path(item.directory) for item in earlier[-1:] if os.path.isdir(item.directory)]
     return Job(
         loaded,
-        (str(run.config), *overrides, *anchored),
+        (str(path), *overrides, *anchored),
         run,
         f"ringleader.trainer.modes.{mode}",
         (f"--run={run.path}",),
@@ -148,7 +150,7 @@ def _placed(
 def _data_name(run: RunFolder, config: Config, split: str) -> str:
     """The split's name, with a hash if overrides make it other data than the run's."""
     data = describe_data(config, split)
-    if data == describe_data(load(run.config).config, split):
+    if data == describe_data(load(config_file(run)).config, split):
         return split
     return f"{split}-{hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:8]}"
 

@@ -30,7 +30,7 @@ class Profiler:
                 attempt.recorder.summarise(self._start if wanted else self._stop)
 
     def _start(self, writers: Writers) -> None:
-        self._path = writers.folder.timeline(self._attempt.step)
+        self._path = writers.folder.new_timeline(self._attempt.step)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._collectives.start_timeline(self._path)
         tf.profiler.experimental.start(str(self._path.parent))

@@ -29,7 +29,10 @@ class RunFolder:
         return folder
 
     def is_run(self) -> bool:
-        return self.record.is_file() or (self.config.is_file() and self.failures.is_dir())
+        # failures/ is there first, but git and object stores drop it while it is empty.
+        return self.record.is_file() or (
+            self.config.is_file() and (self.failures.is_dir() or bool(self.job_records()))
+        )
 
     def create(self) -> None:
         try:
@@ -119,9 +122,9 @@ class RunFolder:
     def picture(self, step: int, name: str) -> Path:
         return self.pictures / f"step-{step:09}" / f"{name}.png"
 
-    def timeline(self, step: int) -> Path:
+    def new_timeline(self, step: int) -> Path:
         """TensorFlow's trace of the same steps lies beside it."""
-        return self.tensorboard / "profile" / f"horovod-timeline-{step:09}.json"
+        return unused(self.tensorboard / "profile" / f"horovod-timeline-{step:09}", ".json")
 
     @property
     def model(self) -> Path:
@@ -155,6 +158,9 @@ class RunFolder:
     def job_record(self, job: str) -> Path:
         return self.jobs / f"{job}.job.json"
 
+    def job_records(self) -> list[Path]:
+        return list(self.jobs.glob("*.job.json"))
+
     def job_config(self, job: str) -> Path:
         """The config as it was when the job was made, whatever happens to the user's file."""
         return self.jobs / f"{job}.yaml"
@@ -177,11 +183,11 @@ class RunFolder:
         return path
 
 
-def unused(path: Path) -> Path:
-    candidate, number = path, 1
+def unused(path: Path, suffix: str = "") -> Path:
+    candidate, number = path.with_name(path.name + suffix), 1
     while candidate.exists():
         number += 1
-        candidate = path.with_name(f"{path.name}-{number}")
+        candidate = path.with_name(f"{path.name}-{number}{suffix}")
     return candidate
 
 

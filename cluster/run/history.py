@@ -59,7 +59,7 @@ def read_launches(folder: RunFolder, job: str | None = None) -> list[Launch]:
 
 
 def read_jobs(folder: RunFolder) -> list[JobRecord]:
-    jobs = filter(None, map(JobRecord.read, folder.jobs.glob("*.job.json")))
+    jobs = filter(None, map(JobRecord.read, folder.job_records()))
     return sorted(jobs, key=lambda job: job.created)
 
 

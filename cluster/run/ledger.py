@@ -122,6 +122,8 @@ class Ledger:
                 target.rename(self.folder.new_set_aside("other-weights") / target.name)
             other.per_example = False
         if listing:
+            if target.exists():
+                target.rename(self.folder.new_set_aside("replaced") / target.name)
             target.parent.mkdir(exist_ok=True)
             listing.replace(target)
         self._record.entries.append(entry)

@@ -9,15 +9,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import MANIFEST
 from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import resolved_text
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
 
 # How each kind of file begins, as every release has written it.
 BATCH_SCRIPT = rb"(?s)#!/bin/bash.*\n# Written by `ringleader submit`"
-COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
+_COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
 TABLE = rb"step,epoch,examples,elapsed\b"
 _CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
 _RECORD = rb'\{\s*"format": ?\d+'
@@ -65,12 +67,37 @@ def refuse_if_foreign(folder: RunFolder) -> None:
     refuse_unless_ours(folder.record, _RECORD)
     refuse_unless_ours(folder.lease, _LEASE)
     # A run's own config may be edited, and a user's may be a copy of one.
-    known = _has_content(folder.record) or any(folder.jobs.glob("*.job.json"))
+    known = _has_content(folder.record) or folder.job_records()
     own = known or (folder.failures.is_dir() and is_ours(folder.config, _CONFIG))
     if folder.config.exists() and not own:
         raise UsageError(
             f"{folder.path} has a config.yaml that is not a run's; choose another --run-dir"
         )
+
+
+def config_file(folder: RunFolder) -> Path:
+    """config.yaml, unless the run's command has saved its own there: then its job's config."""
+    if not _is_config(folder.config):
+        for job in read_jobs(folder)[-1:]:
+            path = folder.job_config(job.id)
+            if _has_content(path) and is_ours(path, _COMMANDS_CONFIG):
+                return path
+    return folder.config
+
+
+def write_config(folder: RunFolder, config: Config) -> None:
+    """A task's run may have had its config edited, but a command may have saved its own."""
+    if config.task != SCRIPT or _is_config(folder.config):
+        write_atomically(folder.config, resolved_text(config))
+
+
+def refuse_foreign_config(folder: RunFolder, config: Config) -> None:
+    """A command may not replace a task's config, nor a task the one that a command saved."""
+    if config_file(folder) == folder.config:
+        if config.task == SCRIPT:
+            refuse_unless_ours(folder.config, _COMMANDS_CONFIG)
+    elif config.task != SCRIPT:
+        raise in_the_way(folder.config)
 
 
 def refuse_foreign_results(folder: RunFolder, config: Config) -> None:
@@ -128,6 +155,10 @@ def without_empty_parents(path: Path) -> Iterator[None]:
         for parent in made:
             with suppress(OSError):
                 parent.rmdir()
+
+
+def _is_config(path: Path) -> bool:
+    return is_ours(path, _CONFIG) or is_ours(path, _COMMANDS_CONFIG)
 
 
 def _has_content(path: Path) -> bool:

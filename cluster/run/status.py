@@ -8,7 +8,7 @@ from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs, read_launches, read_manifests
-from ringleader.cluster.run.ownership import own_tables
+from ringleader.cluster.run.ownership import config_file, own_tables
 from ringleader.cluster.run.records import Failure, JobRecord, RunRecord
 from ringleader.cluster.run.standing import best_checkpoint
 from ringleader.cluster.run.tables import read_rows
@@ -61,7 +61,7 @@ def last_outcome(folder: RunFolder, activity: Activity) -> Outcome:
 def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
     """The status JSON. `activity` is the back end's word on the run's newest job."""
     run, jobs, manifests = RunRecord.read(folder.record), read_jobs(folder), read_manifests(folder)
-    config = load(folder.config).config if folder.config.is_file() else None
+    config = load(config_file(folder)).config if folder.config.is_file() else None
     attempt = run.attempts[-1] if run and run.attempts else None
     rows = {path.stem: read_rows(path) for path in own_tables(folder)}
     step = manifests[-1].step if manifests else 0

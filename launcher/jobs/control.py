@@ -11,11 +11,10 @@ from ringleader.cluster.run import checkpoints, lease, standing
 from ringleader.cluster.run.folder import RunFolder, unused
 from ringleader.cluster.run.history import read_jobs, read_launches
 from ringleader.cluster.run.ownership import (
-    COMMANDS_CONFIG,
     discard_if_unused,
+    refuse_foreign_config,
     refuse_foreign_results,
     refuse_if_foreign,
-    refuse_unless_ours,
     without_empty_parents,
 )
 from ringleader.cluster.run.records import RunRecord
@@ -83,8 +82,8 @@ def needs_work(job: Job, fresh: bool = False) -> bool:
     if (fresh and folder.is_run()) or not (job.trains or job.is_command):
         return True
     standing.refuse_other_mathematics(folder, config)
+    refuse_foreign_config(folder, config)
     if job.is_command:
-        refuse_unless_ours(folder.config, COMMANDS_CONFIG)  # the command may have written its own
         return True
     refuse_foreign_results(folder, config)
     if not standing.is_complete(folder, config):

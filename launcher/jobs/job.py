@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Protocol
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run.folder import RunFolder, write_atomically
-from ringleader.configs.loader import Loaded, load, resolved_text
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import write_config
+from ringleader.configs.loader import Loaded, load
 from ringleader.configs.schema import Resources
 
 TRAINER = "ringleader.trainer"
@@ -61,7 +62,7 @@ class Job:
     def make_folder(self) -> None:
         self.folder.create()
         if self.is_command or not self.folder.checkpoint_steps():
-            write_atomically(self.folder.config, resolved_text(self.loaded.config))
+            write_config(self.folder, self.loaded.config)
 
 
 def new_job_id() -> str:

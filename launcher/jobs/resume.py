@@ -8,7 +8,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.choice import choose_step
 from ringleader.cluster.run.folder import RunFolder, write_atomically
 from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.ownership import refuse_if_foreign
+from ringleader.cluster.run.ownership import config_file, refuse_if_foreign
 from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.jobs import control, snapshot
@@ -28,18 +28,19 @@ def resume(
 
 def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
     """The run's own config and, if it was submitted, its frozen code."""
-    saved, frozen = load(folder.config).config, snapshot.current(folder)
-    typed = load(folder.config, overrides).config
+    path = config_file(folder)
+    saved, frozen = load(path).config, snapshot.current(folder)
+    typed = load(path, overrides).config
     if frozen is None or (typed.task, typed.command) != (saved.task, saved.command):
-        job = training_job(str(folder.config), overrides, str(folder.path))
+        job = training_job(str(path), overrides, str(folder.path))
         return replace(job, directory=directory)
     # config.yaml names other code if the job never started, or if the folder has moved.
     if frozen.applied_to(saved) != saved and not dry_run:
         control.refuse_if_active(folder)
-        write_atomically(folder.config, resolved_text(frozen.applied_to(saved)))
-    loaded = load(folder.config, overrides)
+        write_atomically(path, resolved_text(frozen.applied_to(saved)))
+    loaded = load(path, overrides)
     loaded = replace(loaded, config=frozen.applied_to(loaded.config))
-    job = job_of_config(loaded, (str(folder.config), *overrides), folder)
+    job = job_of_config(loaded, (str(path), *overrides), folder)
     return replace(job, directory=directory, code=frozen.path)
 
 

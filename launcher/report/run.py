@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import AttemptRecord, RunRecord
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row, read_rows
 from ringleader.configs.loader import as_data, load
@@ -54,7 +55,7 @@ class Run:
 
     @property
     def config_text(self) -> str:
-        return read_text(self.folder.config)
+        return read_text(config_file(self.folder))
 
     @property
     def time(self) -> list[Share]:
@@ -99,7 +100,7 @@ def read_run(status: dict[str, Any]) -> Run:
     return Run(
         folder,
         status,
-        load(folder.config).config,
+        load(config_file(folder)).config,
         {split: rows for split in splits if (rows := read_rows(folder.table(split)))},
         record.attempts if record else [],
         read_attempts(folder, status["state"] in ("pending", "running")),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import write_atomically
-from ringleader.cluster.run.ownership import BATCH_SCRIPT, refuse_unless_ours
+from ringleader.cluster.run.ownership import BATCH_SCRIPT, config_file, refuse_unless_ours
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import sites
 from ringleader.launcher.ask import Interpreter
@@ -147,7 +147,7 @@ def _with_site_located(job: Job) -> Job:
     key = ("resources", "site")
     named_in = Path(loaded.document.where(key).rpartition(":")[0])
     # A run's own config.yaml only repeats what was typed in the working directory.
-    beside = named_in.is_file() and named_in != job.folder.config
+    beside = named_in.is_file() and named_in != config_file(job.folder)
     try:
         site = sites.locate(reference, named_in.parent if beside else job.directory)
     except UsageError as error:

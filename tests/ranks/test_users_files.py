@@ -29,6 +29,19 @@ if os.environ["WRITES"]:
 print("accuracy 0.93")
 raise UsageError("a late mistake")
 """
+OWN_CONFIG = """
+import os, pathlib
+import keras, numpy as np
+from ringleader import trainer
+trainer.init()
+if "EPOCHS" not in os.environ:
+    pathlib.Path(os.environ["RINGLEADER_RUN_DIR"], "config.yaml").write_text("lr: 1")
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+trainer.distribute(model)
+x = np.ones((8, 1))
+model.fit(x, x, 2, int(os.environ.get("EPOCHS", 1)), callbacks=[trainer.RunCallback()])
+"""
 # A real event file, of steps that a new run has yet to reach.
 EVENTS = next((FIXTURES / "format-1" / "tensorboard" / "validation").iterdir()).read_bytes()
 
@@ -50,7 +63,7 @@ def test_a_run_in_the_users_folder_goes_back_and_prunes_only_its_own(tmp_path):
         shutil.copy(FIXTURES / name, tmp_path)
     settings = {
         "train": {"batch_size": 16, "length": 6},
-        "log": {"every": 1, "pictures": 2},
+        "log": {"every": 1, "pictures": 2, "profile": {"after": 2, "steps": 1}},
         "checkpoint": {"every": 2, "keep_last": 3, "keep_best": 0},
     }
     config = write_config(tmp_path, f"{tmp_path}/pictured.py:Pictured", **settings)
@@ -61,6 +74,7 @@ def test_a_run_in_the_users_folder_goes_back_and_prunes_only_its_own(tmp_path):
         "metrics/people.csv": b"name,role\nZo\xeb,author\n",
         "tensorboard/train/events.out.tfevents.1.laptop.v2": EVENTS,
         "tensorboard/baseline/events.out.tfevents.1.0000.ringleader": EVENTS,
+        "tensorboard/profile/horovod-timeline-000000002.json": b"[]",
         "checkpoints/best.keras": b"weights",
     }
     plant(run.path, theirs)
@@ -85,9 +99,9 @@ def test_a_run_in_the_users_folder_goes_back_and_prunes_only_its_own(tmp_path):
     assert "the data is gone" in result.stderr
     assert run.steps() == [2, 4, 6] and not (run.path / "set-aside").exists()
 
-    ringleader("resume", run, "--from", 2, "train.length=3", "checkpoint.keep_last=1").expect(0)
-    assert run.steps() == [2, 3], "the checkpoint that holds a file of the user's is kept"
-    assert run.logged_step() == 3 and not (run.path / "pictures/step-000000006/x.png").exists()
+    ringleader("resume", run, "--from", 2, "train.length=4", "checkpoint.keep_last=1").expect(0)
+    assert run.steps() == [2, 4], "the checkpoint that holds a file of the user's is kept"
+    assert run.logged_step() == 4 and not (run.path / "pictures/step-000000006/x.png").exists()
     assert (theirs | later).items() <= contents(run.path).items()
 
 
@@ -136,9 +150,31 @@ def test_a_command_is_refused_the_folder_of_a_training_run(tmp_path):
     assert contents(run) == before
 
 
-def test_a_config_that_the_command_wrote_in_its_run_folder_stays(tmp_path):
-    command = ("run", "--run-dir", "run", "--", "sh", "-c", "echo 'lr: 1' > $0")
-    ringleader(*command, "run/config.yaml", cwd=tmp_path)
+def test_a_script_that_saves_its_own_config_yaml_in_the_run_folder_keeps_it_and_resumes(tmp_path):
+    (tmp_path / "saves.py").write_text(OWN_CONFIG)
+    run = Run(tmp_path / "run")
+    ringleader("run", "--run-dir", run, "--", "python", "saves.py", cwd=tmp_path).expect(0)
+    assert (run.status()["state"], run.status()["name"]) == ("finished", "saves")
+    ringleader("resume", run, env={"EPOCHS": "2"}).expect(0)
+    assert [attempt["first_step"] for attempt in run.record()["attempts"]] == [0, 4]
+    assert "finished" in ringleader("runs", tmp_path).expect(0).stdout
+    ringleader("report", run, "--out", tmp_path / "report.html").expect(0)
+    assert (run.path / "config.yaml").read_text() == "lr: 1"
+
+
+def test_a_task_is_refused_the_folder_where_a_command_saved_its_own_config_yaml(tmp_path):
+    command = ("sh", "-c", "echo 'lr: 1' > run/config.yaml")
+    ringleader("run", "--run-dir", "run", "--", *command, cwd=tmp_path).expect(0)
     before = contents(tmp_path)
-    again = ringleader(*command, "run/config.yaml", cwd=tmp_path).expect(2)
-    assert "config.yaml is in the way" in again.stderr and contents(tmp_path) == before
+    refusal = ringleader("run", "quickstart", "--run-dir", "run", cwd=tmp_path).expect(2)
+    assert "config.yaml is in the way" in refusal.stderr and contents(tmp_path) == before
+
+
+def test_a_commands_run_opens_after_a_copy_that_drops_empty_folders(tmp_path):
+    """As git and object stores do."""
+    command = ("sh", "-c", f"printf x >> {tmp_path}/starts")
+    ringleader("run", "--run-dir", tmp_path / "run", "--", *command, cwd=tmp_path).expect(0)
+    plant(copy := tmp_path / "copy", contents(tmp_path / "run"))
+    assert Run(copy).status()["state"] == "finished"
+    ringleader("resume", copy).expect(0)
+    assert (tmp_path / "starts").read_text() == "xx"

@@ -147,6 +147,9 @@ def _record(release):
             next(Path("runs/queued/code").glob(f"2*/project/{name}")).unlink()
         for name in ("scripts", "runs"):
             _copy(Path(name), release / name, {scratch: PROJECT, sys.prefix: VENV})
+        for path in sorted(release.rglob("*/"), reverse=True):
+            if not any(path.iterdir()):
+                path.rmdir()  # git would drop it, so no test may count on it
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from ringleader.cluster.guard.pulse import Pulse
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
@@ -81,7 +82,7 @@ def init() -> None:
     _refuse_if_late()
     path = os.environ.get(protocol.RUN_DIR)
     folder = RunFolder.at(path) if path else None
-    loaded = load(folder.config if folder else SCRIPT)
+    loaded = load(config_file(folder) if folder else SCRIPT)
     config, started, pulse = loaded.config, Started.read(), Pulse.attach()
     if started.size == 1 and not any(name in os.environ for name in _STARTER_SIGNS):
         _session = Session(plain_runtime(Alone(pulse, started)), loaded, folder)

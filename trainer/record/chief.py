@@ -9,15 +9,14 @@ import psutil
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import checkpoints, standing
-from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_manifests
 from ringleader.cluster.run.lease import Lease
-from ringleader.cluster.run.ownership import refuse_foreign_results, table_names
+from ringleader.cluster.run.ownership import refuse_foreign_results, table_names, write_config
 from ringleader.cluster.run.records import AttemptRecord, Manifest, RunRecord
 from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
-from ringleader.configs.loader import resolved_text
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT, TaskName
 from ringleader.configs.units import counted, in_words
@@ -56,7 +55,7 @@ class ChiefRecorder(Recorder):
             self.say(f"{folder.path} has already finished")
             return Earlier(complete=True)
         if not folder.config.exists():
-            write_atomically(folder.config, resolved_text(config))
+            write_config(folder, config)
         self._run = RunRecord.read(folder.record) or RunRecord(mathematics={})
         self._earlier_splits = list(self._run.examples)
         last = self._run.attempts[-1] if self._run.attempts else None
@@ -130,7 +129,7 @@ class ChiefRecorder(Recorder):
         self._run.attempts.append(self._attempt)
         checkpoints.prune(self._folder, self._config)
         self._note_best()
-        write_atomically(self._folder.config, resolved_text(self._config))
+        write_config(self._folder, self._config)
         self._write_record()
         names = table_names(self._config, self._earlier_splits)
         self._writers = Writers(self._folder, names, step if resumed else -1)

@@ -56,7 +56,8 @@ class Writers:
         image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
         self.events().value(step, name, image=image)
         self.events().flush()  # the event is the proof by which a resume removes the file
-        write_atomically(self.folder.picture(step, name), png)
+        if not (path := self.folder.picture(step, name)).exists():  # one that it left is the user's
+            write_atomically(path, png)
 
     def text(self, step: int, tag: str, text: str, path: Path | None = None) -> None:
         if path is not None:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import MANIFEST, TENSORS
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
@@ -111,7 +112,7 @@ def _open(settings: InitFrom) -> Stored:
     # An optimizer's state belongs to the weights that it moved, and not to their average.
     folder, averaged = RunFolder(path), not settings.optimizer
     if folder.is_run():
-        rule, choice = load(folder.config).config.validation, str(settings.checkpoint)
+        rule, choice = load(config_file(folder)).config.validation, str(settings.checkpoint)
         return Checkpoint.of_run(folder, rule, choice, or_earlier=True, averaged=averaged)
     prefix = find_prefix(path)
     if prefix is None and not path.exists():

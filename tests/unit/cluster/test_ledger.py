@@ -81,6 +81,16 @@ def test_a_step_that_comes_again_with_other_weights_is_scored_again(run):
     assert (last["step"], float(last["loss"])) == ("40", pytest.approx(expected))
 
 
+def test_a_file_in_the_place_of_a_listing_is_set_aside(run, tmp_path):
+    book = ledger(run)
+    book.examples_file(50).parent.mkdir(parents=True)
+    book.examples_file(50).write_text("my notes")
+    (listing := tmp_path / "listing").write_text("index,loss")
+    book.add(Entry(step=50, checksum="a", examples=3, scores={}, per_example=True), listing)
+    found = {path.read_text() for path in book.folder.path.rglob("step-000000050.csv")}
+    assert found == {"my notes", "index,loss"}
+
+
 def test_a_watcher_waits_for_more_and_leaves_the_last_until_the_run_has_ended(run):
     watcher = agenda(run, watch=True, every=3)
     with Lease(run, "training.1"):
