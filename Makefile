@@ -9,9 +9,11 @@ PYTEST_ARGS ?=
 BIN := $(VENV)/bin
 SOURCE := cluster configs launcher slurm trainer
 
-.PHONY: setup environment demo test lint soak bench test-gpu cluster-up cluster-down \
+.PHONY: setup environment demo test pytest lint soak bench test-gpu cluster-up cluster-down \
 	build-packages demo-packages test-packages
+ifneq ($(MAKECMDGOALS),lint pytest)
 .NOTPARALLEL:
+endif
 
 setup: environment
 	@scripts/environment.sh horovod "$(VENV)" $(SETUP_ARGS)
@@ -25,8 +27,13 @@ build-packages demo-packages test-packages:
 demo: demo-packages setup
 	CUDA_VISIBLE_DEVICES= "$(BIN)/ringleader" run quickstart -n 2
 
-test: test-packages setup lint
-	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+test: test-packages setup
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --old-file=environment lint pytest
+
+# One worker more than two cores, since the Slurm tests mostly wait. tests/conftest.py sets the order.
+pytest: environment
+	MAKEFLAGS= CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest \
+		--numprocesses=3 --dist=loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: environment
 	"$(BIN)/ruff" check .
@@ -36,7 +43,8 @@ lint: environment
 	if command -v shellcheck >/dev/null; then shellcheck -x .ci/run scripts/*.sh; fi
 
 soak: test-packages setup
-	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest tests/soak $(PYTEST_ARGS)
+	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --real-ranks tests/soak tests/ranks tests/slurm \
+		$(PYTEST_ARGS)
 
 test-gpu: setup
 	"$(BIN)/python" -m pytest tests/gpu $(PYTEST_ARGS)

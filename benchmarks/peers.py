@@ -40,7 +40,7 @@ def horovod(net: str) -> Loop:
 def alone(net: str) -> Loop:
     """No communication. As the limit, it gets Ringleader's allocator and fused update too."""
     from ringleader.trainer.process.runtime import keep_freed_memory
-    from ringleader.trainer.step.tactics import FUSED_UPDATE_WEIGHTS
+    from ringleader.trainer.step.compile_plan import FUSED_UPDATE_WEIGHTS
 
     keep_freed_memory()
     task, optimizer = _build(net)

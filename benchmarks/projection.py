@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.comparison import verdict
-from ringleader.cluster.measurement import Measurement
-from ringleader.launcher.studies.scaling.projection import fit
-from ringleader.launcher.studies.scaling.sizes import Size
+from ringleader.cluster.answers import Measurement
+from ringleader.launcher.commands.scale.projection import fit
+from ringleader.launcher.commands.scale.sizes import Size
 from tests.rigs import slurm_cluster
 from tests.rigs.slurm_jobs import Login
 

@@ -18,10 +18,10 @@ from benchmarks.comparison import alternate, medians, verdict
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Manifest
 from ringleader.configs.loader import load
-from ringleader.trainer.state.checkpoints import Store
-from ringleader.trainer.state.naming import Inventory
-from ringleader.trainer.state.snapshot import digests
-from ringleader.trainer.state.variables import State
+from ringleader.trainer.checkpoint.naming import Inventory
+from ringleader.trainer.checkpoint.snapshot import digests
+from ringleader.trainer.checkpoint.state import State
+from ringleader.trainer.checkpoint.store import CheckpointStore
 
 _TICK = 0.005
 
@@ -35,7 +35,9 @@ class Bench:
         self.state.add_optimizer("main", self.optimizer, self.model.trainable_variables)
         self.optimizer.apply([tf.ones(v.shape) for v in self.model.trainable_variables])
         self.folder = folder
-        self.store = Store(RunFolder(folder / "run"), load("quickstart").config, lambda: None)
+        self.store = CheckpointStore(
+            RunFolder(folder / "run"), load("quickstart").config, lambda: None
+        )
         self.others = [digests(self.state)]
         self.step = self.peak = 0
 

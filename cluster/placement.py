@@ -75,7 +75,7 @@ def _own_launch_name(environment: Mapping[str, str], size: int) -> str:
 
 
 @dataclass(frozen=True)
-class Offer:
+class RankResources:
     """What one rank was given."""
 
     host: str
@@ -87,7 +87,7 @@ class Offer:
     gpus: tuple[Gpu, ...] = ()  # those that it sees, for a rank that has asked the driver
 
     @classmethod
-    def read(cls, environment: Mapping[str, str] = os.environ) -> "Offer":
+    def read(cls, environment: Mapping[str, str] = os.environ) -> "RankResources":
         cpus = environment.get("SLURM_CPUS_PER_TASK", "")
         return cls(
             host=socket.gethostname(),
@@ -111,7 +111,7 @@ class Placement:
                 os.sched_setaffinity(thread.id, self.cpus)
 
 
-def place(rank: int, offers: list[Offer]) -> Placement:
+def place(rank: int, offers: list[RankResources]) -> Placement:
     """Ranks that were given the same cores or devices divide them; the others keep their own."""
     mine = offers[rank]
     local = [(number, offer) for number, offer in enumerate(offers) if offer.host == mine.host]
@@ -145,7 +145,7 @@ def _deal(
     return dealt
 
 
-def narrowed(rank: int, offers: list[Offer], cores: int) -> Placement:
+def narrowed(rank: int, offers: list[RankResources], cores: int) -> Placement:
     """The rank's share as if its machine had only so many cores for each rank."""
     mine = offers[rank]
     sharers = [
@@ -155,7 +155,7 @@ def narrowed(rank: int, offers: list[Offer], cores: int) -> Placement:
     return place(sharers.index(rank), [fewer] * len(sharers))
 
 
-def is_crowded(rank: int, offers: list[Offer], gpus: int) -> bool:
+def is_crowded(rank: int, offers: list[RankResources], gpus: int) -> bool:
     """Whether a rank that sees so many GPUs shares its own or, without any, its cores."""
     mine = offers[rank]
     local = [offer for offer in offers if offer.machine == mine.machine]
@@ -168,7 +168,7 @@ def is_crowded(rank: int, offers: list[Offer], gpus: int) -> bool:
 def place_alone(environment: Mapping[str, str] = os.environ) -> Placement:
     """The same division from the starter's variables, for a rank that cannot ask the others."""
     local, count = _local_rank(environment)
-    offer, cpus = Offer.read(environment), os.sched_getaffinity(0)
+    offer, cpus = RankResources.read(environment), os.sched_getaffinity(0)
     enough_for_all = len(cpus) >= count * (offer.cpus_per_task or 0)
     if cpus == os.sched_getaffinity(os.getppid()) and enough_for_all:
         return place(local, [offer] * count)

@@ -32,19 +32,16 @@ TETHER = "RINGLEADER_TETHER"
 # The launcher draws a progress bar: rank 0 prints progress as PROGRESS_MARK and one JSON object.
 PROGRESS = "RINGLEADER_PROGRESS"
 PROGRESS_MARK = "\x1e"
-# A private trainer mode answers with this mark and one JSON object, among whatever else is printed.
+# An answer follows this mark, on one line among whatever else is printed.
 ANSWER_MARK = "ringleader-answer: "
 # A user's script in another environment tells its guard of a failure in the same way.
 FAILURE_MARK = "\x1dringleader-failure: "
 # Set by the user: ranks may share a GPU, which is slow, but good for tests.
 SHARE_GPUS = "RINGLEADER_SHARE_GPUS"
-# Set by the guard: the file behind its rank's Pulse.
-PULSE = "RINGLEADER_PULSE"
+# Set by the guard: the file behind its rank's Heartbeat.
+HEARTBEAT = "RINGLEADER_PULSE"
 # Set for a user's own command: its run folder.
 RUN_DIR = "RINGLEADER_RUN_DIR"
-
-# The phase in which a rank dies when it was started in a way that its MPI does not understand.
-STARTING_MPI = "starting MPI"
 
 
 def job_of(launch: str) -> str:

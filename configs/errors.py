@@ -8,6 +8,14 @@ class UsageError(Exception):
     """Bad config or usage. The message says what is wrong, where, and what to do; exit code 2."""
 
 
+class DataError(UsageError):
+    """An example or a data file that cannot be used. Met by a job at work, it is a failure."""
+
+
+class ApiError(UsageError):
+    """A script or a task has misused Ringleader's API. Only a task yet to begin is refused."""
+
+
 class WorkError(Exception):
     """Work that was rightly asked for has failed, and the message says why; exit code 1."""
 

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ringleader.configs.fields import OneOrMany, OrEmpty, Section, Text, setting
 
 _Filled = Annotated[Text, Field(min_length=1)]
-_Patterns = Annotated[list[_Filled], OneOrMany]
+_Patterns = Annotated[list[_Filled], OneOrMany, BeforeValidator(lambda x: [] if x is None else x)]
 
 
 class InitFrom(Section):
@@ -30,11 +30,6 @@ class InitFrom(Section):
     @classmethod
     def _text_means_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str | int | float) else value
-
-    @field_validator("include", "exclude", "freeze", mode="before")
-    @classmethod
-    def _null_means_no_patterns(cls, value: object) -> object:
-        return [] if value is None else value
 
     @field_validator("checkpoint", mode="before")
     @classmethod

@@ -7,16 +7,18 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from platformdirs import user_config_path
+
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
-from ringleader.configs.optimization import COMMON_KEYS
 from ringleader.configs.reading.document import Document, Key, dump, read_document, read_value
+from ringleader.configs.reading.extends import read_chain
 from ringleader.configs.reading.validation import validate
+from ringleader.configs.schedules import COMMON_KEYS
 from ringleader.configs.schema import Config, UserDefaults
 from ringleader.configs.task_name import BUILT_IN, SCRIPT, TaskName
 
 SHIPPED = Path(__file__).parent
-MAX_EXTENDS = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Loaded:
 def load(reference: str | Path, overrides: Sequence[str] = ()) -> Loaded:
     """Load a config by path or shipped name, with `key=value` overrides."""
     path = _find(str(reference), Path())
-    written = _read_with_bases(path, ())
+    written = _read_with_bases(path)
     document, runs = user_defaults()
     document.data["name"] = path.stem
     typed = Document()
@@ -78,8 +80,7 @@ def shipped_names() -> list[str]:
 
 def user_defaults() -> tuple[Document, Path]:
     """The resources in the per-user file, and the root of the run folders."""
-    home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    path = Path(home, "ringleader", "defaults.yaml")
+    path = user_config_path("ringleader") / "defaults.yaml"
     if not path.is_file():
         return Document(), Path("runs")
     document = read_document(path)
@@ -114,27 +115,13 @@ def _find(reference: str, folder: Path) -> Path:
     raise UsageError(f"{reference} is neither a config file nor a shipped config; {hint}")
 
 
-def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Document:
-    document = read_document(path)
-    _anchor_task(document, path.parent)
-    reference = document.data.pop("extends", None)
-    if reference is None:
-        return document
-    if not isinstance(reference, str):
-        raise document.error(("extends",), "expected one config name or path")
-    try:
-        base_path = _find(reference, path.parent)
-    except UsageError as error:
-        raise document.error(("extends",), str(error)) from None
-    chain = (*children, path.resolve())
-    if base_path.resolve() in chain:
-        circle = " -> ".join(link.name for link in (*chain, base_path))
-        raise document.error(("extends",), f"the configs extend each other: {circle}")
-    if len(chain) > MAX_EXTENDS:
-        raise document.error(("extends",), f"more than {MAX_EXTENDS} configs extend one another")
-    base = _read_with_bases(base_path, chain)
-    _extend(base, document)
-    return base
+def _read_with_bases(path: Path) -> Document:
+    (base, written), *others = read_chain(path, _find, "config")
+    _anchor_task(written, base.parent)
+    for file, own in others:
+        _anchor_task(own, file.parent)
+        _extend(written, own)
+    return written
 
 
 def _read_override(override: str) -> Document:

@@ -1,22 +1,11 @@
-"""The settings of an optimizer, its schedule and an objective."""
+"""The settings of an optimizer and of an objective."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from ringleader.configs.fields import (
-    Amount,
-    AnyCase,
-    Count,
-    Free,
-    Offset,
-    Positive,
-    Section,
-    Span,
-    Text,
-    setting,
-)
-from ringleader.configs.units import Duration
+from ringleader.configs.fields import Amount, AnyCase, Count, Free, Positive, Section, Text, setting
+from ringleader.configs.schedules import Schedule
 
 # Keras options that would act on one rank's terms, and the setting that does the job instead.
 _OURS = {
@@ -30,17 +19,6 @@ _OURS = {
     "gradient_accumulation_steps": "train.max_micro_batch",
     "loss_scale_factor": "train.precision",
 }
-
-# For each schedule: the keys that it needs, and the further keys that it accepts.
-_SHAPES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "constant": ((), ()),
-    "exponential": (("every", "factor"), ("floor",)),
-    "staircase": (("every", "factor"), ("floor",)),
-    "multistep": (("at", "factor"), ("floor",)),
-    "cyclic": (("period",), ("floor", "factor", "decay")),
-    "cosine": (("span",), ("floor",)),
-}
-COMMON_KEYS = ("name", "lr", "warmup", "reference_batch_size", "scaling")
 
 
 class Optimizer(Section):
@@ -65,43 +43,7 @@ class Optimizer(Section):
         return self
 
 
-class Schedule(Section):
-    name: Annotated[
-        Literal["constant", "exponential", "staircase", "multistep", "cyclic", "cosine"], AnyCase
-    ] = setting("constant", "Or `exponential`, `staircase`, `multistep`, `cyclic`, `cosine`.")
-    warmup: Offset = setting(Duration.parse(0), "The rate rises linearly for this long.")
-    reference_batch_size: Count | None = setting(None, "Scale the rate by `batch_size` over this.")
-    scaling: Annotated[Literal["linear", "sqrt"], AnyCase] = setting(
-        "linear", "Or `sqrt`, for the root of that ratio."
-    )
-    every: Span | None = setting(
-        None, "For `exponential` and `staircase`: how often `factor` applies."
-    )
-    at: Annotated[list[Span], Field(min_length=1)] | None = setting(
-        None, "For `multistep`: when `factor` applies."
-    )
-    period: Span | None = setting(None, "For `cyclic`: the length of a cycle.")
-    span: Span | None = setting(None, "For `cosine`: when the rate reaches `floor`.")
-    factor: Positive | None = setting(
-        None, "Multiplies the rate; for `cyclic`, each cycle's height."
-    )
-    decay: Positive | None = setting(None, "For `cyclic`: multiplies the height at each step.")
-    floor: Amount | None = setting(None, "The lowest rate.")
-
-    @model_validator(mode="after")
-    def _has_the_keys_of_its_shape(self) -> Self:
-        needed, optional = _SHAPES[self.name]
-        for key, value in self:
-            if value is None and key in needed:
-                raise ValueError(f"the {self.name} schedule needs {' and '.join(needed)}")
-            if value is not None and key not in (*COMMON_KEYS, *needed, *optional):
-                raise ValueError(f"{key} has no meaning for the {self.name} schedule")
-        if self.scaling != "linear" and self.reference_batch_size is None:
-            raise ValueError("scaling needs reference_batch_size")
-        return self
-
-
-class Objective(Section):
+class ObjectiveSettings(Section):
     """One objective's own settings. What it leaves out comes from `train`."""
 
     optimizer: Optimizer | None = setting(None, "In place of `train.optimizer`.")

@@ -29,7 +29,8 @@ from ringleader.configs.fields import (
     setting,
 )
 from ringleader.configs.init_from import InitFrom
-from ringleader.configs.optimization import Objective, Optimizer, Schedule
+from ringleader.configs.optimization import ObjectiveSettings, Optimizer
+from ringleader.configs.schedules import Schedule
 from ringleader.configs.task_name import SCRIPT
 from ringleader.configs.units import Duration
 
@@ -62,7 +63,7 @@ class Train(Section):
     sync_batch_norm: Annotated[bool, MATHEMATICS] = setting(
         False, "Batch norm uses the global batch."
     )
-    objectives: Annotated[dict[str, Objective], OrEmpty, MATHEMATICS] = setting(
+    objectives: Annotated[dict[str, ObjectiveSettings], OrEmpty, MATHEMATICS] = setting(
         {}, "By objective name: its own `optimizer`, `schedule`, `clip_norm` and `every`."
     )
     precision: Annotated[
@@ -137,7 +138,7 @@ class Test(Section):
     )
 
 
-class Checkpoint(Section):
+class CheckpointSettings(Section):
     every: Interval | None = setting(
         Duration.parse("10 min"), "A stop, the end and a score among the best also save."
     )
@@ -146,7 +147,7 @@ class Checkpoint(Section):
     keep_every: Interval | None = setting(None, "Save a permanent checkpoint at this interval.")
 
 
-class Watchdog(Section):
+class WatchdogSettings(Section):
     timeout: Seconds = setting(300.0, "How long a step or a scoring batch may take.")
     startup_timeout: Seconds = setting(
         1800.0, "How long start-up, a compile, a save or summaries may take."
@@ -170,7 +171,9 @@ class Resources(Section):
     qos: Text | None = setting(None, "Slurm's quality of service.")
     save_margin: Seconds = setting(120.0, "How long before the time limit a job saves.")
     max_restarts: Whole = setting(2, "How often to start again after a lost rank or node.")
-    max_total_time: TimeLimit | None = setting(None, "A time limit for all attempts together.")
+    max_total_time: TimeLimit | None = setting(
+        None, "A time limit for all launches together, start-up included."
+    )
 
 
 class Config(Section):
@@ -204,8 +207,8 @@ class Config(Section):
         Validate, "Scoring during training, and what counts as best.", alias="validate"
     )
     test: Test = section(Test, "Scoring at the end.")
-    checkpoint: Checkpoint = section(Checkpoint, "When to save, and what to keep.")
-    watchdog: Watchdog = section(Watchdog, "When a rank counts as hung.")
+    checkpoint: CheckpointSettings = section(CheckpointSettings, "When to save, and what to keep.")
+    watchdog: WatchdogSettings = section(WatchdogSettings, "When a rank counts as hung.")
     resources: Resources = section(
         Resources, "What `submit` asks of Slurm, and the bounds on restarts."
     )

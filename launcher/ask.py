@@ -1,13 +1,12 @@
-"""Asking a private trainer mode what only TensorFlow can answer."""
+"""Asking the trainer, in a process of its own, what only TensorFlow can answer."""
 
-import json
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from ringleader.cluster.protocol import ANSWER_MARK
+from ringleader.cluster.answers import AnswerT, find_answer
+from ringleader.cluster.requests import ENTRY, Question
 from ringleader.configs.errors import UsageError
 
 # From an interpreter's arguments to the command that runs it, perhaps in a site's environment.
@@ -15,7 +14,7 @@ Interpreter = Callable[[list[str]], list[str]]
 
 
 class NoAnswer(UsageError):
-    """The mode could not run, or died."""
+    """The trainer could not run, or died."""
 
 
 def own_interpreter(arguments: list[str]) -> list[str]:
@@ -23,26 +22,21 @@ def own_interpreter(arguments: list[str]) -> list[str]:
 
 
 def ask(
-    mode: str,
-    arguments: Sequence[str],
+    question: Question[AnswerT],
     interpreter: Interpreter = own_interpreter,
     directory: Path | None = None,
-) -> dict[str, Any]:
-    """The mode's answer. What it refuses is raised as a UsageError."""
-    command = interpreter(["-m", f"ringleader.trainer.modes.{mode}", *arguments])
+) -> AnswerT:
+    """What the trainer refuses is raised here, as the same type of error."""
     done = subprocess.run(
-        command,
+        interpreter(["-m", ENTRY, *question.arguments()]),
         cwd=directory,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
     )
-    _, mark, rest = done.stdout.rpartition(ANSWER_MARK)
-    if not mark:
+    if (answer := find_answer(done.stdout, question.answer)) is None:
         output = "\n".join(done.stderr.splitlines()[-15:])
-        raise NoAnswer(f"{mode} ended with code {done.returncode} and no answer:\n{output}")
-    answer: dict[str, Any] = json.loads(rest.partition("\n")[0])
-    if "error" in answer:
-        raise UsageError(answer["error"])
+        cause = f"{question.kind} ended with code {done.returncode} and no answer"
+        raise NoAnswer(f"{cause}:\n{output}")
     return answer

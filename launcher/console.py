@@ -1,16 +1,16 @@
-"""What the launcher prints: a progress bar on a terminal, and plain lines anywhere else."""
+"""The launcher's messages on the screen: with a progress bar on a terminal, else as plain lines."""
 
-import json
+import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from ringleader.cluster.protocol import PROGRESS_MARK
+from ringleader.launcher import messages
+from ringleader.launcher.messages import Progress
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    import rich.progress
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -18,67 +18,54 @@ def is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def say(text: str) -> None:
-    with suppress(OSError):  # a closed terminal or pipe must not end a job
-        print(text, flush=True)
+def show_messages() -> None:
+    """For a program whose output is the launcher's own."""
+    messages.log.setLevel(logging.INFO)
+    messages.log.handlers = [screen := _Screen()]
+    messages.progress.handlers = [screen] if is_terminal(sys.stdout) else []
 
 
-def tell(text: str) -> None:
-    """For warnings and verdicts, which stay out of a redirected result."""
-    with suppress(OSError):
-        print(text, file=sys.stderr, flush=True)
+class _Screen(logging.Handler):
+    _bar: "rich.progress.Progress | None" = None
 
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed terminal or pipe must not end a job
+            if record.name == messages.progress.name:
+                self._draw(record.msg if isinstance(record.msg, Progress) else None)
+            elif self._bar and record.levelno < logging.WARNING:
+                self._bar.console.out(record.getMessage(), highlight=False)
+            else:
+                stream = sys.stdout if record.levelno < logging.WARNING else sys.stderr
+                print(record.getMessage(), file=stream, flush=True)
 
-def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [["" if cell is None else " ".join(str(cell).split()) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-class RankStream:
-    """Shows rank 0's lines as they come, above a bar that its progress events move."""
-
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self.draws_bar = is_terminal(sys.stdout)
-        self._bar: Progress | None = None
-
-    def __enter__(self) -> Self:
-        if self.draws_bar:
-            from rich import progress
-            from rich.table import Column
-
-            self._bar = progress.Progress(
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
-                progress.TaskProgressColumn(),
-                progress.TimeRemainingColumn(compact=True),
-                progress.TextColumn("{task.fields[text]}", markup=False),
-                expand=True,
-                transient=True,
-                refresh_per_second=4,
-            )
-            self._task = self._bar.add_task(self._label, total=None, text="")
-            self._bar.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._bar:
-            with suppress(OSError):
-                self._bar.stop()
-
-    def show(self, line: str) -> None:
-        # The task's own output may have left a line unfinished before the mark.
-        text, mark, event = line.partition(PROGRESS_MARK)
-        if self._bar is None:
-            say(text)
+    def _draw(self, now: Progress | None) -> None:
+        if now is None:
+            bar, self._bar = self._bar, None
+            if bar:
+                bar.stop()
             return
-        with suppress(OSError, ValueError):
-            if text or not mark:
-                self._bar.console.out(text, highlight=False)
-            if mark:
-                now = json.loads(event)
-                step, done = f"step {now['step']}", now["fraction"]
-                self._bar.update(
-                    self._task, description=step, total=1, completed=done, text=now["text"]
-                )
+        if self._bar is None:
+            self._bar = _new_bar()
+            self._bar.add_task(now.label, total=None, text="")
+            self._bar.start()
+        if now.fraction is not None:
+            (task,) = self._bar.task_ids
+            self._bar.update(
+                task, description=now.label, total=1, completed=now.fraction, text=now.text
+            )
+
+
+def _new_bar() -> "rich.progress.Progress":
+    from rich import progress
+    from rich.table import Column
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=None, table_column=Column(ratio=1)),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(compact=True),
+        progress.TextColumn("{task.fields[text]}", markup=False),
+        expand=True,
+        transient=True,
+        refresh_per_second=4,
+    )

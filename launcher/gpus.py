@@ -1,24 +1,21 @@
 """How many GPUs a host offers, without loading TensorFlow."""
 
 import os
-import subprocess
 from itertools import takewhile
 
 from ringleader.cluster.protocol import SHARE_GPUS
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.probe import HUNG, MISSING, probe
 
 LIST_GPUS = ("nvidia-smi", "-L")
 
 
 def gpu_listing() -> str | None:
     """What nvidia-smi has to say, complaints included, or None where there is none."""
-    try:
-        done = subprocess.run(LIST_GPUS, capture_output=True, text=True, timeout=30)
-    except subprocess.TimeoutExpired:
+    done = probe(*LIST_GPUS, seconds=30)
+    if done.returncode == HUNG:
         return "nvidia-smi did not answer"
-    except OSError:
-        return None
-    return done.stdout + done.stderr
+    return None if done.returncode == MISSING else done.stdout + done.stderr
 
 
 def count_gpus() -> int:

@@ -4,16 +4,17 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
-from ringleader.cluster.run.status import Activity, read_status
 from ringleader.cluster.run.tables import POSITION_COLUMNS
-from ringleader.cluster.run.verdict import Outcome, describe
-from ringleader.launcher.console import say, table, tell
+from ringleader.cluster.supervision.status import Activity, read_status
+from ringleader.cluster.supervision.verdict import Outcome, describe
+from ringleader.launcher.messages import say, table, tell
 
 
 def short(path: Path) -> str:
@@ -47,10 +48,7 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
 
 def result(folder: RunFolder) -> str:
     status = read_status(folder, Activity("over"))
-    rows = [
-        *_scores(status),
-        ("run folder", short(folder.path)),
-    ]
+    rows = [*_scores(status), ("run folder", short(folder.path))]
     if status["metrics"]:
         rows.append(("report", f"{program('ringleader')} report {short(folder.path)}"))
     if folder.tensorboard.is_dir():
@@ -76,20 +74,28 @@ def status_text(status: dict[str, Any]) -> str:
     return f"{text}\n{describe(Failure(**status['failure']))}" if status["failure"] else text
 
 
+def score_names(columns: Collection[str]) -> list[str]:
+    """The columns that say how good the model is, and not where it stands or how it is moved."""
+    # Each objective has both of these, and a metric may well begin like one.
+    suffixes = {name.removeprefix("lr") for name in columns if name.startswith("lr_")}
+    objectives = {"", *(suffix for suffix in suffixes if f"grad_norm{suffix}" in columns)}
+    optimizers = {name + suffix for name in ("lr", "grad_norm") for suffix in objectives}
+    return [name for name in columns if name not in (*POSITION_COLUMNS, *optimizers)]
+
+
 def _scores(status: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     for split in sorted(status["metrics"], key=lambda name: (name != "train", name == "test")):
         row = status["metrics"][split]
-        scores = [
-            f"{name} {'not finite' if value is None else format(value, '.4g')}"
-            for name, value in row.items()
-            if name not in POSITION_COLUMNS and not name.startswith(("lr", "grad_norm"))
-        ]
-        rows.append((split, f"{', '.join(scores)} (step {row['step']})"))
+        scores = ", ".join(_score(name, row[name]) for name in score_names(row))
+        rows.append((split, f"{scores} (step {row['step']})"))
     if best := status["best"]:
-        value = "not finite" if best["value"] is None else format(best["value"], ".4g")
-        rows.append(("best", f"{best['metric']} {value} (step {best['step']})"))
+        rows.append(("best", f"{_score(best['metric'], best['value'])} (step {best['step']})"))
     return rows
+
+
+def _score(name: str, value: float | None) -> str:
+    return f"{name} {'not finite' if value is None else format(value, '.4g')}"
 
 
 def _aside(text: str | None) -> str:

@@ -36,7 +36,7 @@ horovod_inputs() {
     "$mpirun" --version 2>&1 || true
     nvidia-smi -L 2>/dev/null || true
     echo "${PYTHONPATH:-}" "${HOROVOD_CUDA_HOME:-}"
-    cat launcher/horovod/patches/*.patch
+    cat launcher/setup/patches/*.patch
 }
 
 is_current() {

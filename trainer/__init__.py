@@ -6,22 +6,28 @@ They load on first use, because a rank must take its cores and its GPU before Te
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ringleader.configs.errors import DataError, UsageError
+
 if TYPE_CHECKING:
-    from ringleader.configs.errors import UsageError
     from ringleader.trainer.data.dataset import Data
     from ringleader.trainer.data.files.arrays import read_idx, read_numpy
     from ringleader.trainer.data.files.table import read_table
-    from ringleader.trainer.dropin.fit.callback import RunCallback
-    from ringleader.trainer.dropin.fit.distribute import distribute
-    from ringleader.trainer.dropin.session import init, rank, size
-    from ringleader.trainer.dropin.sharding import shard
-    from ringleader.trainer.dropin.tape import average, average_gradients, broadcast, lockstep
-    from ringleader.trainer.scores.metrics import WholeSet
-    from ringleader.trainer.scores.whole_set import auc, f_scores
-    from ringleader.trainer.task import Objective, Output, Task
+    from ringleader.trainer.evaluation.whole_set import auc, f_scores
+    from ringleader.trainer.keras_adapter.fit.callback import RunCallback
+    from ringleader.trainer.keras_adapter.fit.distribute import distribute
+    from ringleader.trainer.keras_adapter.session import init, rank, size
+    from ringleader.trainer.keras_adapter.sharding import shard
+    from ringleader.trainer.keras_adapter.tape import (
+        average,
+        average_gradients,
+        broadcast,
+        lockstep,
+    )
+    from ringleader.trainer.task import Objective, Output, Task, WholeSet
 
 __all__ = [
     "Data",
+    "DataError",
     "Objective",
     "Output",
     "RunCallback",
@@ -45,34 +51,24 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Data": "data.dataset",
-    "Objective": "task",
-    "Output": "task",
-    "RunCallback": "dropin.fit.callback",
-    "Task": "task",
-    "UsageError": "process.failures",
-    "WholeSet": "scores.metrics",
-    "auc": "scores.whole_set",
-    "average": "dropin.tape",
-    "average_gradients": "dropin.tape",
-    "broadcast": "dropin.tape",
-    "distribute": "dropin.fit.distribute",
-    "f_scores": "scores.whole_set",
-    "init": "dropin.session",
-    "lockstep": "dropin.tape",
-    "rank": "dropin.session",
-    "read_idx": "data.files.arrays",
-    "read_numpy": "data.files.arrays",
-    "read_table": "data.files.table",
-    "shard": "dropin.sharding",
-    "size": "dropin.session",
+    "data.dataset": ("Data",),
+    "data.files.arrays": ("read_idx", "read_numpy"),
+    "data.files.table": ("read_table",),
+    "evaluation.whole_set": ("auc", "f_scores"),
+    "keras_adapter.fit.callback": ("RunCallback",),
+    "keras_adapter.fit.distribute": ("distribute",),
+    "keras_adapter.session": ("init", "rank", "size"),
+    "keras_adapter.sharding": ("shard",),
+    "keras_adapter.tape": ("average", "average_gradients", "broadcast", "lockstep"),
+    "task": ("Objective", "Output", "Task", "WholeSet"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,88 +1,51 @@
 """From a config to everything that the loop drives."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
 from ringleader.configs.loader import Loaded
-from ringleader.configs.schema import Config
-from ringleader.trainer.attempt import Attempt
-from ringleader.trainer.comm.exchange import Exchange
-from ringleader.trainer.data.order import training_positions
-from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.model import Model
-from ringleader.trainer.process.devices import check_devices, copied_ahead
+from ringleader.trainer.actions.evaluator import Evaluator
+from ringleader.trainer.actions.profiling import Profiler
+from ringleader.trainer.actions.summaries import Summaries
+from ringleader.trainer.actions.table import periodic_actions
+from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
+from ringleader.trainer.checkpoint.warm_start import warm_start
+from ringleader.trainer.claim import Claim
+from ringleader.trainer.controller import begin_attempt
+from ringleader.trainer.distributed.replicas import broadcast
+from ringleader.trainer.loop import Training
 from ringleader.trainer.process.runtime import Runtime
-from ringleader.trainer.profiling import Profiler
-from ringleader.trainer.record.recorder import Earlier, Recorder
-from ringleader.trainer.scores.validation import Scoring
-from ringleader.trainer.state.warm_start import warm_start
-from ringleader.trainer.step.batch_norm import synchronise
-from ringleader.trainer.step.compiler import Step
-from ringleader.trainer.step.tactics import choose_tactics
-from ringleader.trainer.summaries import Summaries
+from ringleader.trainer.tracking.facts import attempt_facts
+from ringleader.trainer.tracking.tensorboard import TensorBoard
 
 
-@dataclass(frozen=True)
-class Training:
-    attempt: Attempt
-    batches: Iterator[Nest]
-    step: Step
-    scoring: Scoring
-    summaries: Summaries
-    profiler: Profiler
+def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
+    """A collective."""
+    config, batch_size = loaded.config, loaded.config.train.batch_size
+    built = build_on_ranks(loaded, runtime, claim.warn)
+    step = make_step(config, built, runtime, claim.earlier.xla, claim.warn)
+    if step.plan.xla:
+        for scorer in (*built.splits.validation.values(), *built.splits.test.values()):
+            scorer.use_xla(claim.warn)
+    load_other = partial(warm_start, loaded, built.state, built.inventory, claim.say)
+    start = claim.restore(built.state, built.examples, load_other)
+    built.task.step.assign(start.manifest.step)
 
-
-def assemble(loaded: Loaded, runtime: Runtime, recorder: Recorder, earlier: Earlier) -> Training:
-    config, world = loaded.config, runtime.world
-    model = make_model(loaded, runtime, recorder.warn)
-    step = make_step(config, model, runtime, earlier.xla, recorder.warn)
-    if step.tactics.xla:
-        for scorer in (*model.splits.validation.values(), *model.splits.test.values()):
-            scorer.use_xla(recorder.warn)
-    load_other = partial(warm_start, loaded, model.state, model.inventory, recorder.say)
-    attempt = Attempt(config, runtime, recorder, model.state, model.examples, load_other)
-    model.task.step.assign(attempt.step)
-    training = Training(
-        attempt,
-        training_batches(model, runtime, attempt.position, config.train.batch_size),
-        step,
-        Scoring(config, world, attempt, model.splits, model.update.average),
-        Summaries(config, model, attempt, step),
-        Profiler(config.log.profile, attempt, runtime.collectives),
+    board = TensorBoard(claim.folder, claim.earlier.tables)
+    summaries = Summaries(built, step, board, not (start.resumed and start.manifest.step))
+    evaluator = Evaluator(built.splits, built.update.average)
+    actions = periodic_actions(config, built.splits, summaries, evaluator)
+    examples = built.examples["train"]
+    controller = begin_attempt(
+        claim,
+        start,
+        built.state,
+        partial(broadcast, runtime.collectives),
+        actions,
+        lambda steps: Fraction(steps * batch_size, examples),
+        attempt_facts(config, runtime, step.plan.xla),
+        [board],
     )
-    attempt.begin(step.tactics.xla)
-    return training
-
-
-def make_model(loaded: Loaded, runtime: Runtime, warn: Callable[[str], None]) -> Model:
-    world = runtime.world
-    check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, warn)
-    world.pulse.beat("building the task", patient=True)
-    model = Model(loaded, world.rank, world.size, runtime.threads)
-    for text in model.warnings:
-        warn(text)
-    for layer in model.synchronised:
-        synchronise(layer, runtime.collectives)
-    return model
-
-
-def make_step(
-    config: Config, model: Model, runtime: Runtime, xla: bool | None, warn: Callable[[str], None]
-) -> Step:
-    """`xla` is an earlier attempt's choice, if there is one to keep."""
-    exchange = Exchange(runtime.collectives, runtime.on_gpu, config.allreduce.compression)
-    tactics = choose_tactics(config, model, runtime, xla, warn)
-    return Step(model, exchange, runtime.world, tactics, config.log.histograms is not None, warn)
-
-
-def training_batches(
-    model: Model, runtime: Runtime, position: int, batch_size: int
-) -> Iterator[Nest]:
-    pulse = runtime.world.pulse
-    pulse.beat("reading its first batch", patient=True)
-    plan = training_positions(position, batch_size, model.own)
-    batches = model.feed.batches(plan, len(model.own))
-    for batch in copied_ahead(batches):
-        yield batch
-        pulse.beat("reading its input")
+    batches = training_batches(built, runtime, start.manifest.position)
+    profiler = Profiler(config.log.profile, runtime.collectives)
+    return Training(controller, batches, step, actions, profiler.follow, evaluator.final_test)

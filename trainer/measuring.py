@@ -7,36 +7,36 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.measurement import Measurement, RankTimes
-from ringleader.cluster.placement import Offer, is_crowded
+from ringleader.cluster.answers import Measurement, RankTimes
+from ringleader.cluster.guard.failures import RunFailure
+from ringleader.cluster.placement import RankResources, is_crowded
 from ringleader.configs.loader import Loaded
-from ringleader.trainer.assembly import make_model, make_step, training_batches
-from ringleader.trainer.comm.probe import time_all_reduce
-from ringleader.trainer.comm.replicas import broadcast
-from ringleader.trainer.comm.world import World
+from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
+from ringleader.trainer.control.stopping import Interrupted, StopVote
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.process.failures import RunFailure
+from ringleader.trainer.distributed.probe import time_all_reduce
+from ringleader.trainer.distributed.replicas import broadcast
+from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.runtime import Runtime
-from ringleader.trainer.scores.scoring import Interrupted
-from ringleader.trainer.step.compiler import Step
 from ringleader.trainer.step.report import Report
+from ringleader.trainer.step.train_step import TrainStep
 
 _SIZES = [4, *(1 << power for power in range(10, 27, 2))]  # up to 64 MiB
 _LONG_ENOUGH_SECONDS = 0.25  # an all-reduce of this length shows the bandwidth
 
 
 def measure(
-    loaded: Loaded, runtime: Runtime, offers: list[Offer], warmup: int, steps: int
+    loaded: Loaded, runtime: Runtime, offers: list[RankResources], warmup: int, steps: int
 ) -> Measurement:
     """Raises Interrupted."""
     config, world = loaded.config, runtime.world
     warn = (lambda text: print(f"warning: {text}")) if world.rank == 0 else lambda _: None
-    model = make_model(loaded, runtime, warn)
-    broadcast(runtime.collectives, list(model.state.variables.values()))
-    step = make_step(config, model, runtime, None, warn)
-    batches = training_batches(model, runtime, 0, config.train.batch_size)
+    built = build_on_ranks(loaded, runtime, warn)
+    broadcast(runtime.collectives, list(built.state.variables.values()))
+    step = make_step(config, built, runtime, None, warn)
+    batches = training_batches(built, runtime, 0)
     _run(world, step, batches, range(warmup))
-    world.highest(0)
+    world.barrier()
     seconds = _run(world, step, batches, range(warmup, warmup + steps))
 
     devices = len(tf.config.list_physical_devices("GPU"))
@@ -49,11 +49,11 @@ def measure(
     )
     return Measurement(
         batch_size=config.train.batch_size,
-        examples=model.examples["train"],
+        examples=built.examples["train"],
         device="gpu" if runtime.on_gpu else "cpu",
         library=runtime.collectives.describe(runtime.on_gpu)["library"],
         threads=runtime.threads,
-        xla=step.tactics.xla,
+        xla=step.plan.xla,
         gradient_bytes=sum(step.message_bytes),
         messages=len(step.message_bytes),
         ranks=world.gather(own),
@@ -61,13 +61,17 @@ def measure(
     )
 
 
-def _run(world: World, step: Step, batches: Iterator[Nest], numbers: range) -> dict[str, float]:
+def _run(
+    world: World, step: TrainStep, batches: Iterator[Nest], numbers: range
+) -> dict[str, float]:
     """As in training, a step's report is read while the next one runs."""
     seconds = dict.fromkeys(("input", "compute", "exchange"), 0.0)
+    stop = StopVote(world)
 
     def settle(pending: Callable[[], Report]) -> None:
         report = pending()
-        if report.votes[0]:
+        stop.count(report.votes)
+        if stop.agreed:
             raise Interrupted
         if report.problem:
             cause = f"{report.problem} is not finite, so the update would be skipped and not timed"
@@ -80,8 +84,8 @@ def _run(world: World, step: Step, batches: Iterator[Nest], numbers: range) -> d
         asked = time.monotonic()
         batch = next(batches)
         seconds["input"] += time.monotonic() - asked
-        earlier, pending = pending, step(batch, number, np.array([bool(world.pulse.stop)]))
-        world.pulse.step = number + 1
+        earlier, pending = pending, step(batch, number, np.array(stop.ballot()))
+        world.heartbeat.step = number + 1
         if earlier:
             settle(earlier)
     if pending:

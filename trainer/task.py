@@ -1,6 +1,6 @@
 """Task: all that a user writes. docs/tasks.md is the guide."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,18 @@ class Output:
 
     loss: Any = None  # a tensor, or a dict of named terms that are added up
     metrics: Mapping[str, Any] = field(default_factory=dict)  # tensor, (sum, count) or WholeSet
+
+
+class WholeSet:
+    """A metric that is no mean, such as AUC: `compute(*arrays)` sees the whole split at once.
+
+    Each tensor has one row for each example. `compute` gets them as NumPy arrays in the split's
+    order, and returns a number or a dict of numbers. Training steps do not compute it.
+    """
+
+    def __init__(self, compute: Callable[..., Any], *tensors: Any) -> None:
+        self.compute = compute
+        self.tensors = tensors
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from pathlib import Path
 import psutil
 
 from ringleader.cluster import protocol
-from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.watchdog import Watchdog
 from ringleader.cluster.run.records import Failure, Role
 from ringleader.configs.units import in_words
 
 _MPI_ADVICE = (
-    "MPI could not start. The command that starts the ranks must suit the MPI library that "
+    "MPI could not start.\nThe command that starts the ranks must suit the MPI library that "
     "mpi4py and Horovod use: its own mpirun, or srun with a PMI that it supports, such as "
     "--mpi=pmix (`srun --mpi=list`). `ringleader doctor` checks this."
 )
@@ -29,9 +29,9 @@ VICTIM_SIGNS = (
 )
 
 
-def of_exit(code: int, pulse: Pulse, tail: str, terminated: bool, oom: bool) -> Failure:
+def of_exit(code: int, heartbeat: Heartbeat, tail: str, terminated: bool, oom: bool) -> Failure:
     """Why a rank ended early. `code` is negative for a signal; `oom`: the OOM killer struck."""
-    during = f" while {pulse.phase}" if pulse.watched else ""
+    during = f" while {heartbeat.phase}" if heartbeat.watched else ""
     role: Role = "victim" if terminated else "culprit"
     if code == -signal.SIGKILL and oom:
         cause = f"the kernel killed it for lack of memory{during}"
@@ -39,16 +39,16 @@ def of_exit(code: int, pulse: Pulse, tail: str, terminated: bool, oom: bool) -> 
     if code == -signal.SIGKILL or -code in protocol.STOP_SIGNALS:
         cause = f"it was killed by {signal.Signals(-code).name}{during}"
         return Failure(kind="killed", cause=cause, details=tail, role=role)
-    if pulse.phase == protocol.STARTING_MPI:
+    if heartbeat.library == "MPI":
         return Failure(kind="launch", cause=_MPI_ADVICE, details=tail, role=role)
     # MPI aborts a rank whose peer is gone.
     aborted = code != 0 and code != -signal.SIGSEGV
-    brought_down = aborted and (pulse.waiting or any(sign in tail for sign in VICTIM_SIGNS))
+    brought_down = aborted and (heartbeat.waiting or any(sign in tail for sign in VICTIM_SIGNS))
     role = "victim" if brought_down else "culprit"
     if code < 0:
         cause = f"it crashed with signal {-code} ({signal.strsignal(-code)}){during}"
         return Failure(kind="crash", cause=cause, details=tail, role=role)
-    early = " early" if pulse.watched else ""
+    early = " early" if heartbeat.watched else ""
     cause = f"it exited{early} with code {code}{during}"
     return Failure(kind="exit", cause=cause, details=tail, role=role)
 
@@ -65,16 +65,18 @@ def of_orphan(terminated: bool) -> Failure:
     return Failure(kind="lost", cause=cause, role="victim" if terminated else "suspect")
 
 
-def of_stall(watchdog: Watchdog, pulse: Pulse) -> Failure:
+def of_stall(watchdog: Watchdog, heartbeat: Heartbeat) -> Failure:
     if watchdog.frozen > 1:
-        cause = f"it was stopped by a signal for {in_words(watchdog.frozen)} while {pulse.phase}"
+        cause = (
+            f"it was stopped by a signal for {in_words(watchdog.frozen)} while {heartbeat.phase}"
+        )
         return Failure(kind="hang", cause=cause)
     span = in_words(watchdog.stalled)
-    if pulse.waiting or watchdog.stalled < watchdog.limit / 2:
-        cause = f"it waited {span} for the other ranks while {pulse.phase}, as they did for it"
+    if heartbeat.waiting or watchdog.stalled < watchdog.limit / 2:
+        cause = f"it waited {span} for the other ranks while {heartbeat.phase}, as they did for it"
         return Failure(kind="hang", cause=cause, role="victim")
-    setting = "startup_timeout" if pulse.patient else "timeout"
-    cause = f"it made no progress for {span} while {pulse.phase} (watchdog.{setting})"
+    setting = "startup_timeout" if heartbeat.patient else "timeout"
+    cause = f"it made no progress for {span} while {heartbeat.phase} (watchdog.{setting})"
     return Failure(kind="hang", cause=cause, role="suspect")
 
 

@@ -15,19 +15,18 @@ import psutil
 
 from ringleader.cluster import processes, protocol
 from ringleader.cluster.guard import diagnosis
-from ringleader.cluster.guard.advice import with_advice
-from ringleader.cluster.guard.output import Output
-from ringleader.cluster.guard.program import Program
-from ringleader.cluster.guard.pulse import Pulse
-from ringleader.cluster.guard.requests import read_request
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.guard.output import RankOutput
+from ringleader.cluster.guard.policy import RankPolicy
 from ringleader.cluster.guard.watchdog import Watchdog
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_launch
 from ringleader.cluster.run.records import Failure, RankRecord
-from ringleader.cluster.run.verdict import describe, judge
-from ringleader.configs.schema import Watchdog as Limits
+from ringleader.cluster.run.stop_requests import read_request
+from ringleader.cluster.supervision.verdict import describe, judge
+from ringleader.configs.schema import WatchdogSettings
 
 TICK_SECONDS = 0.1
 # Once one guard exits, mpirun or srun kills the rest. A victim's guard therefore lingers, so
@@ -41,34 +40,31 @@ STARTER_EXIT_SECONDS = 1.0
 _RECORD_BYTES = 16384
 
 
-def heed_signals(pulse: Pulse, rank: int) -> None:
+def heed_signals(heartbeat: Heartbeat, rank: int) -> None:
     """From now on, a stop signal to this process only sets the flag."""
 
     def handle(number: int, frame: object) -> None:
         name = signal.Signals(number)
-        pulse.ask_to_stop(protocol.STOP_SIGNALS[name], f"{name.name} to rank {rank}")
+        heartbeat.ask_to_stop(protocol.STOP_SIGNALS[name], f"{name.name} to rank {rank}")
 
     for number in protocol.STOP_SIGNALS:
         signal.signal(number, handle)
     faulthandler.enable()
     faulthandler.register(protocol.STACK_SIGNAL, all_threads=True)
-    pulse.watched = pulse.heeds_stops = True
+    heartbeat.watched = heartbeat.heeds_stops = True
     signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
 
 
 class Guard:
     def __init__(
-        self, folder: RunFolder, started: Started, limits: Limits, program: Program | None = None
+        self, folder: RunFolder, started: Started, limits: WatchdogSettings, policy: RankPolicy
     ) -> None:
-        """`program` is for a rank that is a user's own command."""
-        self._program = program
+        self._policy = policy
         self._folder = folder
         self._started = started
-        self._pulse = Pulse.create()
-        self._watchdog = Watchdog(self._pulse, limits)
-        self._output = Output(
-            folder.log(started.rank), started.rank == 0, with_errors=bool(program)
-        )
+        self._heartbeat = Heartbeat.create()
+        self._watchdog = Watchdog(self._heartbeat, limits)
+        self._output = RankOutput(folder.log(started.rank), started.rank == 0, policy.shows_errors)
         self._oom_kills = diagnosis.oom_kills()
         self._links = diagnosis.links_up()
         self._parent = os.getppid()
@@ -77,7 +73,7 @@ class Guard:
         self._orphaned = False
         self._next_look = self._next_request = 0.0
 
-    def run(self, rank_main: Callable[[Pulse], NoReturn]) -> int:
+    def run(self, rank_main: Callable[[Heartbeat], NoReturn]) -> int:
         """Run `rank_main` in a child process. Returns the code for this process to exit with."""
         processes.adopt_orphans()
         self._child = psutil.Process(self._fork(rank_main))
@@ -88,7 +84,7 @@ class Guard:
             pid=self._child.pid,
             guard_pid=os.getpid(),
             started=time.time(),
-            command=bool(self._program),
+            command=self._policy.is_command,
         )
         try:
             self._open_record()
@@ -97,14 +93,14 @@ class Guard:
             if isinstance(ending, Failure):
                 return self._fail(ending)
             self._record.exit, self._record.ended = ending, time.time()
-            self._record.stop_reason = self._pulse.stop_reason or None
+            self._record.stop_reason = self._heartbeat.stop_reason or None
             self._write_record(padded=False)
             # mpirun answers any other code with a page of warnings. The launcher reads records.
             return 0 if self._started.by_launcher else ending
         finally:
             processes.kill_descendants()
 
-    def _fork(self, rank_main: Callable[[Pulse], NoReturn]) -> int:
+    def _fork(self, rank_main: Callable[[Heartbeat], NoReturn]) -> int:
         guard = os.getpid()
         # Blocked until each process has its handlers, so that no early signal is fatal or lost.
         signal.pthread_sigmask(signal.SIG_BLOCK, protocol.STOP_SIGNALS)
@@ -119,7 +115,7 @@ class Guard:
             processes.die_with(guard)
             self._output.become_source()
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            rank_main(self._pulse)
+            rank_main(self._heartbeat)
         except BaseException:
             traceback.print_exc()
         os._exit(Exit.FAILED)
@@ -147,25 +143,26 @@ class Guard:
                 self._tether, self._output.to_console, untethered = [], False, now
             if now - untethered > STARTER_EXIT_SECONDS:
                 self._orphaned = True
-                self._pulse.ask_to_stop(Exit.STOPPED, "the launcher died")
+                self._heartbeat.ask_to_stop(Exit.STOPPED, "the launcher died")
             if now - then < TICK_SECONDS:
                 continue
             self._watchdog.tick(now - then, self._child.status() == psutil.STATUS_STOPPED)
             then = now
             self._take_requests(now)
-            if (ending := self._pulse.ending) is None:
+            if (ending := self._heartbeat.ending) is None:
                 if self._is_stuck(now):
                     return self._of_stall()
             elif self._watchdog.stalled > SHUTDOWN_SECONDS:
                 return ending  # all is saved; only MPI's farewell is stuck
 
     def _reported(self) -> Failure | None:
-        if self._output.failure and self._pulse.failure is None and not self._pulse.stop:
-            self._pulse.report(diagnosis.of_report(self._output.failure))
-        return self._pulse.failure
+        if self._output.failure and self._heartbeat.failure is None and not self._heartbeat.stop:
+            self._heartbeat.report(diagnosis.of_report(self._output.failure))
+        return self._heartbeat.failure
 
     def _is_stuck(self, now: float) -> bool:
-        if self._orphaned and not self._pulse.patient and self._watchdog.stalled > ORPHAN_SECONDS:
+        patient = self._heartbeat.patient
+        if self._orphaned and not patient and self._watchdog.stalled > ORPHAN_SECONDS:
             return True
         if self._watchdog.uneasy and now > self._next_look:
             self._next_look = now + 1
@@ -180,37 +177,35 @@ class Guard:
                 self._record.terminated = time.time()
                 self._write_record()
             reason = f"{number.name} to rank {self._started.rank}"
-            self._pulse.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
+            self._heartbeat.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
 
     def _take_requests(self, now: float) -> None:
         """Rank 0 tells the others by its vote. Ranks that have no vote must each look."""
         first, launch = self._started.rank == 0, self._started.launch
-        if first or (self._program and not self._pulse.heeds_stops and now > self._next_request):
+        if first or (not self._heartbeat.heeds_stops and now > self._next_request):
             self._next_request = now + 1
             if asked := read_request(self._folder, launch):
-                self._pulse.ask_to_stop(*asked)
-        if self._program:
-            self._program.relay(self._pulse, self._child, self._record.terminated is not None)
+                self._heartbeat.ask_to_stop(*asked)
+        self._policy.relay(self._heartbeat, self._child, self._record.terminated is not None)
 
     def _of_exit(self, code: int) -> Exit | Failure:
-        ending = self._program.ending(code, self._pulse) if self._program else self._pulse.ending
-        if ending is not None:
+        if (ending := self._policy.ending(code, self._heartbeat)) is not None:
             return ending
         terminated = self._record.terminated is not None
         oom = diagnosis.oom_kills() > self._oom_kills and not terminated
-        return diagnosis.of_exit(code, self._pulse, self._output.tail(), terminated, oom)
+        return diagnosis.of_exit(code, self._heartbeat, self._output.tail(), terminated, oom)
 
     def _of_stall(self) -> Failure:
-        failure = diagnosis.of_stall(self._watchdog, self._pulse)
-        failure.step = self._pulse.step
-        self._record.unheard = self._pulse.unheard
-        failure.details = (self._pulse.watched and self._stack()) or self._output.tail()
+        failure = diagnosis.of_stall(self._watchdog, self._heartbeat)
+        failure.step = self._heartbeat.step
+        self._record.unheard = self._heartbeat.unheard
+        self._output.drain()
+        tail = self._output.tail()
+        failure.details = (self._heartbeat.watched and self._stack()) or tail
         return failure
 
     def _stack(self) -> str:
-        self._output.drain()
-        before = self._output.recent
-        self._output.recent = type(before)(maxlen=before.maxlen)
+        self._output.recent.clear()
         with suppress(psutil.Error):
             self._child.send_signal(protocol.STACK_SIGNAL)
             self._child.resume()
@@ -218,19 +213,13 @@ class Guard:
         while time.monotonic() < deadline:
             if not self._output.pump(TICK_SECONDS, []) and self._output.recent:
                 break
-        stack, self._output.recent = self._output.tail(200), before
-        return stack
+        return self._output.tail(200)
 
     def _fail(self, failure: Failure) -> int:
         rank, launch = self._started.rank, self._started.launch
         failure.rank = rank if failure.rank is None else failure.rank
-        if failure.step is None and (self._pulse.step or not self._program):
-            failure.step = self._pulse.step
-        failure.host = self._record.host
-        if self._program and failure.kind == "exit":
-            failure.details = failure.details or self._output.tail()
-        if self._program and failure.kind in ("error", "exit"):
-            failure.cause = with_advice(failure.cause, failure.details)
+        failure.host, failure.library = self._record.host, self._heartbeat.library
+        self._policy.complete(failure, self._heartbeat, self._output.tail())
         self._record.failure, self._record.ended = failure, time.time()
         self._record.links_down = sorted(self._links - diagnosis.links_up())
         self._write_record(padded=False)
@@ -240,11 +229,11 @@ class Guard:
         self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
         if failure.role == "victim":
             time.sleep(VICTIM_GRACE_SECONDS)
-        elif self._program and self._pulse.failure:
+        elif self._policy.exits_after_failure and self._heartbeat.failure:
             self._let_exit()
         if not self._started.by_launcher:
             self._announce(failure)
-        return Exit.USAGE if failure.kind in ("config", "busy") else Exit.FAILED
+        return Exit.USAGE if failure.is_refusal else Exit.FAILED
 
     def _let_exit(self) -> None:
         """A program that has reported a failure may still have files to close."""

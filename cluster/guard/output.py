@@ -11,8 +11,8 @@ from ringleader.cluster.protocol import FAILURE_MARK, PROGRESS_MARK
 _MAX_LINE = 1 << 16
 
 
-class Output:
-    def __init__(self, log: Path, to_console: bool, with_errors: bool = False) -> None:
+class RankOutput:
+    def __init__(self, log: Path, to_console: bool, with_errors: bool) -> None:
         self._with_errors = with_errors
         self.to_console = to_console
         self.failure: bytes | None = None  # what followed FAILURE_MARK

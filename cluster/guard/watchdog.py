@@ -1,19 +1,19 @@
 """How long a rank has stood still, and whether that is too long."""
 
-from ringleader.cluster.guard.pulse import Pulse
-from ringleader.configs.schema import Watchdog as Limits
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.configs.schema import WatchdogSettings
 
 # A longer gap between looks means that the guard itself was suspended, with the whole job.
 _MAX_TICK = 1.0
 
 
 class Watchdog:
-    def __init__(self, pulse: Pulse, limits: Limits) -> None:
+    def __init__(self, heartbeat: Heartbeat, limits: WatchdogSettings) -> None:
         self.stalled = 0.0
         self.frozen = 0.0
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._limits = limits
-        self._beats = pulse.beats
+        self._beats = heartbeat.beats
         self._patient = True
         self._longest = 0.0
         self._under_way = False
@@ -23,14 +23,17 @@ class Watchdog:
         """`frozen`: the process is stopped, as by SIGSTOP, which no phase excuses."""
         seconds = min(seconds, _MAX_TICK)
         self.frozen = self.frozen + seconds if frozen else 0.0
-        self._alone = self._alone + seconds if self._pulse.waiting and self._pulse.unheard else 0.0
-        if self._pulse.beats == self._beats and self._pulse.watched:
+        self._alone = (
+            self._alone + seconds if self._heartbeat.waiting and self._heartbeat.unheard else 0.0
+        )
+        if self._heartbeat.beats == self._beats and self._heartbeat.watched:
             self.stalled += seconds
             return
         if not self._patient:
             self._under_way = True
             self._longest = max(self._longest, self.stalled)
-        self._beats, self._patient, self.stalled = self._pulse.beats, self._pulse.patient, 0.0
+        self._beats, self._patient = self._heartbeat.beats, self._heartbeat.patient
+        self.stalled = 0.0
 
     @property
     def limit(self) -> float:

@@ -7,11 +7,13 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ringleader.cluster.run.folder import RunFolder, sync
+from ringleader.cluster.files import sync
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.ownership import own_tables
-from ringleader.cluster.run.records import MANIFEST, TENSORS, DamagedRecord, Manifest
-from ringleader.cluster.run.standing import ranked
+from ringleader.cluster.run.records import MANIFEST, TENSORS, Manifest
+from ringleader.cluster.run.resume_rules import ranked
 from ringleader.configs.schema import Config
 
 _MANIFEST_IN_WRITING = f".{MANIFEST}.partial"

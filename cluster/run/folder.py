@@ -1,4 +1,4 @@
-"""Every path in a run folder, and writing a file so that readers see all of it or none."""
+"""Every path in a run folder."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringleader.cluster.files import unused
 from ringleader.configs.errors import UsageError
 
 # In the name of whatever is being written in a folder of the user's, until it is whole.
@@ -14,8 +15,38 @@ _CHECKPOINT = re.compile(r"step-(\d{9,})")
 
 
 @dataclass(frozen=True)
+class _Inside:
+    """An attribute that is a fixed place in the run folder."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    config = _Inside("config.yaml")
+    record = _Inside("run.json")
+    model = _Inside("model.txt")
+    examination = _Inside("examination.json")
+    measurement = _Inside("measurement.json")
+    batch_script = _Inside("job.sbatch")
+    lease = _Inside("lease")
+    checkpoints = _Inside("checkpoints")
+    metrics = _Inside("metrics")
+    tensorboard = _Inside("tensorboard")
+    pictures = _Inside("pictures")
+    evaluations = _Inside("evaluations")
+    exports = _Inside("exports")
+    jobs = _Inside("jobs")
+    code = _Inside("code")
+    failures = _Inside("failures")
+    logs = _Inside("logs")
+    launches = _Inside("logs/launches")
+    slurm_log = _Inside("logs/slurm.log")  # the batch script's own output
 
     @classmethod
     def at(cls, path: str | Path) -> "RunFolder":
@@ -41,66 +72,6 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"cannot make the run folder {self.path}: {error.strerror}") from None
 
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def record(self) -> Path:
-        return self.path / "run.json"
-
-    @property
-    def lease(self) -> Path:
-        return self.path / "lease"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics"
-
-    @property
-    def tensorboard(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def pictures(self) -> Path:
-        return self.path / "pictures"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.path / "evaluations"
-
-    @property
-    def exports(self) -> Path:
-        return self.path / "exports"
-
-    @property
-    def jobs(self) -> Path:
-        return self.path / "jobs"
-
-    @property
-    def code(self) -> Path:
-        return self.path / "code"
-
-    @property
-    def batch_script(self) -> Path:
-        return self.path / "job.sbatch"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def launches(self) -> Path:
-        return self.logs / "launches"
-
-    @property
-    def failures(self) -> Path:
-        return self.path / "failures"
-
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:09}"
 
@@ -125,15 +96,6 @@ class RunFolder:
     def new_timeline(self, step: int) -> Path:
         """TensorFlow's trace of the same steps lies beside it."""
         return unused(self.tensorboard / "profile" / f"horovod-timeline-{step:09}", ".json")
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.txt"
-
-    @property
-    def slurm_log(self) -> Path:
-        """The batch script's own output."""
-        return self.logs / "slurm.log"
 
     def starter_errors(self, launch: str) -> Path:
         """srun's standard error, until the launch record has it."""
@@ -181,35 +143,3 @@ class RunFolder:
         path = unused(self.path / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{reason}")
         path.mkdir(parents=True)
         return path
-
-
-def unused(path: Path, suffix: str = "") -> Path:
-    candidate, number = path.with_name(path.name + suffix), 1
-    while candidate.exists():
-        number += 1
-        candidate = path.with_name(f"{path.name}-{number}{suffix}")
-    return candidate
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Each file has one writer, so the next write replaces whatever a killed one left here.
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-def sync(path: Path) -> None:
-    """Force a file, or a folder's list of names, onto the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,13 +1,14 @@
 """A run's jobs and launches, gathered from the records that each writer left."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from ringleader.cluster.protocol import job_of
+from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.records import (
     MANIFEST,
     AttemptRecord,
-    DamagedRecord,
     JobRecord,
     LaunchRecord,
     Manifest,
@@ -28,6 +29,14 @@ class Launch:
     @property
     def is_command(self) -> bool:
         return any(rank.command for rank in self.ranks)
+
+    @property
+    def exits(self) -> list[Exit]:
+        return [rank.exit for rank in self.ranks if rank.exit is not None]
+
+    @property
+    def stop_reason(self) -> str | None:
+        return next(filter(None, (rank.stop_reason for rank in self.ranks)), None)
 
     @property
     def times(self) -> list[float]:
@@ -67,10 +76,8 @@ def read_manifests(folder: RunFolder) -> list[Manifest]:
     """The readable manifests, oldest first. Resuming reports the others."""
     manifests = []
     for step in folder.checkpoint_steps():
-        try:
+        with suppress(DamagedRecord):
             manifests.append(Manifest.read(folder.checkpoint(step) / MANIFEST))
-        except DamagedRecord:
-            continue
     return list(filter(None, manifests))
 
 
@@ -82,11 +89,9 @@ def _attempts(folder: RunFolder) -> dict[str, AttemptRecord]:
 def _launch(folder: RunFolder, launch: str, attempts: dict[str, AttemptRecord]) -> Launch:
     ranks = {}
     for path in (*(folder.launches / launch).glob("rank-*.json"), *folder.failure_records(launch)):
-        try:
+        with suppress(DamagedRecord):  # its guard is writing it, or was killed while it did
             if record := RankRecord.read(path):
                 ranks[record.rank] = record
-        except DamagedRecord:
-            continue  # its guard is writing it, or was killed while it did
     by_rank = [ranks[rank] for rank in sorted(ranks)]
     record_path = folder.launch_record(launch)
     return Launch(launch, by_rank, attempts.get(launch), LaunchRecord.read(record_path))

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ringleader.cluster.run.folder import RunFolder, write_atomically
+from ringleader.cluster.files import write_atomically
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import MANIFEST
 from ringleader.configs.errors import UsageError

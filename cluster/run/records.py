@@ -4,47 +4,58 @@ Within a format, a field may be added if it has a default. Anything else needs a
 number and a migration.
 """
 
-import json
-from pathlib import Path
+from enum import StrEnum
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import model_validator
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run.folder import write_atomically
-from ringleader.configs.errors import UsageError
+from ringleader.cluster.run.json_record import FORMAT, Record
 
-FORMAT = 1
 MANIFEST = "manifest.json"
 TENSORS = "state.safetensors"
 
+FailureKind = Literal[
+    "config",
+    "busy",
+    "launch",
+    "error",
+    "data",
+    "exit",
+    "non_finite",
+    "drift",
+    "storage",
+    "out_of_memory",
+    "crash",
+    "killed",
+    "hang",
+    "network",
+    "lost",
+]
 
-class DamagedRecord(UsageError):
-    """A record that is not what its writer left."""
+# A culprit has proof against it, a suspect stood still without waiting for anyone, and a victim
+# was waiting for others or was brought down by them.
+Role = Literal["culprit", "suspect", "victim"]
+
+Library = Literal["MPI", "TensorFlow", "Horovod"]
 
 
-class Record(BaseModel):
-    # JSON has no NaN, and a score may be one.
-    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="strings")
+class Failure(Record):
+    """Its kind is what code acts on; its cause is for people."""
 
-    @classmethod
-    def read(cls, path: Path) -> Self | None:
-        """The record, or None if there is none."""
-        try:
-            data = json.loads(path.read_bytes())
-            if isinstance(data, dict) and int(data.get("format", FORMAT)) > FORMAT:
-                raise UsageError(
-                    f"{path} has format {data['format']}, and this Ringleader reads formats up to "
-                    f"{FORMAT}; upgrade Ringleader"
-                )
-            return cls.model_validate(data)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (ValueError, TypeError) as error:
-            raise DamagedRecord(f"{path} is damaged: {str(error).splitlines()[0]}") from None
+    kind: FailureKind
+    rank: int | None = None
+    host: str | None = None
+    step: int | None = None
+    cause: str
+    details: str = ""  # the traceback, the stack or the last lines of the log
+    role: Role = "culprit"
+    library: Library | None = None  # the one that the rank was starting
 
-    def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=1) + "\n")
+    @property
+    def is_refusal(self) -> bool:
+        """No work was done, so the launcher may clear a new folder away."""
+        return self.kind in ("config", "busy")
 
 
 class Best(Record):
@@ -101,39 +112,6 @@ class Manifest(Record):
     manifest_sha256: str = ""  # of the other fields
 
 
-FailureKind = Literal[
-    "config",
-    "busy",
-    "launch",
-    "error",
-    "exit",
-    "non_finite",
-    "drift",
-    "storage",
-    "out_of_memory",
-    "crash",
-    "killed",
-    "hang",
-    "network",
-    "lost",
-]
-
-
-# A culprit has proof against it, a suspect stood still without waiting for anyone, and a victim
-# was waiting for others or was brought down by them.
-Role = Literal["culprit", "suspect", "victim"]
-
-
-class Failure(Record):
-    kind: FailureKind
-    rank: int | None = None
-    host: str | None = None
-    step: int | None = None
-    cause: str
-    details: str = ""  # the traceback, the stack or the last lines of the log
-    role: Role = "culprit"
-
-
 class RankRecord(Record):
     """What one guard saw. It moves from logs/ to failures/ when it holds a failure."""
 
@@ -157,7 +135,7 @@ class JobRecord(Record):
     """One `run` or `submit`."""
 
     id: str
-    backend: Literal["local", "slurm"]
+    backend: str
     created: float
     directory: str
     ranks: int
@@ -170,6 +148,16 @@ class JobRecord(Record):
     git_commit: str | None = None
 
 
+class SchedulerEvent(StrEnum):
+    """Why a scheduler ends a launch. The values are stored."""
+
+    CANCELLED = "cancelled"
+    PREEMPTED = "pre-empted"
+    REQUEUED = "pre-empted or requeued"
+    TIME_LIMIT = "time limit"
+    NODE_FAILED = "a node failed"
+
+
 class LaunchRecord(Record):
     """One start of the ranks, as the launcher saw it."""
 
@@ -177,4 +165,13 @@ class LaunchRecord(Record):
     started: float
     ended: float | None = None
     output: str = ""  # the last lines that mpirun or srun printed
-    note: str | None = None  # why the scheduler ended it, or why it was not continued
+    note: str | None = None  # for people: why it was ended, and why it was not continued
+    event: SchedulerEvent | None = None
+
+    @model_validator(mode="after")
+    def _event_of_older_record(self) -> Self:
+        """Release 0.1.0 stored the event only as the start of the note."""
+        if self.note and "event" not in self.model_fields_set:
+            stored = self.note.partition("; ")[0]
+            self.event = next((event for event in SchedulerEvent if event == stored), None)
+        return self

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ringleader.cluster.run.folder import write_atomically
+from ringleader.cluster.files import write_atomically
 
 Row = dict[str, float]
 

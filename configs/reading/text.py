@@ -1,45 +1,49 @@
 """Text files as people save them: any usual encoding and line ending."""
 
-import codecs
+import logging
 import unicodedata
+from functools import cache
 from pathlib import Path
+
+import chardet
 
 from ringleader.configs.errors import UsageError
 
 MAX_BYTES = 1 << 20
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", *_WIDE, "cp1252"]
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES, error: type[UsageError] = UsageError) -> str:
     """The file's text, with no byte-order mark and with `\\n` for every line end."""
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except OSError as cause:
+        raise error(f"cannot read {path}: {cause.strerror}") from None
     if len(raw) > max_bytes:
-        raise UsageError(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
-    encoding = _encoding(raw)
+        raise error(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
+    found = chardet.detect(
+        raw, max_bytes=max_bytes, include_encodings=_ENCODINGS, compat_names=False
+    )
     try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        name = encoding.removesuffix("-sig").upper()
-        raise UsageError(f"{path}:{line}: this is not {name} text; save it as UTF-8") from None
+        text = raw.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text.rstrip("\0"):
+        raise error(f"{path} is not text, or its encoding cannot be told; save it as UTF-8")
+    if found["encoding"] == "cp1252":
+        _note_windows_1252(path)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_lines(path: Path, max_bytes: int = MAX_BYTES) -> list[tuple[int, str]]:
+def read_lines(
+    path: Path, max_bytes: int = MAX_BYTES, error: type[UsageError] = UsageError
+) -> list[tuple[int, str]]:
     """Each line of a list with its number, trimmed and unquoted; no blank or `#` lines."""
     lines = []
-    for number, raw in enumerate(read_text(path, max_bytes).split("\n"), 1):
+    for number, raw in enumerate(read_text(path, max_bytes, error).split("\n"), 1):
         line = raw.lstrip("\ufeff").strip()  # files that were joined keep their marks
         if line.count('"') == 2 and line[0] == line[-1] == '"':
             line = line[1:-1]
@@ -53,10 +57,9 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    if len(raw) >= 2 and (raw[0] == 0) != (raw[1] == 0):
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+@cache
+def _note_windows_1252(path: Path) -> None:
+    """Nearly any bytes pass for it, those of other code pages too."""
+    logging.getLogger("ringleader").warning(
+        f"note: {path} is not UTF-8; it is read as Windows-1252"
+    )

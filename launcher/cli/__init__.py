@@ -1,1 +1,1 @@
-"""Arguments only: each command hands over to the module that does the work."""
+"""The `ringleader` program: from its arguments to a command, and from an error to an exit code."""

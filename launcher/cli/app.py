@@ -2,38 +2,57 @@
 
 import io
 import sys
+from collections.abc import Collection
+from pkgutil import resolve_name
 from typing import Annotated
 
 import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
-from ringleader.launcher.cli import (
-    command_line,
-    doctor,
-    init,
-    launch,
-    models,
-    options,
-    pack,
-    report,
-    runs,
-    setup,
-    studies,
-)
-from ringleader.launcher.console import is_terminal
+from ringleader.launcher.cli import command_line
+from ringleader.launcher.commands import options
+from ringleader.launcher.console import is_terminal, show_messages
 
-app = typer.Typer(
-    name="ringleader",
-    help="Train a TensorFlow model on many GPUs and nodes from one YAML file.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    # A log or a pipe gets no boxes.
-    rich_markup_mode="rich" if is_terminal(sys.stdout) and is_terminal(sys.stderr) else None,
-    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
-)
-for module in (init, setup, doctor, pack, launch, studies, runs, report, models):
-    app.add_typer(module.commands)
+# By the panel of --help: each command's name, and the module of launcher/commands that defines it.
+COMMANDS = {
+    "Prepare": {"init": "init", "setup": "setup", "doctor": "doctor.command", "pack": "pack"},
+    "Train": {
+        "run": "train",
+        "submit": "train",
+        "resume": "train",
+        "check": "check",
+        "sweep": "sweep.command",
+        "scale": "scale.command",
+    },
+    "Follow": {
+        "status": "runs",
+        "logs": "runs",
+        "stop": "runs",
+        "runs": "runs",
+        "report": "report.command",
+    },
+    "Use": {"evaluate": "evaluate", "predict": "predict", "export": "export"},
+}
+
+
+def make_app(words: Collection[str] = ()) -> typer.Typer:
+    """If `words` name a command, the app has only that, and the others' imports are saved."""
+    app = typer.Typer(
+        name="ringleader",
+        help="Train a TensorFlow model on many GPUs and nodes from one YAML file.",
+        callback=_root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        # A log or a pipe gets no boxes.
+        rich_markup_mode="rich" if is_terminal(sys.stdout) and is_terminal(sys.stderr) else None,
+        context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
+    )
+    known = [(name, panel) for panel, names in COMMANDS.items() for name in names]
+    for name, panel in [pair for pair in known if pair[0] in words] or known:
+        module = f"ringleader.launcher.commands.{COMMANDS[panel][name]}"
+        app.command(name, rich_help_panel=panel)(resolve_name(f"{module}:{name}"))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -44,13 +63,12 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    show_messages()
 
 
 def _arguments() -> list[str]:
@@ -60,19 +78,12 @@ def _arguments() -> list[str]:
     return [name, *command_line.rewrite(words, options.names_with_a_value())]
 
 
-def _print_any_text() -> None:
-    """A batch job's locale may be ASCII, and a file's name need not be valid in any."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        if sys.stdout.encoding.lower() in ("ascii", "utf-8"):
-            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-        else:
-            sys.stdout.reconfigure(errors="backslashreplace")
-
-
 def main() -> None:
-    _print_any_text()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A batch job's locale may be ASCII, and a file's name need not be valid in any.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        app(_arguments())
+        make_app(sys.argv[1:2])(_arguments())
     except (UsageError, WorkError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED)

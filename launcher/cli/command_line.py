@@ -7,7 +7,11 @@ import os
 import shutil
 from collections.abc import Collection
 
+import yaml
+
+from ringleader.configs.command import name_of
 from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import shipped_names
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _ELASTIC = "the number of ranks is fixed; a run resumes on any number"
@@ -60,8 +64,6 @@ def _refuse_horovodrun_flag(flag: str) -> None:
 
 
 def _is_program(word: str) -> bool:
-    from ringleader.configs.loader import shipped_names
-
     if "=" in word or word.lower().endswith(_CONFIG_SUFFIXES) or word in shipped_names():
         return False
     if "/" not in word and os.path.isfile(word):
@@ -70,10 +72,6 @@ def _is_program(word: str) -> bool:
 
 
 def _as_settings(settings: list[str], command: list[str]) -> list[str]:
-    import yaml
-
-    from ringleader.configs.command import name_of
-
     if not command:
         raise UsageError("a command must follow --, as in `-- python train.py`")
 

@@ -1,1 +1,1 @@
-"""A Job, and what is done with one on either back end."""
+"""A Job, and the snapshot of the user's code that it runs."""

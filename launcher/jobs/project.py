@@ -2,7 +2,6 @@
 
 import os
 import site
-import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
@@ -15,6 +14,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
+from ringleader.launcher.probe import probe
 
 CONTENTS = "snapshot.json"
 MAX_BYTES = 50 << 20
@@ -93,7 +93,7 @@ def _roots_around(home: Path, directory: Path) -> list[Path]:
     for root in (home, *home.parents):
         if root.name == _PROJECT and root.with_name(CONTENTS).is_file():
             return [root]  # the frozen task of another run, as when that run is scored
-    top = _git(home, "rev-parse", "--show-toplevel").removesuffix("\n")
+    top = git(home, "rev-parse", "--show-toplevel").removesuffix("\n")
     candidates = [*([Path(top)] if top else []), directory]
     # A home folder holds everything that its user has.
     return [
@@ -117,7 +117,7 @@ def _is_installed(path: Path) -> bool:
 
 
 def _collect(project: Project, root: Path, left: set[Path], packages_only: bool) -> None:
-    listing = _git(
+    listing = git(
         root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
     )
     ignored = {root / name for name in listing.split("\0") if name}
@@ -158,12 +158,8 @@ def _is_code(path: Path) -> bool:
     return path.suffix == ".py" or (path / "__init__.py").is_file()
 
 
-def _git(directory: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=directory, capture_output=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return os.fsdecode(done.stdout)
+def git(directory: Path, *arguments: str, seconds: float = 60) -> str:
+    return probe("git", *arguments, cwd=directory, seconds=seconds, errors="surrogateescape").stdout
 
 
 def _refuse_if_oversized(project: Project) -> None:

@@ -2,18 +2,17 @@
 
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.records import Record
+from ringleader.cluster.run.json_record import Record
 from ringleader.configs.command import script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
-from ringleader.launcher.jobs.project import CONTENTS, Project, find_project
+from ringleader.launcher.jobs.project import CONTENTS, Project, find_project, git
 
 _CURRENT = "current"
 
@@ -85,12 +84,8 @@ def freeze(
 
 def git_commit(directory: Path) -> str | None:
     """The checked-out commit, with `-dirty` if tracked files differ from it."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        answer = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return answer.stdout.strip() or None
+    options = ["--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return git(directory, "describe", *options, seconds=10).strip() or None
 
 
 def _copy(project: Project, directory: Path, code: Path) -> None:

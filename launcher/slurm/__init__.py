@@ -1,1 +1,1 @@
-"""The Slurm back end: from a Job and a site to a batch script, and that script's bookkeeping."""
+"""The paths that batch scripts call. Queued jobs name them, so they never move."""

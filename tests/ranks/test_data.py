@@ -30,6 +30,15 @@ def reading(tmp_path_factory):
 
 def test_a_bound_method_in_workers_trains_as_the_reference_does(reading):
     assert_close(reading.tensors(), reference.train_smooth(STEPS, BATCH, LR)[0])
+    scores = reference.score_smooth(reading.tensors(), "validation", 101)
+    row = reading.rows("validation")[-1]
+    assert {name: row[name] for name in scores} == pytest.approx(scores, abs=1e-5)
+
+
+def test_ranks_share_out_the_cores(reading):
+    pids = [record["pid"] for record in reading.rank_records().values()]
+    first, second = (json.loads((reading.path.parent / f"{pid}.cpus").read_text()) for pid in pids)
+    assert set(first).isdisjoint(second)
 
 
 def test_workers_have_neither_mpi_nor_a_gpu_and_end_with_the_run(reading):

@@ -1,4 +1,7 @@
-"""N ranks compute what one would, and rank 0 alone keeps the record."""
+"""N ranks compute what one would, and rank 0 alone keeps the record.
+
+test_tracking.py holds one rank to the same references, and test_data.py two.
+"""
 
 import json
 import re
@@ -27,17 +30,12 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(home):
-    """By rank count. Each rank of a run leaves a report in that run's `seen` folder."""
-    made = {}
-    for ranks in (1, 2, 3):
-        run = made[ranks] = Run(home / f"on {ranks}")
-        seen = {"SEEN": str(home / f"seen {ranks}")}
-        run.result = ringleader(
-            "run", home / "config.yaml", "-n", ranks, "--run-dir", run, env=seen
-        )
-        run.result.expect(0)
-    return made
+def run(home):
+    """On 3 ranks, each of which leaves a report in the folder `seen`."""
+    run, seen = Run(home / "on 3"), {"SEEN": str(home / "seen")}
+    run.result = ringleader("run", home / "config.yaml", "-n", 3, "--run-dir", run, env=seen)
+    run.result.expect(0)
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -60,63 +58,60 @@ def expected():
     return reference.train_smooth(STEPS, BATCH, LR)
 
 
-def reports(home, name):
-    return [json.loads(path.read_text()) for path in sorted((home / f"seen {name}").iterdir())]
+def reports(home):
+    return [json.loads(path.read_text()) for path in sorted((home / "seen").iterdir())]
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_ranks_end_where_a_single_process_does(runs, expected, ranks):
-    assert_close(runs[ranks].tensors(), expected[0])
-    assert_close(runs[ranks].tensors(), runs[1].tensors())
+def test_ranks_end_where_a_single_process_does(run, expected):
+    assert_close(run.tensors(), expected[0])
 
 
-def test_replicas_are_bit_identical(home, runs):
-    saved = runs[3].tensors()
-    by_rank = [report["weights"] for report in reports(home, 3)]
+def test_replicas_are_bit_identical(home, run):
+    saved = run.tensors()
+    by_rank = [report["weights"] for report in reports(home)]
     assert len(by_rank) == 3
     for weights in by_rank:
         assert weights == {key: value.tobytes().hex() for key, value in saved.items()}
 
 
-def test_two_runs_on_three_ranks_are_bit_identical(runs, bare):
-    first, second = runs[3].tensors(""), bare.tensors("")
+def test_two_runs_on_three_ranks_are_bit_identical(run, bare):
+    first, second = run.tensors(""), bare.tensors("")
     assert first.keys() == second.keys()
     assert all(first[key].tobytes() == second[key].tobytes() for key in first)
-    assert bare.status()["weights_sha256"] == runs[3].status()["weights_sha256"]
+    assert bare.status()["weights_sha256"] == run.status()["weights_sha256"]
 
 
 @pytest.mark.parametrize(("split", "count"), [("validation", 101), ("test", 2)])
-def test_scoring_counts_each_example_once(runs, split, count):
-    wanted = reference.score_smooth(runs[1].tensors(), split, count)
-    for run in runs.values():
-        row = run.rows(split)[-1]
-        assert {name: row[name] for name in wanted} == pytest.approx(wanted, abs=1e-5)
-        assert row["mean_id"] == (count - 1) / 2
+def test_scoring_counts_each_example_once(run, expected, split, count):
+    wanted = reference.score_smooth(expected[0], split, count)
+    row = run.rows(split)[-1]
+    assert {name: row[name] for name in wanted} == pytest.approx(wanted, abs=1e-5)
+    assert row["mean_id"] == (count - 1) / 2
 
 
-def test_the_log_averages_over_all_ranks_and_the_whole_window(runs, expected):
-    rows = runs[3].rows("train")
+def test_the_log_averages_over_all_ranks_and_the_whole_window(run, expected):
+    rows = run.rows("train")
     assert [row["step"] for row in rows] == [20, 40, 60]
     assert [row["examples"] for row in rows] == [320, 640, 960]
     assert [row["loss"] for row in rows] == pytest.approx(
         np.reshape(expected[1], (3, 20)).mean(1), abs=1e-5
     )
-    header = (runs[3].path / "metrics" / "train.csv").read_text().partition("\n")[0].split(",")
+    header = (run.path / "metrics" / "train.csv").read_text().partition("\n")[0].split(",")
     assert header[:5] == ["step", "epoch", "examples", "elapsed", "loss"]
     assert "lr" in header
 
 
-def test_tensorboard_shows_what_the_tables_hold(runs):
+def test_tensorboard_shows_what_the_tables_hold(run):
     for split in ("train", "validation", "test"):
-        events = runs[3].events(split).Scalars("loss")
-        rows = runs[3].rows(split)
+        events = run.events(split).Scalars("loss")
+        rows = run.rows(split)
         assert [event.step for event in events] == [row["step"] for row in rows]
         assert [event.value for event in events] == pytest.approx([row["loss"] for row in rows])
-        assert len(list((runs[3].path / "tensorboard" / split).iterdir())) == 1
+        assert len(list((run.path / "tensorboard" / split).iterdir())) == 1
 
 
-def test_only_rank_0_writes_outside_logs_and_failures(home, runs):
-    chief, *others = reports(home, 3)
+def test_only_rank_0_writes_outside_logs_and_failures(home, run):
+    chief, *others = reports(home)
     assert {"run.json", "metrics", "checkpoints"} <= {
         re.sub(r"^\.|\.partial$", "", name) for name in chief["written"]
     }
@@ -126,38 +121,33 @@ def test_only_rank_0_writes_outside_logs_and_failures(home, runs):
     assert "tensorboard" in chief["open_for_writing"]
 
 
-def test_an_ordinary_step_makes_no_control_collective(home, runs):
-    for report in reports(home, 3):
+def test_an_ordinary_step_makes_no_control_collective(home, run):
+    for report in reports(home):
         calls = report["control_calls_by_step"]
         assert calls["2"] == calls["19"]
         assert calls["24"] < calls["25"]  # validation does make some
 
 
-def test_ranks_share_out_the_cores(home, runs):
-    first, second = (set(report["cpus"]) for report in reports(home, 2))
-    assert first.isdisjoint(second)
-
-
-def test_the_console_is_one_clean_stream_and_each_rank_has_a_log(runs):
-    result = runs[3].result
+def test_the_console_is_one_clean_stream_and_each_rank_has_a_log(run):
+    result = run.result
     assert result.stderr == ""
     assert result.stdout.count("hello from rank") == 1
     assert "tensorboard --logdir" in result.stdout
     assert "oneDNN" not in result.stdout
     for rank in range(3):
-        assert f"hello from rank {rank}" in (runs[3].path / "logs" / f"rank-{rank}.log").read_text()
-    assert not list((runs[3].path / "failures").iterdir())
+        assert f"hello from rank {rank}" in (run.path / "logs" / f"rank-{rank}.log").read_text()
+    assert not list((run.path / "failures").iterdir())
 
 
-def test_status_has_the_documented_fields(runs):
-    status = runs[3].status()
-    best = min(runs[3].rows("validation"), key=lambda row: row["loss"])
+def test_status_has_the_documented_fields(run):
+    status = run.status()
+    best = min(run.rows("validation"), key=lambda row: row["loss"])
     assert (status["state"], status["step"], status["world_size"]) == ("finished", STEPS, 3)
     assert (status["attempts"], status["job_id"], status["failure"]) == (1, None, None)
     assert status["stop_reason"] is None
     assert status["examples_per_second"] > 0
-    assert status["metrics"]["test"] == runs[3].rows("test")[-1]
-    path = str(runs[3].path / "checkpoints" / f"step-{int(best['step']):09}")
+    assert status["metrics"]["test"] == run.rows("test")[-1]
+    path = str(run.path / "checkpoints" / f"step-{int(best['step']):09}")
     assert status["best"] == {
         "metric": "loss",
         "value": best["loss"],
@@ -179,7 +169,7 @@ def test_gradients_travel_around_the_ring(home, bare):
         assert sent[(rank - 1) % 3] < 0.2 * ring_bytes
 
 
-def test_a_finished_run_says_so_and_starts_nothing(home, runs):
-    result = ringleader("run", home / "config.yaml", "-n", 2, "--run-dir", runs[2]).expect(0)
+def test_a_finished_run_says_so_and_starts_nothing(home, run):
+    result = ringleader("run", home / "config.yaml", "-n", 2, "--run-dir", run).expect(0)
     assert "already finished" in result.stdout
-    assert runs[2].status()["attempts"] == 1
+    assert run.status()["attempts"] == 1

@@ -6,8 +6,16 @@ import pytest
 from tests.rigs.dropin import Played, reference
 from tests.rigs.product import Run
 
-ON_THREE = ["sgd_clipped", "adam"]
-ON_TWO = [*ON_THREE, "subclassed", "two_optimizers", "xla", "overflow", "patient_callbacks", "tape"]
+RECIPES = [
+    "sgd_clipped",
+    "adam",
+    "subclassed",
+    "two_optimizers",
+    "xla",
+    "overflow",
+    "patient_callbacks",
+    "tape",
+]
 SCENES = [
     "writers",
     "one_rank_stops",
@@ -15,6 +23,8 @@ SCENES = [
     "unlike_models",
     "not_finite",
     "resumed",
+    "stopped_as_an_epoch_begins",
+    "logs_in_any_order",
     "fit_example",
     "tape_example",
 ]
@@ -22,22 +32,12 @@ SCENES = [
 
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
-    return Played(tmp_path_factory.mktemp("two ranks"), 2, ON_TWO + SCENES)
+    return Played(tmp_path_factory.mktemp("two ranks"), 2, RECIPES + SCENES)
 
 
-@pytest.fixture(scope="module")
-def three(tmp_path_factory):
-    return Played(tmp_path_factory.mktemp("three ranks"), 3, ON_THREE)
-
-
-@pytest.mark.parametrize("recipe", ON_TWO)
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_two_ranks_end_identical_and_as_one_process_on_the_joined_batches(two, recipe):
     two.assert_as_plain_keras(recipe)
-
-
-@pytest.mark.parametrize("recipe", ON_THREE)
-def test_three_ranks_end_identical_and_as_one_process_on_the_joined_batches(three, recipe):
-    three.assert_as_plain_keras(recipe)
 
 
 def test_the_recipes_reach_what_they_are_for():
@@ -123,6 +123,17 @@ def test_a_fit_that_is_stopped_twice_ends_bit_for_bit_as_an_unbroken_one(two):
     assert [attempt["first_step"] for attempt in resumed.record()["attempts"]] == [0, 8, 9]
     assert resumed.rows("validation", ["elapsed"]) == unbroken.rows("validation", ["elapsed"])
     assert [row["examples"] for row in resumed.rows("train")][:3] == [37, 74, 111]
+
+
+def test_a_stop_as_an_epoch_begins_leaves_the_best_checkpoint_as_it_was_scored(two):
+    played, run = two.agreed("stopped_as_an_epoch_begins"), Run(two.folder / "begun")
+    assert (played["code"], run.steps(), run.status()["best"]["step"]) == (75, [3], 3)
+    weights = [x for key, x in run.tensors().items() if key.endswith(("/kernel", "/bias"))]
+    assert np.sort(np.concatenate(weights, None)).tolist() == played["scored"]
+
+
+def test_batch_logs_are_averaged_by_name(two):
+    assert two.agreed("logs_in_any_order")["seen"] == [{"one": 1, "ten": 10}]
 
 
 def test_the_fit_example_learns_and_leaves_a_run_folder(two):

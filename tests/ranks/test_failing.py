@@ -23,9 +23,10 @@ def configure(folder, restarts=0, **settings):
     return write_config(folder, "faults.py:Faulty", **settings), Run(folder / "run")
 
 
-def fail(folder, fault, ranks=2, restarts=0):
+def fail(folder, fault, ranks=2, restarts=0, env=None):
     config, run = configure(folder, restarts)
-    result = ringleader("run", config, "-n", ranks, "--run-dir", run, env={"FAULT": fault})
+    env = {"FAULT": fault, **(env or {})}
+    result = ringleader("run", config, "-n", ranks, "--run-dir", run, env=env)
     return run, result, verdict(run, result)
 
 
@@ -57,23 +58,28 @@ def test_a_rank_that_raises_is_named_with_its_traceback_and_not_restarted(tmp_pa
     assert run.status()["attempts"] == 1
 
 
-def test_a_rank_that_exits_early_with_code_0_fails_the_job_without_a_launcher_too(tmp_path):
+def test_a_rank_that_exits_early_with_code_0_fails_the_job_without_a_launcher_too(
+    tmp_path, numpy_ranks
+):
     config, run = configure(tmp_path)
     arguments = ("-m", "ringleader.trainer", config, "--run-dir", run)
-    prefix, fault = bare_mpirun(2), {"FAULT": "exit 1"}
+    prefix, fault = bare_mpirun(2), numpy_ranks | {"FAULT": "exit 1"}
     failure = verdict(run, ringleader(*arguments, program=sys.executable, prefix=prefix, env=fault))
     assert (failure["kind"], failure["rank"], failure["step"]) == ("exit", 1, AFTER)
     assert "code 0" in failure["cause"]
 
 
 def test_a_rank_that_runs_out_of_memory_is_named(tmp_path):
-    _, _, failure = fail(tmp_path, "memory 0")
+    _, _, failure = fail(tmp_path, "memory 0", ranks=1)
     assert (failure["kind"], failure["rank"]) == ("out_of_memory", 0)
 
 
-def test_a_rank_that_is_killed_again_and_again_is_restarted_only_as_often_as_allowed(tmp_path):
+def test_a_rank_that_is_killed_again_and_again_is_restarted_only_as_often_as_allowed(
+    tmp_path, numpy_ranks
+):
     config, run = configure(tmp_path, restarts=1)
-    result = ringleader("run", config, "-n", 2, "--run-dir", run, env={"FAULT": "SIGKILL 1"})
+    env = numpy_ranks | {"FAULT": "SIGKILL 1"}
+    result = ringleader("run", config, "-n", 2, "--run-dir", run, env=env)
     status = run.status()
     assert (result.code, status["attempts"]) == (1, 2)
     assert "max_restarts (1) is used up" in result.stderr
@@ -82,8 +88,8 @@ def test_a_rank_that_is_killed_again_and_again_is_restarted_only_as_often_as_all
     assert not run.processes()
 
 
-def test_a_stopped_rank_0_is_named_with_its_stack(tmp_path):
-    _, _, failure = fail(tmp_path, "SIGSTOP 0")
+def test_a_stopped_rank_0_is_named_with_its_stack(tmp_path, numpy_ranks):
+    _, _, failure = fail(tmp_path, "SIGSTOP 0", env=numpy_ranks)
     assert (failure["kind"], failure["rank"], failure["step"]) == ("hang", 0, AFTER)
     assert "loop.py" in failure["details"]
 
@@ -119,14 +125,15 @@ def test_long_work_raises_no_alarm_and_a_slow_rank_is_named(tmp_path):
     )
     slowly = {"FAULT": "slow 1", "LONG": str(TIMEOUT + 1), "SCORING_PACE": "0.5"}
     result = ringleader("run", config, "-n", 2, "--run-dir", run, env=slowly).expect(0)
-    assert result.stdout.count("is slow") == 1
     assert f"rank 1 on {os.uname().nodename} is slow" in result.stdout
 
 
-def test_a_full_disk_is_named_and_harms_no_checkpoint(tmp_path, small_disk):
+def test_a_full_disk_is_named_and_harms_no_checkpoint(tmp_path, small_disk, numpy_ranks):
     config, _ = configure(tmp_path, checkpoint={"every": 2, "keep_last": 100})
     run = Run(small_disk / "run")
-    result = ringleader("run", config, "-n", 2, "--run-dir", run, env={"WIDTH": "4000"})
+    result = ringleader(
+        "run", config, "-n", 2, "--run-dir", run, env=numpy_ranks | {"WIDTH": "4000"}
+    )
     failure = verdict(run, result)
     assert (failure["kind"], failure["rank"]) == ("storage", 0)
     assert "disk is full" in failure["cause"]

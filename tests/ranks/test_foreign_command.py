@@ -53,12 +53,12 @@ def test_its_failure_gets_a_verdict_although_it_would_never_exit(python, tmp_pat
 def test_horovod_is_set_up_only_for_a_command_that_would_use_it(python, tmp_path, command, builds):
     (tmp_path / "activating.sh").write_text(f"source '{python.parent}/activate'\npython -c pass")
     (tmp_path / "plain.sh").write_text("# no module load, no docker here\npython -c pass")
-    bare = Environment(tmp_path / "venv", without=("pip",))  # so that a set-up ends at once
+    bare = Environment(tmp_path / "venv", without=("tensorflow",))  # so a set-up fails at once
     (tmp_path / "own.sh").write_text("source venv/bin/activate\npython -m package.module")
     words = [word.format(python=python) for word in command.split()]
     launcher = ("-m", "ringleader.launcher", "run", "--", *words)
     result = ringleader(*launcher, program=bare.python, cwd=tmp_path, env=bare.variables)
-    assert ("has no Horovod yet" in result.expect(2 * builds).stderr) == builds
+    assert ("has no Horovod yet" in result.expect(int(builds)).stderr) == builds
 
 
 def test_python_is_said_to_be_ours_while_another_environment_is_active(python, tmp_path):

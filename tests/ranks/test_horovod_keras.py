@@ -1,6 +1,7 @@
 """Horovod scripts written for Keras 2 train one shared model on the Horovod that setup builds."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringleader.launcher.horovod import install
-from ringleader.launcher.jobs import mpi
+from ringleader.launcher.setup import install
+from ringleader.launcher.starters import line, mpi
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "horovod"
 WITH_REFERENCE = [
@@ -26,11 +27,13 @@ WITH_REFERENCE = [
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipes")
-    ranks = mpi.local_command(mpi.find_mpirun(), 2)
+    ranks = line.on_this_host(mpi.find_mpirun(), 2).words()
+    # A rank that waits would otherwise take a whole core from the one that it waits for.
+    env = os.environ | {"OMPI_MCA_mpi_yield_when_idle": "1"}
     for starter, script in ((ranks, "recipes.py"), ([], "reference.py")):
         # `timeout` sends SIGTERM, on which mpirun ends ranks that wait for each other.
         command = ["timeout", "300", *starter, sys.executable, FIXTURES / script, folder]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
     return {file.stem: json.loads(file.read_text()) for file in folder.glob("*.json")}
 

@@ -1,6 +1,6 @@
 """A stop costs nothing: a run that is ended in every way still equals an unbroken one.
 
-tests/slurm/test_continuation.py shows the same on three ranks.
+test_tracking.py resumes three ranks, whose sums depend on the order of the additions.
 """
 
 import os
@@ -13,6 +13,7 @@ from tests.rigs.product import Run, finish, ringleader, start, until, write_conf
 
 STEPS, VALIDATION = 90, 45
 SLOW = {"PACE": "0.3"}
+SPLITS = ("train", "validation", "test")
 
 
 @pytest.fixture(scope="module")
@@ -33,41 +34,57 @@ def config(tmp_path_factory):
     )
 
 
-@pytest.fixture(scope="module")
-def unbroken(config):
-    run = Run(config.parent / "unbroken")
-    ringleader("run", config, "-n", 2, "--run-dir", run).expect(0)
-    return run
+class Story:
+    """A run in many attempts, and its twin in one. Tests keep each attempt's ending on it."""
 
+    def __init__(self, config, name, env):
+        self.config, self.env = config, env
+        self.run, self.unbroken = (Run(config.parent / name / x) for x in ("broken", "unbroken"))
+        ringleader("run", config, "-n", 2, "--run-dir", self.unbroken, env=env).expect(0)
 
-@pytest.fixture(scope="module")
-def story(config):
-    """What each attempt of the broken run ended with."""
-    run, story = Run(config.parent / "broken"), SimpleNamespace()
-
-    def attempt(env, steps=0):
+    def attempt(self, env, steps=0):
         """Start one, and wait until it has logged this many further steps."""
+        run, attempts = self.run, self._attempts()
         first = max(run.steps(), default=0)
-        attempts = len(run.record()["attempts"]) if run.steps() else 0
-        process = start("run", config, "-n", 2, "--run-dir", run, env=env)
+        process = start("run", self.config, "-n", 2, "--run-dir", run, env=self.env | env)
         if steps:
-            until(lambda: len(run.record()["attempts"]) > attempts, "the attempt", process)
+            until(lambda: self._attempts() > attempts, "the attempt", process)
             until(lambda: run.logged_step() >= first + steps, "training", process)
         return process
 
-    def ended(process, **more):
-        result = finish(process)
+    def ended(self, process):
+        result, run = finish(process), self.run
         until(lambda: not run.processes(), "every process to end")
-        return SimpleNamespace(result=result, status=run.status(), saved=run.steps(), **more)
+        return SimpleNamespace(result=result, status=run.status(), saved=run.steps())
 
-    process = attempt({})
+    def signal_one_rank(self):
+        process = self.attempt(SLOW, steps=2)
+        os.kill(self.run.rank_records()[1]["pid"], signal.SIGTERM)
+        logged = self.run.logged_step()
+        self.one_rank = self.ended(process)
+        self.one_rank.logged = logged
+
+    def resume_and_lose_a_rank(self, at):
+        process = start("resume", self.run, env=self.env | {"PACE": "0.1"})
+        until(lambda: self.run.logged_step() >= at, "a further checkpoint", process)
+        os.kill(self.run.rank_records()[0]["guard_pid"], signal.SIGKILL)
+        self.last = self.ended(process)
+
+    def _attempts(self):
+        return len(self.run.record()["attempts"]) if (self.run.path / "run.json").exists() else 0
+
+
+@pytest.fixture(scope="module")
+def story(config, numpy_ranks):
+    story = Story(config, "long", numpy_ranks)
+    run, attempt, ended = story.run, story.attempt, story.ended
+
+    process = attempt({"AWAIT_STOP": "1"})
     until(lambda: len(run.rank_records()) == 2, "the guards", process)
     process.send_signal(signal.SIGINT)
     story.at_start = ended(process)
 
-    process = attempt(SLOW, steps=2)
-    os.kill(run.rank_records()[1]["pid"], signal.SIGTERM)
-    story.one_rank = ended(process, logged=run.logged_step())
+    story.signal_one_rank()
 
     process = attempt(SLOW, steps=2)
     process.terminate()
@@ -77,10 +94,10 @@ def story(config):
     process.kill()
     story.orphaned = ended(process)
 
-    process = attempt({"SCORING_PACE": "5"}, steps=2)
+    process = attempt({"SCORING_PACE": "2"}, steps=2)
     until(lambda: run.logged_step() == VALIDATION - 1, "the validation", process)
     story.while_running = run.status()
-    story.second_job = ringleader("run", config, "-n", 1, "--run-dir", run)
+    story.second_job = ringleader("run", config, "-n", 1, "--run-dir", run, env=story.env)
     story.stop_command = ringleader("stop", run)
     story.in_validation = ended(process)
     story.in_validation.validations = run.rows("validation")
@@ -92,11 +109,16 @@ def story(config):
     process.send_signal(signal.SIGINT)
     story.forced = ended(process)
 
-    process = start("resume", run, env={"PACE": "0.1"})
-    until(lambda: run.logged_step() >= 64, "a further checkpoint", process)
-    os.kill(run.rank_records()[0]["guard_pid"], signal.SIGKILL)
-    story.last = ended(process)
-    story.run = run
+    story.resume_and_lose_a_rank(at=64)
+    return story
+
+
+@pytest.fixture(scope="module")
+def real_story(config):
+    """A shorter one under TensorFlow, with dropout, batch norm and TensorBoard to get right."""
+    story = Story(config, "real", {})
+    story.signal_one_rank()
+    story.resume_and_lose_a_rank(at=24)
     return story
 
 
@@ -153,22 +175,32 @@ def test_a_lost_rank_is_named_and_the_job_restarts_by_itself(story):
     assert (story.last.status["state"], story.last.status["attempts"]) == ("finished", 8)
 
 
-def test_the_broken_run_ends_bit_for_bit_like_the_unbroken_one(story, unbroken):
+def assert_as_unbroken(story):
+    run, unbroken = story.run, story.unbroken
     assert story.last.status["weights_sha256"] == unbroken.status()["weights_sha256"]
-    broken, whole = story.run.tensors(""), unbroken.tensors("")
-    assert {key: value.tobytes() for key, value in broken.items()} == {
-        key: value.tobytes() for key, value in whole.items()
+    assert {key: value.tobytes() for key, value in run.tensors("").items()} == {
+        key: value.tobytes() for key, value in unbroken.tensors("").items()
     }
-    assert story.run.steps() == unbroken.steps()
+    assert run.steps() == unbroken.steps()
+    for split in SPLITS:
+        assert (
+            run.rows(split, without=["elapsed"]) == unbroken.rows(split, without=["elapsed"]) != []
+        )
+    assert not list(run.path.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("split", ["train", "validation", "test"])
-def test_tables_and_tensorboard_show_each_step_once(story, unbroken, split):
-    rows = unbroken.rows(split, without=["elapsed"])
-    assert story.run.rows(split, without=["elapsed"]) == rows
-    events = story.run.events(split).Scalars("loss")
+def test_the_broken_run_ends_with_the_bits_and_tables_of_the_unbroken_one(story):
+    assert_as_unbroken(story)
+
+
+def test_under_tensorflow_a_stop_and_a_lost_rank_change_no_bit(real_story):
+    assert_stopped(real_story.one_rank, 75, "SIGTERM to rank 1")
+    assert "failed (lost): rank 0" in real_story.last.result.expect(0).stderr
+    assert real_story.last.status["attempts"] == 3
+    assert_as_unbroken(real_story)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_tensorboard_shows_each_step_once(real_story, split):
+    events, rows = real_story.run.events(split).Scalars("loss"), real_story.unbroken.rows(split)
     assert [event.step for event in events] == [row["step"] for row in rows]
-
-
-def test_no_temporary_file_is_left(story):
-    assert not list(story.run.path.rglob("*.partial"))

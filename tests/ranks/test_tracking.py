@@ -1,4 +1,4 @@
-"""Validation tracking, retention, summaries and what a resume accepts, on real ranks."""
+"""Validation, retention, summaries, fine-tuning and what a resume accepts, on real ranks."""
 
 import itertools
 import json
@@ -11,13 +11,24 @@ from PIL import Image
 from tests.fixtures import problem
 from tests.rigs import reference
 from tests.rigs.product import FIXTURES, Run, assert_close, ringleader
+from tests.rigs.saved_runs import served_run
 from tests.rigs.series import Series
+from tests.rigs.served import forward, random_weights, write_split
 
 NO_SCORING = {"validation": 0, "test": 0}
 
 
 def short(length, **more):
     return {"batch_size": 16, "length": length, **more}
+
+
+def fine_tuning(folder, length):
+    return {
+        "task": "serving.py:Served",
+        "paths": dict.fromkeys(("train", "data"), str(folder / "data")),
+        "init_from": {"path": "$SOURCE", "checkpoint": 15, "freeze": ["hidden", "norm"]},
+        "train": {"batch_size": 8, "length": length, "moving_average": 0.5},
+    }
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +44,23 @@ def three(tmp_path_factory):
     everything = {"every": 1, "histograms": 3, "pictures": 4, "profile": {"after": 2, "steps": 2}}
     series.add("loud", "tracking.py:Pictured", train=short(8), log=everything, params={"test": 0})
     series.add("quiet", "tasks.py:Noisy", train=short(8), params=NO_SCORING)
+    for length in (3, 8):
+        series.add("broken", "tasks.py:Noisy", train=short(length), params=NO_SCORING)
     series.add("moved", train=short(11, optimizer={"lr": 0.01}), params=NO_SCORING)
-    return series.run()
+
+    source = served_run(series.folder)
+    write_split(series.folder / "data", "train", 40)
+    write_split(series.folder / "data", "validation", 11)
+    series.add("tuned", env={"SOURCE": str(source.path)}, **fine_tuning(series.folder, 2))
+    runs = series.run()
+    shutil.rmtree(source.path)
+    return runs
+
+
+def test_a_resume_on_three_ranks_changes_no_bit(three):
+    broken, unbroken = three["broken"], three["quiet"]
+    assert [attempt["first_step"] for attempt in broken.record()["attempts"]] == [0, 3]
+    assert_close(broken.tensors(""), unbroken.tensors(""), tolerance=0)
 
 
 def spoil(path, how):
@@ -50,7 +76,10 @@ def spoil(path, how):
 def one(three, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tracking")
     series = Series(folder, 1)
-    shutil.copytree(three["moved"], folder / "moved")
+    series.add("alone", train=short(60, optimizer={"lr": 0.01}), validate={"every": 25})
+    for name in ("moved", "tuned"):
+        shutil.copytree(three[name], folder / name)
+    series.add("tuned", **fine_tuning(three["tuned"].path.parent, 4))
     series.add("moved", train=short(30, optimizer={"lr": 0.01}), params=NO_SCORING)
 
     scripted = {
@@ -75,6 +104,7 @@ def one(three, tmp_path_factory):
 
     for name in ("Averaged", "Forgetful", "Kinked", "Mistaken"):
         series.add(name, f"tracking.py:{name}", train=short(6), params=NO_SCORING)
+    series.add("no data", train=short(2), params={"train": 0})
     series.add("metric", train=short(2), validate={"metric": "mea"})
     series.add("optimizer", train=short(2, optimizer={"name": "sgd", "momentun": 0.9}))
 
@@ -157,6 +187,30 @@ def test_the_profile_window_gives_a_trace_and_a_timeline(three):
     assert sum(event.get("name") == "MPI_ALLREDUCE" for event in json.loads(timeline.read_text()))
 
 
+def test_one_rank_trains_and_scores_as_a_plain_process_does(one):
+    expected = reference.train_smooth(60, 16, 0.01)[0]
+    assert_close(one["alone"].tensors(), expected)
+    for split, count in (("validation", 101), ("test", 2)):
+        wanted, row = reference.score_smooth(expected, split, count), one["alone"].rows(split)[-1]
+        assert {name: row[name] for name in wanted} == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_fine_tune_loads_its_source_and_is_scored_at_once(three):
+    assert "loaded: model/* (8 tensors, 85 values)" in three["tuned"].said
+    data, at_once = problem.examples("validation", 11), three["tuned"].rows("validation")[0]
+    loss = np.mean((forward(random_weights(10), data["x"]) - data["y"]) ** 2)
+    assert (at_once["step"], at_once["loss"]) == (0, pytest.approx(loss, rel=1e-5))
+
+
+def test_a_fine_tune_keeps_what_is_frozen_and_outlives_its_source(one):
+    run, weights = one["tuned"], random_weights(10)
+    assert "loaded:" not in run.said and run.steps()[-1] == 4
+    assert [row["step"] for row in run.rows("validation")].count(0) == 1
+    for key, value in run.tensors().items():
+        began = weights.get(key.replace("model", "average", 1), weights[key])
+        assert np.array_equal(value, began) == ("/out/" not in key), key
+
+
 def test_a_run_resumes_on_another_rank_count_with_the_same_examples(one):
     assert [attempt["world_size"] for attempt in one["moved"].record()["attempts"]] == [3, 1]
     assert_close(one["moved"].tensors(), reference.train_smooth(30, 16, 0.01)[0])
@@ -209,6 +263,7 @@ def test_max_total_time_stops_the_run(one):
         ("width", "config", "model/model/dense/kernel: was [8, 32], now [8, 33]"),
         ("Averaged", "config", "loss must have one value for each example"),
         ("Forgetful", "config", "must keep its models as attributes"),
+        ("no data", "config", "there is no train data"),
         ("metric", "config", "validate.metric: no such metric; did you mean mae?"),
         ("optimizer", "config", "did you mean momentum?"),
         ("Mistaken", "error", "KeyError: 'label'"),

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.loader import load
+from ringleader.trainer.building.loading import make_task
+from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.data.feed import Feed
-from ringleader.trainer.loading import make_task
-from ringleader.trainer.state.naming import Inventory
 
 
 def built(name, *overrides):

@@ -14,7 +14,7 @@ import psutil
 import yaml
 from safetensors.numpy import load_file
 
-from ringleader.launcher.jobs.mpi import find_mpirun
+from ringleader.launcher.starters.mpi import find_mpirun
 
 CHECKOUT = Path(__file__).parents[2]
 FIXTURES = CHECKOUT / "tests" / "fixtures"
@@ -89,7 +89,7 @@ def until(condition, what, process=None, timeout=PATIENCE):
         if process is not None and process.poll() is not None and not condition():
             raise AssertionError(f"it ended before {what}:\n{finish(process).output}")
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return value
 
 

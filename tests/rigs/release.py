@@ -22,8 +22,8 @@ from ringleader.configs.loader import load, shipped_names
 from ringleader.configs.reading.document import read_document
 from ringleader.configs.reference import settings
 from ringleader.configs.task_name import BUILT_IN, SCRIPT, TaskName
-from ringleader.launcher import sites
-from ringleader.launcher.cli.app import app
+from ringleader.launcher.backends.slurm import sites
+from ringleader.launcher.cli.app import make_app
 from tests.rigs.product import CHECKOUT, FIXTURES, Run, ringleader
 
 RELEASES = sorted(FIXTURES.glob("release-*"))
@@ -46,10 +46,11 @@ _SCRIPTS = {
     },
 }
 _DOCTOR = """
-from ringleader.launcher.doctor.examine import _job
-from ringleader.launcher.jobs.target import Target
+from ringleader.launcher.commands.doctor.command import _job
+from ringleader.launcher.backends.registry import backend_for
+from ringleader.launcher.target import Target
 target = Target(submit=True)
-print(target.backend().render(_job(target)), end="")
+print(backend_for(target).render(_job(target)), end="")
 """
 
 
@@ -65,7 +66,7 @@ def surface():
         task = TaskName.parse(name)
         params = getattr(import_module(task.location), task.attribute).Params
         found |= {f"param {name} {each.key}": each.default for each in settings(params)}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         found |= {f"argument {name} {n}": each.nargs for n, each in enumerate(arguments)}
         for option in (each for each in command.params if each not in arguments):
@@ -91,10 +92,14 @@ def _site_names():
         yield from (f"{name}:{variant}" for variant in read_document(path).data.get("variants", ()))
 
 
+def _ours(kind):
+    return [owner for owner in kind.__mro__ if owner.__module__.startswith("ringleader.")]
+
+
 def _names(name, value):
     found = {f"name {name}": ""}
     if inspect.isclass(value):
-        for member in vars(value):
+        for member in {name for owner in _ours(value) for name in vars(owner)}:
             if member == "__init__" or not member.startswith("_"):
                 inner = getattr(value, member)
                 found |= _names(f"{name}.{member}", inner if inspect.isroutine(inner) else None)

@@ -17,10 +17,6 @@ class Released(Login):
     def queue(self, kind, *arguments):
         return self.slurm("sbatch", "--parsable", f"scripts/{kind}.sbatch", *arguments)
 
-    def finish(self, *jobs):
-        for job in jobs:
-            self.slurm("bash", "-c", 'while [ "$(squeue -h -j "$0")" ]; do sleep 0.5; done', job)
-
     def only(self, pattern):
         (path,) = self.home.glob(f"runs/{pattern}")
         return Run(path)

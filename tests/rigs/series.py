@@ -40,39 +40,43 @@ class Series:
 
 def _work(plan, world):
     import os
+    from dataclasses import replace
 
+    from ringleader.cluster.guard.failures import as_failure
     from ringleader.cluster.protocol import Exit
     from ringleader.cluster.run.folder import RunFolder
+    from ringleader.cluster.tuning import expect_timeline
     from ringleader.configs.loader import load
-    from ringleader.trainer.comm.tuning import expect_timeline
-    from ringleader.trainer.process.failures import as_failure
-    from ringleader.trainer.process.runtime import start_runtime
-    from ringleader.trainer.record.recorder import make_recorder
+    from ringleader.trainer import training
 
+    # A process can start TensorFlow and Horovod only once.
     expect_timeline()
-    runtime = start_runtime(world, load("quickstart").config.train, threads=1)
-    from ringleader.trainer.assembly import assemble
-    from ringleader.trainer.loop import train
+    runtime = training.start_runtime(world, load("quickstart").config.train, threads=1)
+    training.start_runtime = lambda world, train, threads: replace(runtime, threads=threads or 1)
+    claims = []
+
+    def build(loaded, claim):
+        claims.append(claim)
+        return training.build_with_tensorflow(loaded, claim)
 
     for item in plan:
         loaded, folder = load(item["config"]), RunFolder.at(item["run"])
         notes = Path(item["config"]).parent
         folder.create()
         os.environ.update(item["env"])
-        recorder = make_recorder(world, folder, loaded.config)
         with (notes / "said.txt").open("a") as said, contextlib.redirect_stdout(said):
             try:
-                earlier = world.broadcast(recorder.claim())
-                if earlier.complete:
-                    recorder.release()
-                else:
-                    train(assemble(loaded, runtime, recorder, earlier))
+                training.run_training(loaded, folder, world, build)
             except Exception as error:
                 if world.size > 1:
                     raise
-                (notes / "failure.json").write_text(as_failure(error, "").model_dump_json())
-                recorder.release()
-        world.pulse._stop = 0
+                failure = as_failure(error, world.heartbeat)
+                (notes / "failure.json").write_text(failure.model_dump_json())
+                for claim in claims:  # as the death of a rank would
+                    claim.release()
+        claims.clear()
+        world.heartbeat._stop = 0
+        world.heartbeat.at_work = world.heartbeat.warm = False
         for name in item["env"]:
             del os.environ[name]
     return Exit.FINISHED
@@ -80,17 +84,20 @@ def _work(plan, world):
 
 def _main():
     from ringleader.cluster.guard.guard import Guard
+    from ringleader.cluster.guard.policy import RankPolicy
     from ringleader.cluster.placement import Started
     from ringleader.cluster.run.folder import RunFolder
     from ringleader.configs.loader import load
-    from ringleader.trainer.process.entry import run_rank
+    from ringleader.trainer.process.rank import run_rank
 
     plan, config = Path(sys.argv[1]), load("quickstart").config
     folder, started = RunFolder.at(plan.with_name("guards")), Started.read()
     folder.create()
     items = json.loads(plan.read_text())
-    guard = Guard(folder, started, config.watchdog)
-    return guard.run(lambda pulse: run_rank(pulse, started, config, lambda w: _work(items, w)))
+    guard = Guard(folder, started, config.watchdog, RankPolicy())
+    return guard.run(
+        lambda heartbeat: run_rank(heartbeat, started, config, lambda w: _work(items, w))
+    )
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,8 @@ _PACKAGES = {
 }
 _BY_HAND = Path(__file__).resolve().parents[2] / ".cluster"
 _COMMAND = "python -m tests.rigs.slurm_cluster"
+
+Queued = namedtuple("Queued", "id array reason")
 
 
 def unavailable():
@@ -186,6 +189,11 @@ class Cluster:
 
     def unlimit_bandwidth(self, node):
         self._switch.unlimit(self._host(node))
+
+    def queue(self):
+        """The jobs that have yet to end. Outside an array, `array` is the job's own id."""
+        lines = self._slurm("squeue", "-h", "-r", "-o", "%i %F %r").splitlines()
+        return [Queued(*line.split(" ", 2)) for line in lines]
 
     def hurry(self, job_id, timeout=90):
         """Wait until a requeued job is pending, then let it start at once.

@@ -5,24 +5,16 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
+from ringleader.launcher.backends.slurm.backend import Slurm
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.slurm.backend import Slurm
 from tests.rigs.product import FIXTURES, Run, finish, start, until
 
-FAULTY = """
-from tasks import Noisy, my_rank
-
-class Raises(Noisy):
-    def each_batch(self, step, training):
-        if my_rank() == 1 and step == 3:
-            raise ValueError("a mistake of the user's")
-        return super().each_batch(step, training)
-"""
 NOISY = {
     "task": "tasks.py:Noisy",
     "train": {
@@ -40,9 +32,8 @@ class Login:
     def __init__(self, cluster, home, **settings):
         self.cluster, self.home, self.env = cluster, Path(home), dict(cluster.env)
         self.home.mkdir(parents=True, exist_ok=True)
-        for name in ("tasks.py", "problem.py", "watched.py"):
+        for name in ("tasks.py", "problem.py", "watched.py", "faults.py"):
             shutil.copy(FIXTURES / name, self.home)
-        (self.home / "faulty.py").write_text(FAULTY)
         # One core to a rank gives one thread on any machine, and so the same last bits.
         resources = {"gpus_per_node": 0, "cpus_per_rank": 1, "time": 10}
         self.write("config.yaml", {"resources": resources, **settings})
@@ -80,9 +71,18 @@ class Login:
 
     def wait(self, job):
         """Until the job has left the queue. Returns its last state."""
-        poll = 'while squeue -h -r -o %i | grep -qx "$0"; do sleep 0.5; done'
-        self.slurm("bash", "-c", poll, job)
+        self.finish(job)
         return self.field(job, "state")
+
+    def finish(self, *jobs):
+        """Slurm has a requeued job wait for ten seconds, which this cuts short."""
+        while rows := [
+            row for row in self.cluster.queue() if {row.id, row.array} & {*map(str, jobs)}
+        ]:
+            for row in rows:
+                if row.reason == "BeginTime":
+                    self.cluster.hurry(row.id)
+            time.sleep(0.25)
 
     def until_training(self, run, attempt=1):
         """Until that attempt has logged steps of its own. Returns the last of them."""
@@ -97,6 +97,9 @@ class Login:
             return run.logged_step() > first and run.logged_step()
 
         return until(logged, f"attempt {attempt} to train")
+
+    def until_requeued(self, job):
+        until(lambda: self.field(job, "state") == "PENDING", "the job to be requeued")
 
     def preempt(self):
         """Take both nodes for a moment, from a partition of higher priority."""

@@ -12,11 +12,11 @@ from tests.rigs.slurm_jobs import Login
 WHERE = """
 import os
 from mpi4py import MPI
-from ringleader.cluster.placement import Offer, Started, place
+from ringleader.cluster.placement import RankResources, Started, place
 
 world = MPI.COMM_WORLD
 assert Started.read().rank == world.rank
-offers = world.allgather(Offer.read())
+offers = world.allgather(RankResources.read())
 seen = os.environ.get("CUDA_VISIBLE_DEVICES", "cpu").split(",")
 device = seen[place(world.rank, offers).device % len(seen)]
 own = world.gather(f"{offers[world.rank].host}:{device}")
@@ -25,13 +25,12 @@ if own:
 """
 START = """
 import json, os, sys
-from ringleader.launcher.jobs import mpi
-from ringleader.launcher.local import starters
+from ringleader.launcher.starters import choice, mpi
 
 ranks, has_pmi, program = json.loads(sys.argv[1])
 if not has_pmi:
     mpi.pmi_types = lambda: ["none"]
-command = [*starters.choose_starter(ranks, None, None).command(), sys.executable, "-c", program]
+command = [*choice.choose_starter(ranks, None, None).command(), sys.executable, "-c", program]
 os.execvp(command[0], command)
 """
 ALL_FOUR = "node1:0 node1:1 node2:0 node2:1"
@@ -63,11 +62,10 @@ def test_a_rank_that_sees_only_its_own_gpu_takes_that_one(login):
     assert login.slurm(*srun, sys.executable, "-c", WHERE) == ALL_FOUR
 
 
-def test_run_in_a_batch_script_trains_on_all_its_nodes(login):
+def test_run_in_a_batch_script_trains_on_all_its_nodes(login, numpy_ranks):
     run = login.run("batch")
-    job = login.slurm(
-        "sbatch", "--parsable", "--nodes=2", f"--wrap={RINGLEADER} run config.yaml --run-dir {run}"
-    )
+    script = f"--wrap={RINGLEADER} run config.yaml --run-dir {run}"
+    job = login.slurm("sbatch", "--parsable", "--nodes=2", script, env=numpy_ranks)
     assert login.wait(job) == "COMPLETED", (login.home / f"slurm-{job}.out").read_text()
     assert run.record()["attempts"][0]["hosts"] == ["node1", "node2"]
     assert run.steps() == [5]

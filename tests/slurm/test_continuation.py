@@ -19,15 +19,17 @@ def test_a_preemption_and_a_time_limit_end_on_the_unbroken_weights(login):
     run, unbroken = login.run("broken"), login.run("unbroken")
     slow_at_first = "((${SLURM_RESTART_COUNT:-0} >= 2)) || export PACE=0.5"
     site = login.write("site.yaml", {"hooks": {"job": [slow_at_first]}})
-    job = login.sbatch(run, "--ranks-per-node", 3, "--site", site)
+    job = login.sbatch(run, "--ranks-per-node", 2, "--site", site)
 
     trained = login.until_training(run)
     login.preempt()
+    login.until_requeued(job)
+    login.cluster.hurry(job)
     trained_again = login.until_training(run, attempt=2)
 
     # The end is now within the save margin, so Slurm warns when it next looks.
     login.slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")
-    other = login.sbatch(unbroken, "--ranks-per-node", 3)
+    other = login.sbatch(unbroken, "--ranks-per-node", 2)
     until(lambda: list(run.path.glob("jobs/*.yield")), "the time warning")
     login.slurm("scontrol", "update", f"JobId={job}", "TimeLimit=10")
 
@@ -42,9 +44,9 @@ def test_a_preemption_and_a_time_limit_end_on_the_unbroken_weights(login):
     assert [row["step"] for row in run.rows("train")] == list(range(2, 401, 2))
 
 
-def test_a_killed_rank_is_restarted_and_scancel_saves_and_ends_the_job(login):
+def test_a_killed_rank_is_restarted_and_scancel_saves_and_ends_the_job(login, numpy_ranks):
     run = login.run("killed")
-    job = login.sbatch(run, "checkpoint.every=4", "--nodes", 2, env={"PACE": "0.5"})
+    job = login.sbatch(run, "checkpoint.every=4", "--nodes", 2, env=numpy_ranks | {"PACE": "0.5"})
     until(run.steps, "a checkpoint")
     os.kill(run.rank_records()[1]["pid"], signal.SIGKILL)
 
@@ -64,12 +66,14 @@ def test_a_killed_rank_is_restarted_and_scancel_saves_and_ends_the_job(login):
     assert not run.processes()
 
 
-def test_an_error_in_the_users_code_has_one_verdict_and_no_restart(login):
+def test_an_error_in_the_users_code_has_one_verdict_and_no_restart(login, numpy_ranks):
     run = login.run("raises")
-    submit = ("submit", "config.yaml", "task=faulty.py:Raises", "--nodes", 2, "--wait")
-    result = login.ringleader(*submit, "--run-dir", run).expect(1)
+    submit = ("submit", "config.yaml", "task=faults.py:Faulty", "--nodes", 2, "--wait")
+    result = login.ringleader(
+        *submit, "--run-dir", run, env=numpy_ranks | {"FAULT": "raise 1"}
+    ).expect(1)
     assert result.output.count("failed (error): rank 1 on node2") == 1
     status = login.status(run)
     assert (status["state"], status["attempts"], status["failure"]["rank"]) == ("failed", 1, 1)
-    assert "a mistake of the user's" in status["failure"]["cause"]
+    assert "no such recording" in status["failure"]["cause"]
     assert login.wait(status["job_id"]) == "FAILED"

@@ -1,15 +1,17 @@
 """Verdicts when a host is cut off or vanishes under ranks that were started over ssh."""
 
-import pytest
-
 from tests.rigs.product import Run, finish, ringleader, start, until, write_config
 
 
-@pytest.mark.parametrize(
-    ("kind", "host", "rank", "in_summaries"),
-    [("network", "node1", 0, False), ("lost", "node2", 1, True)],
-)
-def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank, in_summaries):
+def test_a_host_that_is_cut_off_while_horovod_waits_for_it_is_named(cluster, tmp_path):
+    assert_named(cluster, tmp_path, "network", "node1", 0, in_summaries=False, env={})
+
+
+def test_a_host_that_vanishes_while_rank_0_is_busy_is_named(cluster, tmp_path, numpy_ranks):
+    assert_named(cluster, tmp_path, "lost", "node2", 1, in_summaries=True, env=numpy_ranks)
+
+
+def assert_named(cluster, tmp_path, kind, host, rank, in_summaries, env):
     config = write_config(
         tmp_path,
         "faults.py:Pausing",
@@ -21,7 +23,7 @@ def test_the_job_ends_and_names_the_host(cluster, tmp_path, kind, host, rank, in
     )
     hold = tmp_path / "hold"
     hold.touch()
-    run, env = Run(tmp_path / "run"), cluster.env | {"PACE": "0.05", "HOLD": str(hold)}
+    run, env = Run(tmp_path / "run"), cluster.env | env | {"PACE": "0.05", "HOLD": str(hold)}
     hosts = ("-H", "node1:1,node2:1")
     process = start("run", config, *hosts, "--run-dir", run, prefix=cluster.prefix, env=env)
     until(lambda: run.logged_step() >= 3, "training", process)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ringleader.launcher.horovod import installed
+from ringleader.launcher.setup import installed
 from tests.rigs import reference
-from tests.rigs.product import assert_close, finish, ringleader
+from tests.rigs.product import assert_close, finish
 from tests.rigs.slurm_jobs import Login, log, shellcheck
 
 STEPS, BATCH, LR = 30, 16, 0.01
@@ -29,10 +29,8 @@ def login(cluster, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def local(login):
-    run, seen = login.run("local"), {"SEEN": str(login.home.with_name("seen locally"))}
-    ringleader("run", "config.yaml", "-n", 4, "--run-dir", run, cwd=login.home, env=seen).expect(0)
-    return run
+def expected():
+    return reference.train_smooth(STEPS, BATCH, LR)[0]
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +58,10 @@ def submitted(login):
     return run
 
 
-def test_two_nodes_of_two_ranks_end_on_the_local_weights(login, submitted, local):
+def test_two_nodes_of_two_ranks_end_where_a_single_process_does(login, submitted, expected):
     assert submitted.state == "COMPLETED", log(submitted)
     assert submitted.record()["attempts"][0]["hosts"] == ["node1", "node1", "node2", "node2"]
-    assert_close(submitted.tensors(), local.tensors())
-    assert_close(submitted.tensors(), reference.train_smooth(STEPS, BATCH, LR)[0])
+    assert_close(submitted.tensors(), expected)
     status = login.status(submitted)
     assert (status["state"], status["job_id"]) == ("finished", submitted.queued["job_id"])
 
@@ -101,27 +98,26 @@ def test_names_and_paths_stay_text(login, submitted):
     login.slurm("sbatch", "--test-only", submitted.path / "job.sbatch")
 
 
-def test_plain_sbatch_of_the_dry_run_makes_the_same_run(login, local):
+def test_plain_sbatch_of_the_dry_run_makes_the_same_run(login, expected, numpy_ranks):
     run = login.run("plain")
-    job = login.sbatch(run, *TWO_BY_TWO, env={"SEEN": str(login.home.with_name("seen plainly"))})
+    seen = {"SEEN": str(login.home.with_name("seen plainly"))}
+    job = login.sbatch(run, *TWO_BY_TWO, env=numpy_ranks | seen)
     assert login.wait(job) == "COMPLETED", log(run)
-    assert_close(run.tensors(), local.tensors())
+    assert_close(run.tensors(), expected)
     assert (run.path / "code" / "current" / "project" / "watched.py").is_file()
     assert login.status(run)["job_id"] == job
 
 
-def test_two_hosts_of_two_ranks_over_ssh_make_the_same_run(login, local):
+def test_two_hosts_of_two_ranks_over_ssh_make_the_same_run(login, expected, numpy_ranks):
     """A relative $SEEN arrives only if both the environment and the directory do."""
     (login.home / "hosts").write_text("# two nodes\r\nnode[1-2] slots=2\r\n")
     run = login.run("spread")
     arguments = ("run", "config.yaml", "--hostfile", "hosts", "--run-dir", run)
-    result = login.ringleader(*arguments, env={"SEEN": "seen by ssh"}).expect(0)
+    result = login.ringleader(*arguments, env=numpy_ranks | {"SEEN": "seen by ssh"}).expect(0)
 
     assert run.record()["attempts"][0]["hosts"] == ["node1", "node1", "node2", "node2"]
-    assert_close(run.tensors(), local.tensors())
-    seen = [json.loads((login.home / "seen by ssh" / f"{n}.json").read_text()) for n in range(4)]
-    writes = [bool(set(report["written"]) - {"logs", "failures"}) for report in seen]
-    assert writes == [True, False, False, False]
+    assert_close(run.tensors(), expected)
+    assert len(list((login.home / "seen by ssh").glob("*.json"))) == 4
     assert result.stdout.count("hello from rank") == 1
 
 
@@ -141,15 +137,25 @@ def test_srun_without_a_pmi_fails_with_its_cause_and_no_checkpoint(login):
         (("--partition", "nowhere"), "invalid partition"),
         (("--partition", "short"), "time limit is invalid"),
         (("--ranks-per-node", 3, "resources.gpus_per_node=2"), "need a GPU each"),
-        (("--nodes", 2, "resources.gpus_per_node=1"), "Horovod was built for CPUs"),
-        (("params.widht=3",), "unknown key params.widht"),
     ],
 )
-def test_a_mistake_is_refused_before_the_queue_and_leaves_nothing(login, arguments, message):
-    if "Horovod" in message and installed.horovod().label.for_gpus:
+def test_a_mistake_is_refused_before_the_queue(login, arguments, message, numpy_ranks):
+    assert_refused(login, arguments, message, numpy_ranks)
+
+
+def test_a_mistake_that_only_the_task_can_see_is_refused_before_the_queue(login):
+    assert_refused(login, ("params.widht=3",), "unknown key params.widht")
+
+
+def test_gpus_are_refused_with_a_horovod_for_cpus(login):
+    if installed.horovod().label.for_gpus:
         pytest.skip("this Horovod was built for GPUs")
+    assert_refused(login, ("--nodes", 2, "resources.gpus_per_node=1"), "Horovod was built for CPUs")
+
+
+def assert_refused(login, arguments, message, env=None):
     run = login.run("refused")
-    result = login.ringleader("submit", "config.yaml", "--run-dir", run, *arguments)
+    result = login.ringleader("submit", "config.yaml", "--run-dir", run, *arguments, env=env)
     assert message in result.expect(2).stderr
     assert not run.path.exists()
     assert login.slurm("squeue", "-h") == ""

@@ -9,8 +9,9 @@ from tests.rigs.slurm_jobs import Login, shellcheck
 RATES = (0.001, 0.03, 0.01)
 
 
-def test_three_points_finish_as_one_throttled_array(cluster, tmp_path):
+def test_three_points_finish_as_one_throttled_array(cluster, tmp_path, numpy_ranks):
     login = Login(cluster, tmp_path, task="tasks.py:Smooth", train={"batch_size": 16, "length": 20})
+    login.env |= numpy_ranks
     grid = f"train.optimizer.lr={','.join(map(str, RATES))}"
     sweep = ("sweep", "config.yaml", grid, "--submit", "--max-parallel", 2)
     script = login.ringleader(*sweep, "--dry-run").expect(0).stdout

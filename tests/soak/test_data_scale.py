@@ -54,7 +54,7 @@ scan = shard._scan
 shard._scan = lambda path, index: print("scanned") or scan(path, index)
 if os.getuid() == 0:  # for whom nothing is read-only
     os.setuid(65534)
-print(tfrecord.Records(sorted(pathlib.Path(sys.argv[1]).iterdir())).count)
+print(tfrecord.TFRecords(sorted(pathlib.Path(sys.argv[1]).iterdir())).count)
 """
     with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as cache:
         write_shards(Path(data), 12)

@@ -9,6 +9,8 @@ from tests.rigs.product import CHECKOUT, Run, bare_mpirun, finish, ringleader, s
 
 FIT = CHECKOUT / "examples" / "fit.py"
 RECIPES = [
+    "sgd_clipped",
+    "adam",
     "sparse",
     "sparse_xla",
     "subclassed_xla",

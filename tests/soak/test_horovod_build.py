@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from ringleader.launcher.horovod import source
+from ringleader.launcher.setup import source
 from tests.fixtures.horovod.environments import Environment
 
 DONE = "is set up: it passed a 2-rank all-reduce"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ringleader.launcher.horovod import cache
+from ringleader.launcher.setup import cache
 from tests.fixtures.horovod.environments import Environment
 from tests.rigs import null_gpu
 from tests.rigs.null_gpu import steps

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from ringleader.launcher.horovod import cache
+from ringleader.launcher.setup import cache
 from tests.rigs.product import CHECKOUT, Run
 
 FOLDERS = ("cluster", "configs", "launcher", "slurm", "trainer")

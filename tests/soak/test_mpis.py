@@ -7,7 +7,7 @@ from functools import partial
 import psutil
 import pytest
 
-from ringleader.launcher.horovod import cache
+from ringleader.launcher.setup import cache
 from tests.fixtures.horovod.environments import Environment
 from tests.rigs.hosts import INTERFACE
 from tests.rigs.product import CHECKOUT, finish, ringleader, until
@@ -65,7 +65,8 @@ def test_every_way_to_stop_saves_and_the_run_ends_as_an_unbroken_one(mpi, cluste
     slow = options | {"env": options["env"] | {"PACE": "0.1"}}
 
     def to_mpirun(launcher):
-        (mpirun,) = psutil.Process(launcher.pid).children()
+        below = psutil.Process(launcher.pid).children(recursive=True)
+        mpirun = next(x for x in below if x.name() in ("mpirun", "mpiexec", "prterun"))
         mpirun.send_signal(signal.SIGUSR1)
 
     stops = [

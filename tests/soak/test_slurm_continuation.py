@@ -8,7 +8,7 @@ import pytest
 
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_launch
-from ringleader.cluster.run.verdict import judge
+from ringleader.cluster.supervision.verdict import judge
 from tests.rigs.product import CHECKOUT, RINGLEADER, finish, ringleader, until
 from tests.rigs.slurm_jobs import NOISY, Login, log
 from tests.slurm.conftest import cluster

@@ -8,7 +8,7 @@ import yaml
 
 from ringleader.configs.loader import load, user_defaults
 from ringleader.configs.reference import settings
-from ringleader.launcher.sites import load_site
+from ringleader.launcher.backends.slurm.sites import load_site
 from scripts import settings_table
 from tests.rigs.product import CHECKOUT
 

@@ -1,39 +1,32 @@
 """Data: a split of examples that can be read at any position. docs/data.md is the guide."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.data.feed import Feed, Pipeline, Transform
 from ringleader.trainer.data.files.catalogue import find_images
 from ringleader.trainer.data.files.listing import Files, find_files
+from ringleader.trainer.data.precomputed import Precomputed
 from ringleader.trainer.data.sources.arrays import Arrays
-from ringleader.trainer.data.sources.hdf5 import Names, Rows
+from ringleader.trainer.data.sources.hdf5 import Hdf5Rows, Names
 from ringleader.trainer.data.sources.images import Images, Size, height_and_width
 from ringleader.trainer.data.sources.packed import Packed
 from ringleader.trainer.data.sources.pairs import Pairs
-from ringleader.trainer.data.sources.precomputed import Precomputed
 from ringleader.trainer.data.sources.reader import Read, Reader, whole_number
-from ringleader.trainer.data.sources.source import Nest, Source
+from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.data.sources.stream import Part, Stream
 from ringleader.trainer.data.sources.subset import Subset
-from ringleader.trainer.data.sources.tfrecord import TFRECORD, Records
-
-Transform = Callable[[Nest, tf.Tensor], Nest]
+from ringleader.trainer.data.sources.tfrecord import TFRECORD, TFRecords
 
 
-@dataclass(frozen=True)
-class Data:
+class Data(Pipeline):
     """Make one with a `from_...` method. The trainer does all shuffling, sharding and batching."""
-
-    _source: Source
-    _item_maps: tuple[Transform, ...] = ()
-    _copies: int = 1
-    _example_maps: tuple[Transform, ...] = ()
 
     @classmethod
     def from_arrays(cls, arrays: Nest) -> "Data":
@@ -79,12 +72,12 @@ class Data:
         cls, files: Files, fields: Names = None, *, varying: bool = False, workers: int = 0
     ) -> "Data":
         """One example for each row of the datasets that `fields` lists, or maps new names to."""
-        return cls(Rows(files, fields, varying, workers))
+        return cls(Hdf5Rows(files, fields, varying, workers))
 
     @classmethod
     def from_tfrecords(cls, files: Files, features: Mapping[str, Any] | None = None) -> "Data":
         """Records from a file, folder, pattern or .txt list: bytes, or parsed with `features`."""
-        data = cls(Records(find_files(files, TFRECORD, "TFRecord files")))
+        data = cls(TFRecords(find_files(files, TFRECORD, "TFRecord files")))
         if features is None:
             return data
         return data.map(lambda record, _: tf.io.parse_single_example(record, features))
@@ -117,7 +110,7 @@ class Data:
     def map(self, transform: Transform) -> "Data":
         """Apply TensorFlow code `transform(example, seed)`; `seed` is for tf.random.stateless_*."""
         if not callable(transform):
-            raise UsageError("Data.map takes a function of (example, seed)")
+            raise ApiError("Data.map takes a function of (example, seed)")
         if self._copies == 1:
             return replace(self, _item_maps=(*self._item_maps, transform))
         return replace(self, _example_maps=(*self._example_maps, transform))
@@ -125,13 +118,13 @@ class Data:
     def expand(self, copies: int) -> "Data":
         """Make several examples of each item. Earlier maps run once, later ones for each copy."""
         if self._copies > 1:
-            raise UsageError("Data.expand applies only once")
+            raise ApiError("Data.expand applies only once")
         return replace(self, _copies=whole_number(copies, "the count for Data.expand", 1))
 
     def paired(self) -> "Data":
         """Examples `(item, another item at random)`, for mixing. Earlier maps apply to each."""
         if isinstance(self._source, Stream) or self._copies > 1:
-            raise UsageError("Data.paired needs an index, and must come before Data.expand")
+            raise ApiError("Data.paired needs an index, and must come before Data.expand")
 
         def on_both(transform: Transform) -> Transform:
             return lambda pair, seed: (transform(pair[0], seed), transform(pair[1], seed[::-1]))
@@ -141,7 +134,7 @@ class Data:
     def subset(self, items: slice | ArrayLike) -> "Data":
         """Only these stored items: a slice, a list of indices, or a boolean for each."""
         if isinstance(self._source, Stream):
-            raise UsageError("Data.subset needs an index; use the dataset's own take and skip")
+            raise ApiError("Data.subset needs an index; use the dataset's own take and skip")
         return replace(self, _source=Subset(self._source, items))
 
     def precompute(self, function: Callable[[Nest], Nest], key: str = "") -> "Data":
@@ -150,12 +143,7 @@ class Data:
         Other files, arrays or values of the variables that it reads are noticed. `key` must
         change with anything else that the results depend on.
         """
-        from ringleader.trainer.data.feed import Feed  # which imports this module
-
         if isinstance(self._source, Stream):
-            raise UsageError("Data.precompute needs an index; use the dataset's own cache")
+            raise ApiError("Data.precompute needs an index; use the dataset's own cache")
         feed = Feed(self, "precomputed", seed=0, shuffled=False)
         return Data(Precomputed(feed, self._source, function, key))
-
-    def __len__(self) -> int:
-        return self._source.count * self._copies

@@ -2,27 +2,42 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
 
 import numpy as np
 import tensorflow as tf
 
-from ringleader.configs.errors import UsageError
-from ringleader.trainer.data.dataset import Data, Transform
+from ringleader.configs.errors import DataError
 from ringleader.trainer.data.order import Order, Positions, StreamOrder
-from ringleader.trainer.data.sources.source import Field, Nest, map_nest
-from ringleader.trainer.data.sources.stream import Stream
-from ringleader.trainer.step.forward import stateful_draws
+from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
+from ringleader.trainer.data.sources.stream import Stream, with_own_type
+from ringleader.trainer.tracing import stateful_draws
+
+Transform = Callable[[Nest, tf.Tensor], Nest]
 
 _PREFETCH = 2
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A source and the maps that make examples of its items. `Data` builds one."""
+
+    _source: Source
+    _item_maps: tuple[Transform, ...] = ()
+    _copies: int = 1
+    _example_maps: tuple[Transform, ...] = ()
+
+    def __len__(self) -> int:
+        return self._source.count * self._copies
 
 
 class Feed:
     def __init__(
         self,
-        data: Data,
+        data: Pipeline,
         split: str,
         seed: int,
         shuffled: bool,
@@ -33,7 +48,7 @@ class Feed:
         self.count = len(data)
         self.split = split
         if not self.count:
-            raise UsageError(f"the {split} data is empty")
+            raise DataError(f"the {split} data is empty")
         self._data = data
         self._source = data._source
         self._threads = threads
@@ -119,8 +134,7 @@ class Feed:
             (self._order.items(firsts), self._order.seeds(firsts)) for firsts, _ in for_source
         )
         for (firsts, wanted), items in zip(requests, answers, strict=True):
-            if not self._source.uniform:
-                self._check(items, firsts)
+            self._check(items, firsts)
             if self._mapped:
                 yield items, self._order.seeds(firsts[:, None] + np.arange(copies)), wanted
             else:
@@ -182,6 +196,7 @@ class Feed:
     def _traced(self, error: Exception, positions: Positions, size: int) -> Exception:
         """Find the example that a map failed on, by trying each of the batch alone."""
         if size == 1:
+            error = with_own_type(error)
             error.add_note(f"in {self.describe(int(positions[0]))} of the {self.split} data")
             return error
         try:

@@ -1,1 +1,1 @@
-"""Private entry points through which the launcher asks what only TensorFlow can answer."""
+"""The modules that batch scripts of release 0.1 run. Each forwards to the one entry."""

@@ -6,7 +6,7 @@ import re
 import psutil
 import tensorflow as tf
 
-from ringleader.trainer.process.failures import summary
+from ringleader.cluster.guard.failures import summary
 
 _CUDA = re.compile(r"/lib(cudnn|cublas|cudart|nccl)\.so")
 

@@ -9,13 +9,13 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from ringleader.cluster.gpus import read_gpus
-from ringleader.cluster.placement import Offer, place
+from ringleader.cluster.placement import RankResources, place
 from ringleader.configs.schema import Train
-from ringleader.trainer.comm.world import World
+from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.importing import load_tensorflow
 
 if TYPE_CHECKING:
-    from ringleader.trainer.comm.collectives import Collectives
+    from ringleader.trainer.distributed.collectives import Collectives
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def keep_freed_memory() -> None:
 
 def start_runtime(world: World, train: Train, threads: int | None = None) -> Runtime:
     """`threads` repeats an earlier attempt's count, on which the last bits of a result depend."""
-    offers = world.all_gather(replace(Offer.read(), gpus=read_gpus()))
+    offers = world.all_gather(replace(RankResources.read(), gpus=read_gpus()))
     placement = place(world.rank, offers)
     placement.bind()
     threads = threads or min(world.all_gather(placement.threads))
@@ -51,11 +51,12 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
         os.environ[name] = str(threads)
 
     keep_freed_memory()
-    world.pulse.beat("loading TensorFlow", patient=True)
+    world.heartbeat.beat("loading TensorFlow", patient=True, library="TensorFlow")
     load_tensorflow()
+    world.heartbeat.beat("taking its device", patient=True)
     import tensorflow as tf
 
-    from ringleader.trainer.comm.collectives import Collectives
+    from ringleader.trainer.distributed.collectives import Collectives
     from ringleader.trainer.process.devices import refuse_shared_gpus
 
     gpus = tf.config.list_physical_devices("GPU")
@@ -73,13 +74,16 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
     tf.config.threading.set_inter_op_parallelism_threads(2 if across_hosts else min(threads, 2))
     if train.deterministic:
         tf.config.experimental.enable_op_determinism()
-    return _finish(Collectives(world), [offer.host for offer in offers], threads)
+    world.heartbeat.beat("starting Horovod", patient=True, library="Horovod")
+    collectives = Collectives(world)
+    world.heartbeat.beat("starting", patient=True)
+    return _finish(collectives, [offer.host for offer in offers], threads)
 
 
 def plain_runtime(world: World) -> Runtime:
     """TensorFlow with its own choice of devices and threads, and without Horovod."""
     load_tensorflow()
-    from ringleader.trainer.comm.collectives import NoCollectives
+    from ringleader.trainer.distributed.collectives import NoCollectives
 
     return _finish(NoCollectives(world), [socket.gethostname()], len(os.sched_getaffinity(0)))
 

@@ -6,8 +6,8 @@ from functools import partial
 import keras
 import tensorflow as tf
 
-from ringleader.trainer.comm.collectives import Collectives
 from ringleader.trainer.compat.keras_internals import local_moments, replace_moments
+from ringleader.trainer.distributed.collectives import Collectives
 
 
 def synchronised_layers(layers: Iterable[keras.Layer], every: bool) -> list[keras.Layer]:

@@ -13,17 +13,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import ApiError, suggestion
 from ringleader.configs.schema import Train
-from ringleader.trainer.comm.exchange import Gradient
+from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_internals import own_losses, raw
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.scores.metrics import measure
-from ringleader.trainer.state.naming import Inventory
-from ringleader.trainer.step.forward import Draws, call_user, graph, rows
-from ringleader.trainer.step.objectives import Goal
+from ringleader.trainer.distributed.exchange import Gradient
+from ringleader.trainer.step.objectives import ObjectiveState
+from ringleader.trainer.step.outputs import check_output
+from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.step.xla import Compilations, Milestones
 from ringleader.trainer.task import Task
+from ringleader.trainer.tracing import call_user, graph, rows
 
 # Gradients by objective and place in its list of variables; one without a gradient is left out.
 Gradients = dict[tuple[str, int], Gradient]
@@ -32,12 +33,12 @@ Grouping = Callable[[Sequence[tf.Tensor]], list[list[int]]]
 
 # XLA fuses nothing across stages.
 _MOST_STAGES = 8
-_Share = tuple[Gradients, tf.Tensor]
-_Piece = Callable[..., _Share]  # of a micro-batch and, where there are several, its number
+_Result = tuple[Gradients, tf.Tensor]
+_Compute = Callable[..., _Result]  # of a micro-batch and, where there are several, its number
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalGradients:
     gradients: Gradients
     names: list[str]
     sums: tf.Tensor  # for each name, a sum and a count; "loss" comes first
@@ -49,43 +50,52 @@ class GradientStage:
         task: Task,
         inventory: Inventory,
         train: Train,
-        draws: Draws,
+        seeds: RankSeeds,
         scale: tf.Variable | None,
     ) -> None:
+        self.counter = task.step
         self._task = task
         self._inventory = inventory
         self._train = train
-        self._draws = draws
+        self._seeds = seeds
         self._scale = scale
         self._names: list[str] = []
         self._compilations = Compilations()
         self._orders: dict[Hashable, list[tuple[str, int]]] = {}
 
     def __call__(
-        self, batch: Nest, goals: Sequence[Goal], xla: bool, groups: Grouping | None = None
-    ) -> Share:
+        self,
+        batch: Nest,
+        objectives: Sequence[ObjectiveState],
+        xla: bool,
+        groups: Grouping | None = None,
+    ) -> LocalGradients:
         """With `groups`, the gradients of each group are finished before the next are begun."""
         examples = rows(batch)
-        pieces = math.ceil(examples / (self._train.max_micro_batch or examples))
-        piece: _Piece = partial(self._piece, goals=goals, dense=xla or pieces > 1)
+        micro_batches = math.ceil(examples / (self._train.max_micro_batch or examples))
+        compute: _Compute = partial(
+            self._micro_batch, objectives=objectives, dense=xla or micro_batches > 1
+        )
         if xla:
-            milestones = partial(_milestones, groups) if groups and pieces == 1 else None
-            piece = partial(self._compiled, (tuple(goals), pieces > 1), piece, milestones)
-        elif pieces > 1:
-            piece = graph(piece)
-        gradients, sums = _accumulate(piece, batch, pieces)
-        return Share(gradients, self._names, sums)
+            milestones = partial(_milestones, groups) if groups and micro_batches == 1 else None
+            compute = partial(
+                self._compiled, (tuple(objectives), micro_batches > 1), compute, milestones
+            )
+        elif micro_batches > 1:
+            compute = graph(compute)
+        gradients, sums = _accumulate(compute, batch, micro_batches)
+        return LocalGradients(gradients, self._names, sums)
 
     def _compiled(
         self,
         variant: Hashable,
-        piece: _Piece,
+        compute: _Compute,
         milestones: Milestones | None,
         *arguments: Any,
-    ) -> _Share:
+    ) -> _Result:
         def in_order(*arguments: Any) -> tuple[list[Gradient], tf.Tensor]:
             """Milestones number the results in this order, and a dict's would be sorted."""
-            gradients, sums = piece(*arguments)
+            gradients, sums = compute(*arguments)
             self._orders[variant] = list(gradients)
             return list(gradients.values()), sums
 
@@ -95,32 +105,37 @@ class GradientStage:
         gradients, sums = function(*arguments)
         return dict(zip(self._orders[variant], gradients, strict=True)), sums
 
-    def _piece(
-        self, batch: Nest, number: tf.Tensor | int = 0, *, goals: Sequence[Goal], dense: bool
-    ) -> _Share:
+    def _micro_batch(
+        self,
+        batch: Nest,
+        number: tf.Tensor | int = 0,
+        *,
+        objectives: Sequence[ObjectiveState],
+        dense: bool,
+    ) -> _Result:
         examples, batch_size = rows(batch), self._train.batch_size
-        self._draws.reseed(self._task.step, number)
+        self._seeds.reseed(self.counter, number)
         for layer in self._inventory.layers.values():
             own_losses(layer).clear()  # they may be tensors of another graph
         # Objectives with the same terms share one backward pass.
-        passes: dict[tuple[str, ...] | None, list[Goal]] = {}
-        for goal in goals:
-            passes.setdefault(goal.terms, []).append(goal)
+        passes: dict[tuple[str, ...] | None, list[ObjectiveState]] = {}
+        for objective in objectives:
+            passes.setdefault(objective.terms, []).append(objective)
 
         with tf.GradientTape(persistent=len(passes) > 1) as tape:
-            measured = measure(call_user(self._task.loss, batch, True), examples, "loss()")
-            if not measured.terms:
-                raise UsageError("loss() must return Output(loss=...)")
+            checked = check_output(call_user(self._task.loss, batch, True), examples, "loss()")
+            if not checked.terms:
+                raise ApiError("loss() must return Output(loss=...)")
             # Weighted like a loss that every example has, so that it counts once in all.
             penalties = {name: value * examples for name, value in self._penalties().items()}
             targets = {}
             for terms, sharers in passes.items():
-                for unknown in set(terms or ()) - measured.terms.keys():
-                    raise UsageError(
+                for unknown in set(terms or ()) - checked.terms.keys():
+                    raise ApiError(
                         f"the objective {sharers[0].name} names the term {unknown!r}, which loss() "
-                        f"does not return; {suggestion(unknown, measured.terms)}"
+                        f"does not return; {suggestion(unknown, checked.terms)}"
                     )
-                totals = [tf.reduce_sum(measured.terms[name]) for name in terms or measured.terms]
+                totals = [tf.reduce_sum(checked.terms[name]) for name in terms or checked.terms]
                 mean = tf.add_n([*totals, *penalties.values()]) / batch_size
                 targets[terms] = mean if self._scale is None else mean * self._scale
 
@@ -133,12 +148,12 @@ class GradientStage:
                 if gradient is not None:
                     gradients[key] = tf.convert_to_tensor(gradient) if dense else gradient
 
-        sums = {name: tuple(map(tf.reduce_sum, pair)) for name, pair in measured.metrics.items()}
+        sums = {name: tuple(map(tf.reduce_sum, pair)) for name, pair in checked.metrics.items()}
         if penalties:
             base, count = sums.pop("loss")
             ours = {"loss": tf.add_n([base, *penalties.values()]), "base_loss": base, **penalties}
             for name in ours.keys() & sums.keys():
-                raise UsageError(f"loss(): the trainer itself logs {name}; choose another name")
+                raise ApiError(f"loss(): the trainer itself logs {name}; choose another name")
             sums = {name: (total, count) for name, total in ours.items()} | sums
         self._names = list(sums)
         return gradients, tf.stack([tf.stack(pair) for pair in sums.values()])
@@ -166,28 +181,28 @@ def _milestones(groups: Grouping, results: Sequence[tf.Tensor]) -> list[list[int
     return [list(chain(*messages[first : first + size])) for first in range(0, len(messages), size)]
 
 
-def _accumulate(piece: _Piece, batch: Nest, pieces: int) -> _Share:
+def _accumulate(compute: _Compute, batch: Nest, micro_batches: int) -> _Result:
     """Add up micro-batches one after another. Their sizes differ by at most one."""
-    if pieces == 1:
-        return piece(batch)
-    size, larger = divmod(rows(batch), pieces)
+    if micro_batches == 1:
+        return compute(batch)
+    size, larger = divmod(rows(batch), micro_batches)
 
-    def run(number: tf.Tensor, length: int) -> _Share:
+    def run(number: tf.Tensor, length: int) -> _Result:
         first = number * size + tf.minimum(number, larger)
 
         def cut(whole: tf.Tensor) -> tf.Tensor:
             # tf.gather and tf.slice have no GPU kernel for uint8, and would fetch all the images.
             return tf.ensure_shape(whole[first : first + length], [length, *whole.shape[1:]])
 
-        return piece(tf.nest.map_structure(cut, batch), number)
+        return compute(tf.nest.map_structure(cut, batch), number)
 
-    def add(number: tf.Tensor, total: _Share, length: int) -> tuple[tf.Tensor, _Share]:
+    def add(number: tf.Tensor, total: _Result, length: int) -> tuple[tf.Tensor, _Result]:
         # Without this, the next forward pass could start while the last one holds its memory.
         with tf.control_dependencies(tf.nest.flatten(total)):
             return number + 1, tf.nest.map_structure(tf.add, total, run(number, length))
 
     total = run(tf.constant(0), size + (larger > 0))
-    for first, stop, length in ((1, larger, size + 1), (max(larger, 1), pieces, size)):
+    for first, stop, length in ((1, larger, size + 1), (max(larger, 1), micro_batches, size)):
         if first < stop:
             _, total = tf.while_loop(
                 lambda number, _, stop=stop: number < stop,

@@ -8,58 +8,64 @@ from typing import Any
 import keras
 
 from ringleader.configs import optimization
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import ApiError, suggestion
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import Loaded
 from ringleader.configs.reading.document import Document, Key
-from ringleader.trainer.state.naming import Inventory
-from ringleader.trainer.step.schedules import Rate
+from ringleader.configs.schedules import LearningRate
+from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.task import Task
 
 
 @dataclass(frozen=True, eq=False)
-class Goal:
+class ObjectiveState:
     name: str
     terms: tuple[str, ...] | None
     variables: list[Any]
     optimizer: keras.Optimizer
-    rate: Rate
+    rate: LearningRate
     clip_norm: float | None
     every: int
 
 
-def make_goals(task: Task, inventory: Inventory, loaded: Loaded, examples: int) -> list[Goal]:
+def make_objectives(
+    task: Task, inventory: Inventory, loaded: Loaded, examples: int
+) -> list[ObjectiveState]:
     train, document = loaded.config.train, loaded.document
-    objectives = task.objectives()
-    for name in train.objectives.keys() - objectives.keys():
-        message = f"the task has no such objective; {suggestion(name, objectives)}"
+    declared = task.objectives()
+    for name in train.objectives.keys() - declared.keys():
+        message = f"the task has no such objective; {suggestion(name, declared)}"
         raise document.error(("train", "objectives", name), message)
-    goals = []
-    for name, objective in objectives.items():
+    objectives = []
+    for name, wanted in declared.items():
         if not NAME.fullmatch(name):
-            raise UsageError(f"{name!r} cannot name an objective; use letters, digits and _")
+            raise ApiError(f"{name!r} cannot name an objective; use letters, digits and _")
         chosen = inventory
-        if objective.variables is not None:
-            chosen = Inventory.of({"": objective.variables})
+        if wanted.variables is not None:
+            chosen = Inventory.of({"": wanted.variables})
         variables = [variable for variable in chosen.weights.values() if variable.trainable]
         if not variables:
-            raise UsageError(
+            raise ApiError(
                 f"the objective {name} has no trainable variable; build() must keep its models as "
                 "attributes, as in self.model = ..."
             )
-        own = train.objectives.get(name, optimization.Objective())
+        own = train.objectives.get(name, optimization.ObjectiveSettings())
         settings = own.optimizer or train.optimizer
         key = ("train", "objectives", name) if own.optimizer else ("train",)
         optimizer = _make_optimizer(settings, document, (*key, "optimizer"))
         per_epoch = Fraction(examples, train.batch_size)
-        rate = Rate(settings.lr, own.schedule or train.schedule, train.batch_size, per_epoch)
-        terms = (objective.terms,) if isinstance(objective.terms, str) else objective.terms
+        rate = LearningRate(
+            settings.lr, own.schedule or train.schedule, train.batch_size, per_epoch
+        )
+        terms = (wanted.terms,) if isinstance(wanted.terms, str) else wanted.terms
         clip_norm = own.clip_norm or train.clip_norm
         terms = None if terms is None else tuple(terms)
-        goals.append(Goal(name, terms, variables, optimizer, rate, clip_norm, own.every))
-    if all(goal.every > 1 for goal in goals):
+        objectives.append(
+            ObjectiveState(name, terms, variables, optimizer, rate, clip_norm, own.every)
+        )
+    if all(objective.every > 1 for objective in objectives):
         raise document.error(("train", "objectives"), "one objective must be updated at every step")
-    return goals
+    return objectives
 
 
 def _make_optimizer(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringleader.trainer.record.means import Sums
+from ringleader.trainer.tracking.means import Sums
 
 
 @dataclass(frozen=True)

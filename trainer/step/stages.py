@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from ringleader.trainer.compat import tf_internals
-from ringleader.trainer.step.forward import graph
+from ringleader.trainer.tracing import graph
 
 # Within one compiled function, XLA would fuse these into their readers and never store a result.
 _CHEAP = {"AddV2", "BiasAdd", "Cast", "ExpandDims", "Identity", "Mul", "Neg", "RealDiv", "Relu"}
@@ -77,16 +77,16 @@ class Stages:
     def _divide(self, milestones: Sequence[Sequence[int]]) -> list[_Stage]:
         """Each operation goes to the first stage that needs it. Constants go to none."""
         results, effects = [tensor.op for tensor in self._results], self._graph.control_outputs
-        goals = [[results[number] for number in group] for group in milestones] + [results]
-        goals[0] = [*goals[0], *effects]
-        goals = [self._short_of_the_host(group) for group in goals]
-        first = self._on_host & _ancestors(operation for group in goals for operation in group)
+        objectives = [[results[number] for number in group] for group in milestones] + [results]
+        objectives[0] = [*objectives[0], *effects]
+        objectives = [self._short_of_the_host(group) for group in objectives]
+        first = self._on_host & _ancestors(operation for group in objectives for operation in group)
         taken, stages = {tensor.op for tensor in self._graph.inputs}, []
-        for number, group in enumerate([first, *goals, [*results, *effects]]):
+        for number, group in enumerate([first, *objectives, [*results, *effects]]):
             own = {operation for operation in _ancestors(group) - taken if not _is_fixed(operation)}
             taken |= own
             operations = [each for each in self._graph.get_operations() if each in own]
-            stages.append(_Stage(operations, 0 < number <= len(goals), []))
+            stages.append(_Stage(operations, 0 < number <= len(objectives), []))
         return [stage for stage in stages[:-1] if stage.operations] + stages[-1:]
 
     def _short_of_the_host(self, operations: list[tf.Operation]) -> list[tf.Operation]:

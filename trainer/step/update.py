@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from ringleader.configs.schema import Train
+from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
+from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw
-from ringleader.trainer.state.snapshot import AVERAGE, MODEL
-from ringleader.trainer.state.variables import State
 from ringleader.trainer.step.gradients import Gradients
-from ringleader.trainer.step.objectives import Goal
+from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
 
 
@@ -76,10 +76,11 @@ class MovingAverage:
 
 
 class UpdateStage:
-    def __init__(self, state: State, goals: Sequence[Goal], train: Train) -> None:
-        for goal in goals:
-            state.add_optimizer(goal.name, goal.optimizer, goal.variables)
-        weights = [variable for goal in goals for variable in goal.variables]
+    def __init__(self, state: State, objectives: Sequence[ObjectiveState], train: Train) -> None:
+        for objective in objectives:
+            state.add_optimizer(objective.name, objective.optimizer, objective.variables)
+        self.state, self.objectives = state, objectives
+        weights = [variable for objective in objectives for variable in objective.variables]
         self.average = MovingAverage(state, weights, train.moving_average)
         self.scale = LossScale(state) if train.precision == "mixed_float16" else None
         self._compilations = Compilations()
@@ -89,17 +90,17 @@ class UpdateStage:
         gradients: Gradients,
         loss: tf.Tensor,
         rates: tf.Tensor,
-        goals: Sequence[Goal],
+        objectives: Sequence[ObjectiveState],
         fusion: Fusion,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each objective's norm before clipping, and whether the update was made."""
-        measure = partial(self._norms, goals=goals)
+        measure = partial(self._norms, objectives=objectives)
         if fusion.norms:
-            measure = self._compilations.get("norms", (*goals, *gradients), measure, gradients)
+            measure = self._compilations.get("norms", (*objectives, *gradients), measure, gradients)
         arguments = (gradients, norms := measure(gradients), loss, rates)
         if fusion.update:
-            return norms, self.compiled(*arguments, goals)(*arguments)
-        return norms, self._apply(goals, _by_branching, *arguments)
+            return norms, self.compiled(*arguments, objectives)(*arguments)
+        return norms, self._apply(objectives, _by_branching, *arguments)
 
     def compiled(
         self,
@@ -107,23 +108,31 @@ class UpdateStage:
         norms: tf.Tensor,
         loss: tf.Tensor,
         rates: tf.Tensor,
-        goals: Sequence[Goal],
+        objectives: Sequence[ObjectiveState],
     ) -> Any:
         """All that follows the norms, as a concrete function of the first four arguments."""
-        own = [raw(x) for goal in goals for x in (*goal.variables, *goal.optimizer.variables)]
+        own = [
+            raw(x)
+            for objective in objectives
+            for x in (*objective.variables, *objective.optimizer.variables)
+        ]
         by_choosing = partial(_by_choosing, [*own, *self.average.variables])
-        apply = partial(self._apply, goals, by_choosing if _is_on_gpu(own[0]) else _by_branching)
+        apply = partial(
+            self._apply, objectives, by_choosing if _is_on_gpu(own[0]) else _by_branching
+        )
         return self._compilations.get(
-            "update", (*goals, *gradients), apply, gradients, norms, loss, rates
+            "update", (*objectives, *gradients), apply, gradients, norms, loss, rates
         )
 
-    def _norms(self, gradients: Gradients, goals: Sequence[Goal]) -> tf.Tensor:
-        norms = tf.stack([_norm([g for g, _ in _pairs(gradients, goal)]) for goal in goals])
+    def _norms(self, gradients: Gradients, objectives: Sequence[ObjectiveState]) -> tf.Tensor:
+        norms = tf.stack(
+            [_norm([g for g, _ in _pairs(gradients, objective)]) for objective in objectives]
+        )
         return norms / self.scale.value if self.scale else norms
 
     def _apply(
         self,
-        goals: Sequence[Goal],
+        objectives: Sequence[ObjectiveState],
         only_if: Callable[[tf.Tensor, Callable[[], None]], None],
         gradients: Gradients,
         norms: tf.Tensor,
@@ -136,13 +145,13 @@ class UpdateStage:
         finite = tf.math.is_finite(loss) & tf.reduce_all(tf.math.is_finite(norms))
 
         def apply() -> None:
-            for number, goal in enumerate(goals):
-                pairs = _pairs(gradients, goal)
-                if goal.clip_norm:
-                    factor = goal.clip_norm / tf.maximum(norms[number], goal.clip_norm)
+            for number, objective in enumerate(objectives):
+                pairs = _pairs(gradients, objective)
+                if objective.clip_norm:
+                    factor = objective.clip_norm / tf.maximum(norms[number], objective.clip_norm)
                     pairs = [(g * tf.cast(factor, g.dtype), variable) for g, variable in pairs]
-                raw(goal.optimizer.learning_rate).assign(rates[number])
-                goal.optimizer.apply_gradients(pairs)
+                raw(objective.optimizer.learning_rate).assign(rates[number])
+                objective.optimizer.apply_gradients(pairs)
             self.average.update()
 
         only_if(finite, apply)
@@ -169,8 +178,10 @@ def _by_choosing(
         variable.deref().assign(tf.where(condition, variable.deref(), value))
 
 
-def _pairs(gradients: Gradients, goal: Goal) -> list[tuple[tf.Tensor, Any]]:
-    return [(g, goal.variables[n]) for (name, n), g in gradients.items() if name == goal.name]
+def _pairs(gradients: Gradients, objective: ObjectiveState) -> list[tuple[tf.Tensor, Any]]:
+    return [
+        (g, objective.variables[n]) for (name, n), g in gradients.items() if name == objective.name
+    ]
 
 
 def _norm(gradients: list[tf.Tensor]) -> tf.Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from ringleader.trainer.compat.tf_internals import is_deterministic
-from ringleader.trainer.step.forward import graph, operation_types
 from ringleader.trainer.step.stages import Stages
+from ringleader.trainer.tracing import graph, operation_types
 
 # From a traced function's flat results to the groups of them that are wanted in turn.
 Milestones = Callable[[Sequence[tf.Tensor]], list[list[int]]]

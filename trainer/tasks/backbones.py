@@ -1,7 +1,6 @@
 """The models of keras.applications, without their heads."""
 
 import difflib
-import fcntl
 import os
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import keras
 
+from ringleader.cluster.files import locked
 from ringleader.trainer import UsageError
 
 NAMES: dict[str, str] = {
@@ -60,9 +60,7 @@ def _load(network: keras.Model, name: str, file: Path) -> None:
 def _download(application: Any, options: dict[str, Any]) -> keras.Model:
     home = Path(os.environ.get("KERAS_HOME") or Path.home() / ".keras").expanduser()
     try:
-        home.mkdir(parents=True, exist_ok=True)
-        with (home / "ringleader.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # or all ranks would write one file at once
+        with locked(home / "ringleader.lock"):  # or all ranks would write one file at once
             return application(weights="imagenet", **options)
     except Exception as error:  # Keras raises a bare Exception for a failed download
         cause = str(error).strip().partition("\n")[0]

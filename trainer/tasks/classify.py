@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from ringleader.trainer import Data, Output, Task, UsageError
+from ringleader.trainer import Data, DataError, Output, Task, UsageError
 from ringleader.trainer.tasks import fashion_mnist
 from ringleader.trainer.tasks.backbones import known_name, make_backbone
 from ringleader.trainer.tasks.image_files import locate, read_images
@@ -76,7 +76,7 @@ class Classify(Task):
 
     def loss(self, batch: Any, training: bool) -> Output:
         if "label" not in batch:
-            raise UsageError(
+            raise DataError(
                 "a split's images have no labels; put them in a folder for each class, list them "
                 "with labels in a .txt or .csv, or leave the split out, as with 'test.splits=[]'"
             )
@@ -112,7 +112,7 @@ class Classify(Task):
         if self.params.classes or self.params.dataset == "fashion_mnist":
             return int(self.params.classes or 10)
         if not (names := self._training_files.classes):
-            raise UsageError(
+            raise DataError(
                 "the training images have no class names; put them in a folder for each class, "
                 "or list them with numbers as labels and set params.classes"
             )

@@ -1,9 +1,7 @@
 """Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research, 2017; MIT licence)."""
 
-import fcntl
 import gzip
 import hashlib
-import os
 import urllib.request
 import zlib
 from functools import cache
@@ -11,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ringleader.cluster.files import cache_folder, locked, write_atomically
 from ringleader.trainer import UsageError, read_idx
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -40,12 +39,9 @@ def find(name: str, folder: Path | None) -> Path:
                 return path
     if folder:
         raise UsageError(f"paths.data: {folder} has neither {name}.gz nor {name}")
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    path = Path(home, "ringleader", "fashion-mnist", f"{name}.gz")
+    path = cache_folder("fashion-mnist", f"{name}.gz")
     if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # one rank downloads, and the others wait
+        with locked(path.with_suffix(".lock")):  # one rank downloads, and the others wait
             if not path.is_file():
                 _download(name, path)
     return path
@@ -64,6 +60,4 @@ def _download(name: str, path: Path) -> None:
             f"cannot download {url}: {error}. Install Debian's dataset-fashion-mnist, or put the "
             "four IDX files in a folder and pass paths.data=FOLDER"
         ) from None
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(packed)
-    partial.replace(path)
+    write_atomically(path, packed, shared=True)

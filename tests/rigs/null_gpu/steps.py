@@ -11,10 +11,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
 from ringleader.configs.loader import load
-from ringleader.trainer.comm.world import Alone, World
+from ringleader.trainer.distributed.world import Alone, World
 from ringleader.trainer.process.runtime import plain_runtime, start_runtime
 from tests.rigs.null_gpu import Meters
 from tests.rigs.product import CHECKOUT, ringleader
@@ -38,14 +38,14 @@ def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=T
     import numpy as np
     import tensorflow as tf
 
-    from ringleader.trainer.assembly import make_step, training_batches
-    from ringleader.trainer.model import Model
-    from ringleader.trainer.process.devices import uses_tf32
-    from ringleader.trainer.state.snapshot import digests
-    from ringleader.trainer.step import tactics
+    from ringleader.trainer.building.built_task import BuiltTask
+    from ringleader.trainer.building.on_ranks import make_step, training_batches
+    from ringleader.trainer.checkpoint.snapshot import digests
+    from ringleader.trainer.process.devices import copied_ahead, uses_tf32
+    from ringleader.trainer.step import compile_plan
 
     loaded, meters, warnings = load(source[0], source[1:]), Meters(), []
-    config, runtime = loaded.config, real or plain_runtime(Alone(Pulse(), Started.read()))
+    config, runtime = loaded.config, real or plain_runtime(Alone(Heartbeat(), Started.read()))
     world, runtime = runtime.world, replace(runtime, hosts=[str(n % hosts) for n in range(ranks)])
     world.size = ranks
     if config.train.deterministic:
@@ -57,11 +57,12 @@ def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=T
         new = sorted(set(dumps.glob("*a_inference_*after_optimizations.txt")) - earlier)
         return [(re.search(r"a_inference_(\w+?)_\d+", x.name)[1], x.read_text()) for x in new]
 
-    model = Model(loaded, world.rank, ranks, 1)
+    model = BuiltTask(loaded, world.rank, ranks, 1)
     # No kernel takes any time here, so XLA is taken wherever it compiles.
-    xla = tactics.xla_wins(model, world, config.train.batch_size, False, warnings.append)
+    (first,) = copied_ahead(iter([model.first_batch()]))
+    xla = compile_plan.xla_wins(model.gradients, model.update, first, world, False, warnings.append)
     step = make_step(config, model, runtime, xla, warnings.append)
-    batches = training_batches(model, runtime, 0, config.train.batch_size)
+    batches = training_batches(model, runtime, 0)
     ready = [next(batches) for _ in range(2)]
 
     def advance(numbers, report=None):
@@ -80,10 +81,10 @@ def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=T
     meters.set_kernel_seconds(0)
     tf.test.experimental.sync_devices()
     found = {
-        "xla": step.tactics.xla,
+        "xla": step.plan.xla,
         "tf32": uses_tf32(),
-        "fusion": list(step.tactics.fusion),
-        "overlap": step.tactics.overlap,
+        "fusion": list(step.plan.fusion),
+        "overlap": step.plan.overlap,
         "step": {name: count / 2 for name, count in used.items()},
         "queued_kernels": queued / _KERNEL_SECONDS,
         "on_cpu": [key for key, x in model.state.variables.items() if "GPU" not in x.device],
@@ -111,7 +112,7 @@ def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=T
 def _main(path):
     started, config, real = Started.read(), load("quickstart").config, None
     if started.size > 1:
-        real = start_runtime(World(Pulse(), started, config), config.train)
+        real = start_runtime(World(Heartbeat(), started, config), config.train)
     plan = json.loads(path.read_text())
     found = {name: _observe(real, path.with_name("hlo"), **item) for name, item in plan.items()}
     if started.rank == 0:

@@ -5,7 +5,7 @@ import traceback
 import numpy as np
 import pytest
 
-from ringleader.cluster.guard.advice import with_advice
+from ringleader.cluster.program.advice import with_advice
 
 PREAMBLE = """
 import tensorflow as tf

@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
-from ringleader.cluster.guard.program import Program
-from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.program.policy import ProgramPolicy
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 
@@ -29,9 +29,11 @@ select.select([], [], [], 2)
 
 @pytest.mark.parametrize(("handlers", "code"), [([], 0), (["SIGTERM"], 15), (["SIGUSR1"], 10)])
 def test_the_handlers_inside_count_and_not_the_runtimes(tmp_path, handlers, code):
-    pulse, command = Pulse(), [sys.executable, "-c", RUNTIME, INSIDE, *handlers]
-    pulse.ask_to_stop(Exit.INTERRUPTED, "time limit")
+    heartbeat, command = Heartbeat(), [sys.executable, "-c", RUNTIME, INSIDE, *handlers]
+    heartbeat.ask_to_stop(Exit.INTERRUPTED, "time limit")
     with subprocess.Popen(command, stdout=subprocess.PIPE) as runtime:
         runtime.stdout.readline()
-        Program(RunFolder.at(tmp_path), 10).relay(pulse, psutil.Process(runtime.pid), False)
+        ProgramPolicy(RunFolder.at(tmp_path), 10).relay(
+            heartbeat, psutil.Process(runtime.pid), False
+        )
     assert runtime.returncode == code

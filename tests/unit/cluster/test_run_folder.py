@@ -10,7 +10,7 @@ import pytest
 
 from ringleader.cluster.run import checkpoints, lease
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.records import DamagedRecord
+from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.tables import Table, read_rows
 from tests.rigs.product import FIXTURES, Run, ringleader
 

@@ -1,12 +1,12 @@
 import pytest
 
 from ringleader.cluster.guard import diagnosis
-from ringleader.cluster.guard.pulse import Pulse
+from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.watchdog import Watchdog
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.history import Launch
 from ringleader.cluster.run.records import AttemptRecord, Failure, RankRecord
-from ringleader.cluster.run.verdict import decide, judge
+from ringleader.cluster.supervision.verdict import judge
 from ringleader.configs import schema
 
 
@@ -69,44 +69,24 @@ def test_sigterm_to_all_ranks_without_time_to_save_is_an_interruption():
     assert judge(killed, "Ctrl-C").exit == Exit.STOPPED
 
 
-def goes_on(*launches, spent=0, **resources):
-    return decide(list(launches), schema.Resources(**resources), spent).go_on
-
-
-def test_restarts_are_for_lost_ranks_and_are_bounded():
-    lost = launch(waiting(), failed("killed"))
-    assert goes_on(lost) and goes_on(lost, lost)
-    assert not goes_on(lost, lost, lost)
-    for fault in (failed("error"), failed("non_finite"), failed("hang", "suspect")):
-        assert not goes_on(launch(waiting(), fault))
-
-
-def test_continuations_end_without_progress_or_without_time():
-    idle, useful = (launch(SILENT, saved=step, exit=Exit.INTERRUPTED) for step in (0, 5))
-    assert goes_on(*[useful] * 50, idle, idle)
-    assert not goes_on(useful, idle, idle, idle)
-    assert not goes_on(useful, spent=3600, max_total_time="1 h")
-    assert not goes_on(launch(SILENT, saved=5, exit=Exit.STOPPED))
-
-
 def test_the_watchdog_is_patient_in_long_phases_but_not_with_a_stopped_process():
-    pulse = Pulse(watched=True)
-    watchdog = Watchdog(pulse, schema.Watchdog(timeout="10 s", startup_timeout="100 s"))
+    heartbeat = Heartbeat(watched=True)
+    watchdog = Watchdog(heartbeat, schema.WatchdogSettings(timeout="10 s", startup_timeout="100 s"))
 
     def seconds_until_expiry(patient, frozen=False):
-        pulse.beat("working", patient)
+        heartbeat.beat("working", patient)
         watchdog.tick(0, False)
         return next(n for n in range(1, 999) if watchdog.tick(1, frozen) or watchdog.expired)
 
     assert seconds_until_expiry(patient=False) == 11
     assert seconds_until_expiry(patient=True) == 101
     assert seconds_until_expiry(patient=True, frozen=True) == 11
-    pulse.beat("working")
+    heartbeat.beat("working")
     watchdog.tick(0, False)
     watchdog.tick(3600, False)  # the whole job was suspended
     assert not watchdog.expired
 
 
 def test_a_sigkill_is_put_down_to_memory_only_if_the_kernel_counted_one():
-    kinds = [diagnosis.of_exit(-9, Pulse(), "", False, oom).kind for oom in (True, False)]
+    kinds = [diagnosis.of_exit(-9, Heartbeat(), "", False, oom).kind for oom in (True, False)]
     assert kinds == ["out_of_memory", "killed"]

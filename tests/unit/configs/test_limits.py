@@ -9,7 +9,7 @@ from ringleader.cluster.hosts import parse_hosts
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.reading import document
-from ringleader.launcher.sites import load_site
+from ringleader.launcher.backends.slurm.sites import load_site
 from ringleader.trainer.data.sources.images import open_image
 
 

@@ -14,9 +14,9 @@ from ringleader.configs import units
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.reading.document import dump, read_document, read_value
+from ringleader.launcher.backends.slurm.quoting import directive
 from ringleader.launcher.cli.command_line import rewrite
-from ringleader.launcher.slurm.quoting import directive
-from ringleader.launcher.studies.grid import split_values
+from ringleader.launcher.commands.sweep.grid import split_values
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 

@@ -52,7 +52,7 @@ def test_a_dry_run_prints_only_the_command(tmp_path):
     (line,) = result.stdout.splitlines()
     words = shlex.split(line)
     assert (words[0].rpartition("/")[2], *words[1:3]) == ("mpirun", "-np", "3")
-    assert words[-6:-1] == ["-m", "ringleader.trainer", "quickstart", text, "--run-dir"]
+    assert words[-8:-3] == ["-m", "ringleader.trainer", "quickstart", text, "--run-dir"]
     assert not list(tmp_path.iterdir())
 
 

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from ringleader.cluster.examination import Examination, RankView
+from ringleader.cluster.answers import Examination, RankView
 from ringleader.cluster.run.records import Failure
 from ringleader.launcher import gpus
-from ringleader.launcher.doctor import here, ranks
-from ringleader.launcher.doctor.findings import in_order
-from ringleader.launcher.horovod import installed
-from ringleader.launcher.jobs import mpi
+from ringleader.launcher.commands.doctor import here, ranks
+from ringleader.launcher.commands.doctor.findings import in_order
+from ringleader.launcher.setup import installed
+from ringleader.launcher.starters import mpi
 
 VERSIONS = dict.fromkeys(("python", "tensorflow", "keras", "horovod", "mpi"), "1")
 HEALTHY = {
@@ -63,17 +63,18 @@ def test_what_ranks_saw_gives_findings_with_remedies(changes, expected):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause", "subject"),
+    ("kind", "library", "cause", "subject"),
     [
-        ("error", "Horovod does not load: undefined symbol", "Horovod"),
-        ("crash", "it crashed with signal 4 while loading TensorFlow", "TensorFlow"),
-        ("error", "UnknownError: ncclCommInitRank failed: unhandled system error", "NCCL"),
-        ("hang", "it made no progress for 1 min while in the first all-reduce", "all-reduce"),
-        ("launch", "it was started as rank 1 of 2, but MPI sees rank 0 of 1", "MPI"),
+        ("error", "Horovod", "undefined symbol", "Horovod"),
+        ("crash", "TensorFlow", "it crashed with signal 4", "TensorFlow"),
+        ("error", None, "UnknownError: ncclCommInitRank failed: unhandled system error", "NCCL"),
+        ("drift", None, "a wrong sum", "all-reduce"),
+        ("hang", None, "it made no progress for 1 min while in the first all-reduce", "all-reduce"),
+        ("launch", "MPI", "it was started as rank 1 of 2, but MPI sees rank 0 of 1", "MPI"),
     ],
 )
-def test_a_failure_is_put_down_to_its_subject(kind, cause, subject):
-    failure = Failure(kind=kind, cause=cause, rank=1, host="b")
+def test_a_failure_is_put_down_to_its_subject(kind, library, cause, subject):
+    failure = Failure(kind=kind, library=library, cause=cause, rank=1, host="b")
     finding = ranks.of_failure(failure, by_srun=False)
     assert faults([finding]) == [(subject, "problem")]
     assert finding.text == f"rank 1 on b: {cause}"

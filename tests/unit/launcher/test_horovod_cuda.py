@@ -8,9 +8,9 @@ from importlib.metadata import requires
 import pytest
 
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.horovod import cuda
-from ringleader.launcher.horovod.installed import Label
-from ringleader.launcher.horovod.procedure import Procedure
+from ringleader.launcher.setup import cuda
+from ringleader.launcher.setup.installed import Label
+from ringleader.launcher.setup.procedure import Procedure
 from tests.rigs.product import CHECKOUT, ringleader
 
 WHEELS = {

@@ -12,17 +12,9 @@ import pytest
 from packaging.version import Version
 
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.horovod import (
-    build,
-    cache,
-    commands,
-    install,
-    progress,
-    source,
-    toolchain,
-)
-from ringleader.launcher.horovod.installed import Label
-from ringleader.launcher.jobs import mpi
+from ringleader.launcher.setup import build, cache, commands, install, progress, source, toolchain
+from ringleader.launcher.setup.installed import Label
+from ringleader.launcher.starters import mpi
 from tests.fixtures.horovod.environments import Environment
 from tests.rigs.product import CHECKOUT
 
@@ -66,7 +58,7 @@ def test_ensure_says_that_it_sets_up_and_is_not_fooled_by_an_empty_folder(enviro
 
 def test_an_environment_without_pip_is_told_how_to_get_it(tmp_path):
     environment = Environment(tmp_path / "venv", without=("pip",))
-    output = environment.run("from ringleader.launcher.horovod import commands; commands.pip()")
+    output = environment.run("from ringleader.launcher.setup import commands; commands.pip()")
     assert "uv pip install pip" in output
 
 
@@ -94,7 +86,7 @@ def test_a_failed_fetch_points_to_the_offline_route(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     (cache.folder() / source.ARCHIVE).write_bytes(b"damaged")
-    with pytest.raises(install.SetupError, match="ringleader setup --source"):
+    with pytest.raises(commands.SetupError, match="ringleader setup --source"):
         source.fetch(print, tmp_path / "log")
 
 
@@ -163,7 +155,7 @@ def test_a_second_setup_waits_for_the_first():
 def test_a_failure_shows_its_cause_and_the_log(tmp_path):
     noise = "echo 'error: subprocess-exited-with-error'; seq 100"
     script = f"seq 100; echo 'ops.cc:3: fatal error: mpi.h: No such file'; {noise}; exit 1"
-    with pytest.raises(install.SetupError) as error:
+    with pytest.raises(commands.SetupError) as error:
         commands.run("Building", ["sh", "-c", script], tmp_path / "log")
     assert str(error.value).splitlines() == [
         "Building failed:",
@@ -176,19 +168,22 @@ def test_a_failure_shows_its_cause_and_the_log(tmp_path):
 def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
     lines = []
     command = ["sh", "-c", "sleep 60 & echo $!; wait"]
-    with pytest.raises(install.SetupError, match="no result after"):
+    with pytest.raises(commands.SetupError, match="no result after"):
         commands.run("Proving", command, tmp_path / "log", on_line=lines.append, timeout=0.5)
     with contextlib.suppress(psutil.NoSuchProcess):
         assert psutil.Process(int(lines[0])).cmdline() == []
 
 
-def test_progress_is_a_few_plain_lines_off_a_terminal():
+@pytest.mark.parametrize(("terminal", "draw"), [(False, True), (True, False)])
+def test_progress_is_a_few_messages_unless_a_bar_may_be_drawn(monkeypatch, capsys, terminal, draw):
+    monkeypatch.setattr(progress, "is_terminal", lambda _: terminal)
     said = []
-    with progress.compiling(said.append) as on_line:
+    with progress.compiling(said.append, draw) as on_line:
         for percent in range(0, 101, 4):
             on_line(f"  [{percent:3}%] Building CXX object\n")
             on_line("warning: unused variable\n")
     assert [line.split()[-1] for line in said] == ["28%", "52%", "76%", "100%"]
+    assert capsys.readouterr() == ("", "")
 
 
 def test_make_names_what_to_install_where_it_cannot_use_apt(tmp_path):

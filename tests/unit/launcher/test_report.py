@@ -16,11 +16,11 @@ from PIL import Image
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure, LaunchRecord, RankRecord, RunRecord
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.jobs.control import status
+from ringleader.launcher.api.control import status
+from ringleader.launcher.commands.report import attempts, curves
+from ringleader.launcher.commands.report.page import write_report
+from ringleader.launcher.commands.report.run import read_run
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.report import attempts, curves
-from ringleader.launcher.report.page import write_report
-from ringleader.launcher.report.run import read_run
 from tests.rigs.product import FIXTURES
 
 MARKUP = "<b id=ours>\"'&amp;{{ 7 * 7 }}$\\x$"

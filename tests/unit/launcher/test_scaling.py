@@ -2,13 +2,13 @@
 
 import pytest
 
-from ringleader.cluster.measurement import Measurement, RankTimes
-from ringleader.cluster.placement import Offer, is_crowded, narrowed
+from ringleader.cluster.answers import Measurement, RankTimes
+from ringleader.cluster.placement import RankResources, is_crowded, narrowed
 from ringleader.configs.loader import load
-from ringleader.launcher.jobs.target import Target
-from ringleader.launcher.studies.scaling.plan import Study
-from ringleader.launcher.studies.scaling.results import results
-from ringleader.launcher.studies.scaling.sizes import Size
+from ringleader.launcher.commands.scale.plan import Study
+from ringleader.launcher.commands.scale.results import results
+from ringleader.launcher.commands.scale.sizes import Size
+from ringleader.launcher.target import Target
 from tests.rigs.product import ringleader
 from tests.rigs.slurm_jobs import no_slurm  # noqa: F401
 
@@ -82,7 +82,7 @@ def test_an_oversubscribed_size_is_flagged_and_left_out_of_the_fit():
 
 
 def test_each_rank_gets_as_many_cores_at_every_size():
-    offer = Offer("a", tuple((n, n + 8) for n in range(8)), "all", machine="m")
+    offer = RankResources("a", tuple((n, n + 8) for n in range(8)), "all", machine="m")
     assert narrowed(0, [offer], 2).cpus == (0, 8, 1, 9)
     assert narrowed(3, [offer] * 4, 2).cpus == (6, 14, 7, 15)
     assert [is_crowded(0, [offer] * n, gpus=0) for n in (8, 9)] == [False, True]

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import run_hash
 from ringleader.configs.loader import load
-from ringleader.launcher.jobs import control, project, snapshot
+from ringleader.launcher.api.preparation import Preparation
+from ringleader.launcher.api.resume import resumed_job
+from ringleader.launcher.backends.slurm import entries
+from ringleader.launcher.jobs import project, snapshot
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.jobs.resume import resume
-from ringleader.launcher.jobs.target import Target
-from ringleader.launcher.slurm import entries
+from ringleader.launcher.target import Target
 
 FILES = {
     "config.yaml": "task: tasks/task.py:T\npaths: {data: images}",
@@ -45,7 +45,7 @@ def home(tmp_path, monkeypatch):
 
 def submitted(name="first", *overrides):
     job = training_job("config.yaml", overrides, "runs/one")
-    control.prepare(job)
+    Preparation(job).make()
     record = entries.open_job(job, name, 1, ())
     record.model_copy(update={"pid": None}).write(job.folder.job_record(name))
     return job, snapshot.current(job.folder)
@@ -106,20 +106,12 @@ def test_an_oversized_snapshot_is_refused_by_its_largest_files(home):
     submitted("first", "paths.dump=lib/dump.bin")
 
 
-@pytest.fixture
-def resumed(monkeypatch):
+def resumed(folder, *overrides):
     """The job that `resume` would start on this host."""
-    jobs = []
-    monkeypatch.setattr(control, "launch", lambda job, *_, **__: jobs.append(job) or Exit.FINISHED)
-
-    def run(folder, *overrides):
-        resume(folder, overrides, Target(ranks=1), None, dry_run=False)
-        return jobs[-1]
-
-    return run
+    return resumed_job(folder, overrides, Target(ranks=1))[0]
 
 
-def test_resume_uses_the_snapshot_even_after_the_folder_has_moved(home, resumed):
+def test_resume_uses_the_snapshot_even_after_the_folder_has_moved(home):
     job, _ = submitted()
     (home / "tasks/task.py").unlink()
     moved = type(job.folder)(job.folder.path.rename(home / "runs/moved"))
@@ -129,9 +121,9 @@ def test_resume_uses_the_snapshot_even_after_the_folder_has_moved(home, resumed)
     assert str(again.code) in again.command()
 
 
-def test_after_a_local_run_resume_uses_the_users_own_files(home, resumed):
+def test_after_a_local_run_resume_uses_the_users_own_files(home):
     job, _ = submitted()
-    control.prepare(job)
+    Preparation(job).make()
     again = resumed(job.folder)
     assert again.code is None
     assert Path(again.loaded.config.task).parent == home / "tasks"

@@ -3,8 +3,8 @@
 import pytest
 
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.commands.sweep.grid import make_points, split_values
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.studies.grid import make_points, split_values
 
 
 def points(*arguments):

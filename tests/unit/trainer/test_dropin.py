@@ -1,5 +1,6 @@
 """What an existing script is told when it uses the trainer wrongly, and a process by itself."""
 
+import signal
 import sys
 
 import keras
@@ -8,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 from ringleader import trainer
-from ringleader.trainer import UsageError
-from ringleader.trainer.dropin import session
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.keras_adapter import session
 from tests.fixtures.dropin import recipes
 from tests.rigs.product import Run
 
@@ -24,10 +25,10 @@ def alone(monkeypatch):
 
 
 def test_init_comes_first_and_not_after_tensorflow_has_started():
-    with pytest.raises(UsageError, match=r"call trainer.init\(\) first"):
+    with pytest.raises(ApiError, match=r"call trainer.init\(\) first"):
         trainer.rank()
     tf.constant(1.0)
-    with pytest.raises(UsageError, match="too late to pin this rank's GPU"):
+    with pytest.raises(ApiError, match="too late to pin this rank's GPU"):
         trainer.init()
 
 
@@ -75,11 +76,23 @@ def test_shard_takes_every_nth_example_of_each_part(alone):
     ],
 )
 def test_a_mistake_is_named(alone, mistake, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(ApiError, match=message):
         mistake()
 
 
 def test_a_keras_2_model_is_refused_with_both_ways_out(alone):
     tf_keras = pytest.importorskip("tf_keras")
-    with pytest.raises(UsageError, match=r"`import keras`, or stay with Keras 2"):
+    with pytest.raises(ApiError, match=r"`import keras`, or stay with Keras 2"):
         trainer.distribute(tf_keras.Sequential([tf_keras.layers.Dense(1)]))
+
+
+def test_a_fit_that_fails_gives_back_the_folder_and_the_signals(alone, tmp_path):
+    model, before = trainer.distribute(recipes.smooth("sgd")), signal.getsignal(signal.SIGTERM)
+    run = trainer.RunCallback(tmp_path, checkpoint_every=1)
+    fault = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: 1 / (2 - batch))
+    with pytest.raises(ZeroDivisionError):
+        model.fit(*recipes.examples(8), batch_size=2, verbose=0, callbacks=[run, fault])
+    assert signal.getsignal(signal.SIGTERM) == before
+    model.fit(*recipes.examples(8), batch_size=2, verbose=0, callbacks=[run])
+    attempts = Run(tmp_path).record()["attempts"]
+    assert [(each["first_step"], each["step"]) for each in attempts] == [(0, 2), (2, 4)]

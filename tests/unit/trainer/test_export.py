@@ -10,7 +10,7 @@ import tensorflow as tf
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.trainer import Data, Output, Task
-from ringleader.trainer.using.exporting import export
+from ringleader.trainer.inference.export import export
 from tests.rigs.saved_runs import make_run, save_checkpoint
 
 X = np.arange(6, dtype="float32").reshape(3, 2)

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from ringleader.trainer import Data, UsageError
 from ringleader.trainer.data.files import shard
-from ringleader.trainer.packing.images import Settings
-from ringleader.trainer.packing.shards import pack
+from ringleader.trainer.data.packing.images import Settings
+from ringleader.trainer.data.packing.shards import pack
 from tests.fixtures.feeding import one_by_one, scored
 from tests.fixtures.pictures import CLASSES, LABELS, assert_colours, write_pictures
 from tests.rigs.product import finish, ringleader, start, until

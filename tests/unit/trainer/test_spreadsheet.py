@@ -5,13 +5,13 @@ from contextlib import closing
 
 import numpy as np
 
-from ringleader.trainer.using.listing import Listing
+from ringleader.trainer.inference.per_example import PerExampleCsv
 
 
 def test_no_name_or_predicted_text_becomes_a_formula(tmp_path):
     risky = ["=1+1", "+1", "-a.png", "@SUM(A1)", " =1", "\t=1", "\r=1"]
     texts = [*risky, 'a,"=1"\n=2']
-    with closing(Listing(tmp_path / "a.csv", texts.__getitem__)) as listing:
+    with closing(PerExampleCsv(tmp_path / "a.csv", texts.__getitem__)) as listing:
         said = np.array([text.encode() for text in texts], object)
         listing.add(np.arange(len(texts)), {"said": said, "error": np.full(len(texts), -1.5)})
     with (tmp_path / "a.csv").open(newline="") as file:

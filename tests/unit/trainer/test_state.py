@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ringleader.trainer.comm.exchange import plan_groups
-from ringleader.trainer.process.failures import RunFailure
-from ringleader.trainer.record.timing import Stopwatch
-from ringleader.trainer.scores.whole_set import f_scores
-from ringleader.trainer.state.naming import Inventory
-from ringleader.trainer.state.snapshot import Snapshot, digests
-from ringleader.trainer.state.variables import State, checksum
-from ringleader.trainer.step.forward import Draws
+from ringleader.cluster.guard.failures import RunFailure
+from ringleader.trainer.checkpoint.naming import Inventory
+from ringleader.trainer.checkpoint.snapshot import StateCopy, digests
+from ringleader.trainer.checkpoint.state import State, checksum
+from ringleader.trainer.distributed.exchange import plan_groups
+from ringleader.trainer.evaluation.whole_set import f_scores
+from ringleader.trainer.step.seeds import RankSeeds
+from ringleader.trainer.tracking.timing import Stopwatch
 
 
 class Block(keras.Layer):
@@ -57,7 +57,9 @@ def test_dropout_masks_depend_on_seed_rank_step_and_micro_batch_alone():
     inventory = Inventory.of({"drop": layer})
 
     def mask(seed=0, rank=0, step=0, piece=0):
-        Draws(inventory, seed, rank, training=True).reseed(tf.constant(step), tf.constant(piece))
+        RankSeeds(inventory, seed, rank, training=True).reseed(
+            tf.constant(step), tf.constant(piece)
+        )
         return layer(tf.ones(64), training=True).numpy().tobytes()
 
     assert len({mask(), mask(seed=1), mask(rank=1), mask(step=1), mask(piece=1)}) == 5
@@ -66,7 +68,7 @@ def test_dropout_masks_depend_on_seed_rank_step_and_micro_batch_alone():
 
 def test_a_snapshot_blames_the_odd_replica_and_refuses_non_finite_values():
     weight, mask = tf.Variable([1.0, 2.0]), tf.Variable([-np.inf], trainable=False)
-    state, snapshot = State({"weight": weight, "mask": mask}), Snapshot()
+    state, snapshot = State({"weight": weight, "mask": mask}), StateCopy()
     usual = digests(state)
     weight.assign([1.0, np.nextafter(np.float32(2), np.float32(3))])
     snapshot.take(state)

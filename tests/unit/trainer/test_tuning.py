@@ -5,10 +5,11 @@ import os
 import pytest
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import UsageError, as_failure
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.tuning import algorithm_in_use, tune
 from ringleader.configs.loader import load
-from ringleader.trainer.comm.tuning import algorithm_in_use, tune
 from ringleader.trainer.process.devices import refuse_shared_gpus
-from ringleader.trainer.process.failures import UsageError, as_failure
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_nccl_keeps_its_own_choice_and_the_users(monkeypatch, own, overrides, ex
     ],
 )
 def test_a_rank_whose_peer_is_gone_is_a_victim(text, role):
-    assert as_failure(tf.errors.UnknownError(None, None, text), "computing").role == role
+    assert as_failure(tf.errors.UnknownError(None, None, text), Heartbeat()).role == role
 
 
 def test_ranks_share_a_gpu_only_when_asked_to(monkeypatch):

@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
-from ringleader.trainer.state.naming import Inventory
-from ringleader.trainer.state.variables import State
-from ringleader.trainer.state.warm_start import freeze, warm_start
-from ringleader.trainer.state.weights.patterns import matching, renamed
+from ringleader.trainer.checkpoint.formats.patterns import matching, renamed
+from ringleader.trainer.checkpoint.naming import Inventory
+from ringleader.trainer.checkpoint.state import State
+from ringleader.trainer.checkpoint.warm_start import freeze, warm_start
 from ringleader.trainer.step.update import MovingAverage
 from tests.rigs.saved_runs import make_run, save_checkpoint
 

@@ -14,7 +14,7 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
 
 MAX_UNPACKED_BYTES = 256 << 30
@@ -42,9 +42,9 @@ def read_idx(path: str | Path) -> np.ndarray:
         stream: Any = gzip.open(file) if packed else file  # noqa: SIM115
         zeros, code, axes = struct.unpack(">HBB", stream.read(4))
         if zeros or code not in _IDX_TYPES or not axes:
-            raise UsageError(f"{path} is not an IDX file")
+            raise DataError(f"{path} is not an IDX file")
         shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
-        array = _Stored(path, "", shape, np.dtype(_IDX_TYPES[code]))
+        array = _ArrayHeader(path, "", shape, np.dtype(_IDX_TYPES[code]))
         return array.unpacked(stream) if packed else array.mapped(file.tell(), path.stat().st_size)
 
 
@@ -59,12 +59,12 @@ def read_numpy(path: str | Path) -> Any:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             if not members:
-                raise UsageError(f"{path} holds no arrays")
+                raise DataError(f"{path} holds no arrays")
             return {m.filename[:-4]: _member(path, file, archive, m) for m in members}
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _ArrayHeader:
     """An array as its header describes it."""
 
     path: Path
@@ -86,7 +86,7 @@ class _Stored:
     def unpacked(self, stream: IO[bytes]) -> np.ndarray:
         if self.size > MAX_UNPACKED_BYTES:
             limit = f"more than {MAX_UNPACKED_BYTES >> 30} GiB"
-            raise UsageError(f"{self.path} claims to unpack to {limit}; store it uncompressed")
+            raise DataError(f"{self.path} claims to unpack to {limit}; store it uncompressed")
         start = stream.tell()
 
         def copy(target: IO[bytes]) -> None:
@@ -106,14 +106,12 @@ class _Stored:
         try:
             return stream.read(1 << 20)
         except _DAMAGE as error:  # told apart from a failure to write the copy
-            raise UsageError(f"{self.path} is damaged: {error}") from None
+            raise DataError(f"{self.path} is damaged: {error}") from None
 
     def _expect(self, size: int) -> None:
         if size != self.size:
             what = f"the length of {self.member}" if self.member else "its length"
-            raise UsageError(
-                f"{self.path} is damaged: {what} does not match its shape {self.shape}"
-            )
+            raise DataError(f"{self.path} is damaged: {what} does not match its shape {self.shape}")
 
 
 @contextmanager
@@ -123,20 +121,20 @@ def _reading(path: Path, kind: str) -> Iterator[IO[bytes]]:
             yield file
     except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"cannot read {path} as {kind}: {cause}") from None
+        raise DataError(f"cannot read {path} as {kind}: {cause}") from None
 
 
-def _numpy_header(path: Path, member: str, stream: IO[bytes]) -> _Stored:
+def _numpy_header(path: Path, member: str, stream: IO[bytes]) -> _ArrayHeader:
     formats = np.lib.format
     first = formats.read_magic(stream) == (1, 0)
     header = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
     shape, fortran, dtype = header(stream)
     if dtype.hasobject:
-        raise UsageError(
+        raise DataError(
             f"{path} holds pickled objects{member and ' in '}{member}, which could run code and "
             "are never loaded; save arrays of numbers or text"
         )
-    return _Stored(path, member, shape, dtype, "F" if fortran else "C")
+    return _ArrayHeader(path, member, shape, dtype, "F" if fortran else "C")
 
 
 def _member(

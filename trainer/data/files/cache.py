@@ -1,10 +1,8 @@
 """Files derived from a data file, such as its index: made once, by whichever rank comes first."""
 
-import fcntl
 import glob
 import os
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +10,10 @@ from typing import BinaryIO
 
 import xxhash
 
+from ringleader.cluster.files import atomic_path, cache_folder, locked
 from ringleader.configs.errors import UsageError
 
 BESIDE = ".ringleader"
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "ringleader", "data")
 
 
 def derived(
@@ -39,7 +33,6 @@ def derived(
             return folder / name
     for folder in _folders(source, beside):
         try:
-            folder.mkdir(parents=True, exist_ok=True)
             _make(folder / name, stem, write, sound)
             return folder / name
         except OSError as error:
@@ -54,7 +47,8 @@ def _folders(source: Path, beside: bool) -> Iterator[Path]:
     if beside:
         yield source.parent / BESIDE
     key = _digest(os.path.abspath(source.parent))
-    yield cache_folder() / key
+    with suppress(RuntimeError):  # a container may have no home at all
+        yield cache_folder("data", key)
     # A compute node's home may be read-only or absent. Another user's folder is not to be trusted.
     with suppress(OSError):
         own = Path(tempfile.gettempdir(), f"ringleader-data-{os.getuid()}")
@@ -67,25 +61,18 @@ def _make(
     path: Path, stem: str, write: Callable[[BinaryIO], None], sound: Callable[[Path], bool]
 ) -> None:
     lock_path = path.with_name(f"lock.{stem}")
-    partial = path.with_name(f"partial.{stem}.{uuid.uuid4().hex}")
-    with lock_path.open("ab") as lock:
-        with suppress(OSError):  # where there are no locks, ranks only repeat each other's work
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(lock_path):
         try:
             if _usable(path, sound):
                 return
-            with partial.open("wb") as file:
+            with atomic_path(path, shared=True) as partial, partial.open("wb") as file:
                 write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
             for older in set(path.parent.glob(f"{glob.escape(stem)}.*")) - {path}:
                 with suppress(OSError):
                     older.unlink()
         finally:
-            for leftover in (partial, lock_path):
-                with suppress(OSError):
-                    leftover.unlink()
+            with suppress(OSError):
+                lock_path.unlink()
 
 
 def _usable(path: Path, sound: Callable[[Path], bool]) -> bool:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import folded, read_lines
 from ringleader.trainer.data.files import listing
-from ringleader.trainer.data.files.listing import Files, Finder
-from ringleader.trainer.data.files.table import NUMBER, Table
+from ringleader.trainer.data.files.listing import Files, PathMatcher
+from ringleader.trainer.data.files.table import NUMBER, CsvTable
 
 _SUFFIX = r"\.(?:jpe?g|jfif|png|bmp|gif|webp|tiff?|p[bgpn]m)"
 IMAGE = re.compile(rf"{_SUFFIX}$", re.IGNORECASE)
@@ -45,15 +45,15 @@ def find_images(
 ) -> Catalogue:
     """`classes` fixes the numbering of named labels, and if empty drops the labels."""
     if isinstance(classes, str) or (classes is not None and len({*classes}) < len(classes)):
-        raise UsageError(f"classes must be a list of different names, not {classes!r}")
+        raise ApiError(f"classes must be a list of different names, not {classes!r}")
     classes = None if classes is None else tuple(map(str, classes))
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if path and path.is_dir():
         return _of_folder(path, classes)
     if path and path.suffix.lower() in (".csv", ".tsv"):
         if isinstance(columns, str) or len(columns) not in (1, 2):
-            raise UsageError('columns names the file and the label, as in ("file", "label")')
-        table = Table.read(path, columns[:1] if classes == () else columns)
+            raise ApiError('columns names the file and the label, as in ("file", "label")')
+        table = CsvTable.read(path, columns[:1] if classes == () else columns)
     elif path and path.suffix.lower() in listing.LIST_SUFFIXES:
         table = _list_as_table(path, labelled=classes != ())
     else:
@@ -66,12 +66,12 @@ def find_images(
 def _of_folder(root: Path, classes: tuple[str, ...] | None) -> Catalogue:
     names = list(listing.walk(root, IMAGE))
     if not names:
-        raise UsageError(f"there are no images in {os.path.abspath(root)}")
+        raise DataError(f"there are no images in {os.path.abspath(root)}")
     loose = [name for name in names if "/" not in name]
     if classes == () or (classes is None and len(loose) == len(names)):
         return Catalogue(root, _compact(names))
     if loose:
-        raise UsageError(
+        raise DataError(
             f"{root / loose[0]} is in no class's folder; move it into one, or read the images "
             "without labels (classes=() in a task, --no-labels for pack)"
         )
@@ -82,26 +82,26 @@ def _of_folder(root: Path, classes: tuple[str, ...] | None) -> Catalogue:
     return Catalogue(root, _compact(names), labels, classes)
 
 
-def _list_as_table(path: Path, labelled: bool) -> Table:
+def _list_as_table(path: Path, labelled: bool) -> CsvTable:
     """Each line is a file, perhaps followed by its label."""
     lines, names, labels = [], [], []
-    for line, text in read_lines(path, listing.MAX_LIST_BYTES):
+    for line, text in read_lines(path, listing.MAX_LIST_BYTES, DataError):
         parts = None if IMAGE.search(text) else _LABELLED.fullmatch(text)
         lines.append(line)
         names.append(parts[1] if parts else text)
         labels.append(parts[2].strip('"') if parts and labelled else "")
     if not lines:
-        raise UsageError(f"{path} lists no images")
+        raise DataError(f"{path} lists no images")
     if any(labels) and not all(labels):
         row = labels.index("")
-        raise UsageError(f"{path}:{lines[row]}: {names[row]!r} has no label, but other lines do")
-    return Table(path, lines, {"file": names} | ({"label": labels} if any(labels) else {}))
+        raise DataError(f"{path}:{lines[row]}: {names[row]!r} has no label, but other lines do")
+    return CsvTable(path, lines, {"file": names} | ({"label": labels} if any(labels) else {}))
 
 
-def _of_table(table: Table, root: Path, classes: tuple[str, ...] | None) -> Catalogue:
+def _of_table(table: CsvTable, root: Path, classes: tuple[str, ...] | None) -> Catalogue:
     file, *label = table.cells
-    finder = Finder(table.path, root)
-    names = _compact(list(map(finder.find, table.cells[file], table.lines)))
+    matcher = PathMatcher(table.path, root)
+    names = _compact(list(map(matcher.find, table.cells[file], table.lines)))
     if not label:
         return Catalogue(root, names)
     cells = table.cells[label[0]]
@@ -118,7 +118,7 @@ def _of_table(table: Table, root: Path, classes: tuple[str, ...] | None) -> Cata
         spellings: dict[str, str] = {}
         for row, cell in enumerate(cells):
             if (first := spellings.setdefault(folded(cell).rstrip("."), cell)) != cell:
-                raise UsageError(
+                raise DataError(
                     f"{where(row)}: the label {cell!r} is {first!r} on an earlier line; spell "
                     "them alike, or pass classes=[...]"
                 )
@@ -135,7 +135,7 @@ def _numbered(
         if label not in numbers:
             if folded(label) not in loosely:
                 hint = suggestion(label, classes)[:200]
-                raise UsageError(f"{where(row)}: {label!r} is not one of the classes; {hint}")
+                raise DataError(f"{where(row)}: {label!r} is not one of the classes; {hint}")
             numbers[label] = loosely[folded(label)]
     return np.array([numbers[label] for label in labels], np.int64)
 

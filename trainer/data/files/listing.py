@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import DataError
 from ringleader.configs.reading.text import folded, read_lines
 
 MAX_LIST_BYTES = 1 << 30
@@ -25,7 +25,7 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as found:
             return sorted((e for e in found if not _is_hidden(e.name)), key=lambda e: e.name)
     except OSError as error:
-        raise UsageError(f"cannot list {folder}: {error.strerror}") from None
+        raise DataError(f"cannot list {folder}: {error.strerror}") from None
 
 
 def walk(folder: str | Path, wanted: re.Pattern[str], above: Sequence[str] = ()) -> Iterator[str]:
@@ -48,21 +48,21 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
         own = (e.name for e in entries(path) if wanted.search(e.name) and not e.is_dir())
         found = [path / name for name in (walk(path, wanted) if deep else own)]
     elif path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
-        finder, lines = Finder(path, path.parent), read_lines(path, MAX_LIST_BYTES)
-        found = [path.parent / finder.find(name, line) for line, name in lines]
+        matcher, lines = PathMatcher(path, path.parent), read_lines(path, MAX_LIST_BYTES, DataError)
+        found = [path.parent / matcher.find(name, line) for line, name in lines]
     elif path.is_file():
         return [path]
     elif re.search(r"[*?[]", str(path)):
         matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
         found = [match for match in matches if match.is_file() and _ADDED.isdisjoint(match.parts)]
     else:
-        raise UsageError(f"{os.path.abspath(path)} does not exist")
+        raise DataError(f"{os.path.abspath(path)} does not exist")
     if not found:
-        raise UsageError(f"there are no {what} in {os.path.abspath(path)}")
+        raise DataError(f"there are no {what} in {os.path.abspath(path)}")
     return found
 
 
-class Finder:
+class PathMatcher:
     """Checks the names in a list against the disk, with one listing of each folder.
 
     A list that was made on Windows or macOS may differ in slashes, letter case or accents.
@@ -85,9 +85,9 @@ class Finder:
             exact = part in (".", "..") or part in self._listing(found)
             alike = [part] if exact else self._alike(found, part)
             if len(alike) > 1:
-                raise UsageError(f"{where}: {name} may mean {' or '.join(sorted(alike))}")
+                raise DataError(f"{where}: {name} may mean {' or '.join(sorted(alike))}")
             if not alike:
-                raise UsageError(f"{where}: there is no file {os.path.abspath(self._root / name)}")
+                raise DataError(f"{where}: there is no file {os.path.abspath(self._root / name)}")
             found = os.path.join(found, alike[0])
         return found
 

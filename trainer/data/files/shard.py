@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
 
 MAX_RECORD_BYTES = (2 << 30) - 1  # the most that a protocol buffer holds
@@ -42,7 +42,7 @@ class Shard:
             index = derived(path, "index", partial(_scan, path), partial(_ends_at, size), True)
             return cls(path, index, index.stat().st_size // _OFFSET.size - 1, size)
         except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+            raise DataError(f"cannot read {path}: {error.strerror}") from None
 
     def read(self, number: int) -> bytes:
         try:
@@ -56,7 +56,7 @@ class Shard:
             raise
         data = record[_HEADER.size : -_FOOTER.size]
         if _length(record[: _HEADER.size]) != len(data):
-            raise UsageError(
+            raise DataError(
                 f"{self.describe(number)} is not where the index says. If the shard was changed "
                 f"during the run, resume; if not, delete {self.index}"
             )
@@ -68,7 +68,7 @@ class Shard:
         return f"{self.path}, record {number}"
 
 
-class _Files:
+class _OpenShard:
     """Closed once the cache has dropped them and no thread is still reading."""
 
     def __init__(self, shard: Shard) -> None:
@@ -80,7 +80,7 @@ class _Files:
         return descriptor
 
 
-_opened = lru_cache(_OPEN_SHARDS)(_Files)
+_opened = lru_cache(_OPEN_SHARDS)(_OpenShard)
 
 
 def _checksum(data: bytes) -> int:
@@ -95,8 +95,8 @@ def _length(header: bytes) -> int | None:
     return int(length) if checksum == _checksum(header[:8]) else None
 
 
-def _damaged(path: Path, number: int, cause: str) -> UsageError:
-    return UsageError(f"{path}, record {number} is damaged: {cause}; copy or write the file again")
+def _damaged(path: Path, number: int, cause: str) -> DataError:
+    return DataError(f"{path}, record {number} is damaged: {cause}; copy or write the file again")
 
 
 def _ends_at(size: int, index: Path) -> bool:
@@ -108,7 +108,7 @@ def _ends_at(size: int, index: Path) -> bool:
 def _scan(path: Path, index: BinaryIO) -> None:
     """Hops from header to header, so large records are never read."""
     if not os.access(path, os.R_OK):
-        raise UsageError(f"cannot read {path}: Permission denied")
+        raise DataError(f"cannot read {path}: Permission denied")
     with path.open("rb") as file:
         size, offset, number = os.fstat(file.fileno()).st_size, 0, 0
         while offset < size:
@@ -116,11 +116,11 @@ def _scan(path: Path, index: BinaryIO) -> None:
             length = _length(header := file.read(_HEADER.size))
             if length is None and not offset:
                 if header.startswith(_COMPRESSED):
-                    raise UsageError(
+                    raise DataError(
                         f"{path} is compressed, so it cannot be read at any record; unpack it, "
                         "or read it in order with Data.from_dataset"
                     )
-                raise UsageError(f"{path} is not a TFRecord file, or its record 0 is damaged")
+                raise DataError(f"{path} is not a TFRecord file, or its record 0 is damaged")
             if length is None and len(header) == _HEADER.size:
                 raise _damaged(path, number, "the checksum of its length is wrong")
             if length is not None and length > MAX_RECORD_BYTES:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import folded, read_text
 
 MAX_BYTES = 1 << 30
@@ -29,8 +29,8 @@ def read_table(
 ) -> dict[str, np.ndarray]:
     """The named columns, each as `str`, `int` or `float`. With no header, name all, in order."""
     if not isinstance(columns, Mapping) or not columns or {*columns.values()} - {str, int, float}:
-        raise UsageError('read_table takes columns such as {"file": str, "age": float, "n": int}')
-    table = Table.read(Path(path), list(columns), header)
+        raise ApiError('read_table takes columns such as {"file": str, "age": float, "n": int}')
+    table = CsvTable.read(Path(path), list(columns), header)
     numbers = table.numbers({name: kind for name, kind in columns.items() if kind is not str})
     table.refuse_total(numbers)
     return {
@@ -40,18 +40,18 @@ def read_table(
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     path: Path
     lines: list[int]  # of each row
     cells: dict[str, list[str]]  # by column
 
     @classmethod
-    def read(cls, path: Path, names: Sequence[str], header: bool = True) -> "Table":
-        text = read_text(path, MAX_BYTES)
+    def read(cls, path: Path, names: Sequence[str], header: bool = True) -> "CsvTable":
+        text = read_text(path, MAX_BYTES, DataError)
         rows, heading = _after_header(path, text, names) if header else _bare(path, text, names)
         keys = [_key(cell) for cell in heading]
         if twice := [name for name in names if keys.count(_key(name)) > 1]:
-            raise UsageError(f"{path} has two columns called {twice[0]}; rename one")
+            raise DataError(f"{path} has two columns called {twice[0]}; rename one")
         places = {name: keys.index(_key(name)) for name in names}
         table = cls(path, [], {name: [] for name in names})
         for line, row in rows:
@@ -59,17 +59,17 @@ class Table:
             if row == heading or row == ["```"]:
                 continue
             if len(row) > len(heading):
-                raise UsageError(
+                raise DataError(
                     f"{path}:{line}: {len(row)} cells, where {len(heading)} are expected; put "
                     "quotes around a value that has a comma or other separator in it"
                 )
             table.lines.append(line)
             for name, place in places.items():
                 if place >= len(row) or not row[place]:
-                    raise UsageError(f"{path}:{line}: {name} is empty; fill it or remove the row")
+                    raise DataError(f"{path}:{line}: {name} is empty; fill it or remove the row")
                 table.cells[name].append(row[place])
         if not table.lines:
-            raise UsageError(f"{path} has a header but no rows")
+            raise DataError(f"{path} has a header but no rows")
         return table
 
     def numbers(self, kinds: Mapping[str, type]) -> dict[str, np.ndarray]:
@@ -86,23 +86,23 @@ class Table:
         named = any(folded(cells[-1]).rstrip(":") in _TOTALS for cells in self.cells.values())
         sums = (np.isclose(column[:-1].sum(), column[-1], 1e-3) for column in numbers.values())
         if named and len(self.lines) > 2 and any(sums):
-            raise UsageError(f"{self.path}:{self.lines[-1]}: this row holds totals; remove it")
+            raise DataError(f"{self.path}:{self.lines[-1]}: this row holds totals; remove it")
 
     def _number(self, name: str, row: int, kind: type, marks: set[str]) -> int | float:
         cell = self.cells[name][row]
         where = f"{self.path}:{self.lines[row]}: {name} is {cell!r}"
         if not NUMBER.fullmatch(cell):
-            raise UsageError(f"{where}; write a plain number, with no unit or thousands separator")
+            raise DataError(f"{where}; write a plain number, with no unit or thousands separator")
         if _GROUPED.fullmatch(cell) and (kind is int or marks != {cell[-4]}):
-            raise UsageError(
+            raise DataError(
                 f"{where}, where {cell[-4]!r} may mark decimals or thousands; write "
                 f"{cell[:-4]}{cell[-3:]} or {cell[:-4]}.{cell[-3:]}0"
             )
         value = Decimal(cell.replace(",", ".").replace("\u2212", "-"))
         if abs(value) >= (2**63 if kind is int else 3e38):
-            raise UsageError(f"{where}, which is too large")
+            raise DataError(f"{where}, which is too large")
         if kind is int and value != int(value):
-            raise UsageError(f"{where}, which is not a whole number")
+            raise DataError(f"{where}, which is not a whole number")
         return int(value) if kind is int else float(value)
 
 
@@ -121,13 +121,13 @@ def _rows(path: Path, text: str, delimiter: str, strict: bool = True) -> Rows:
             while row and not row[-1]:
                 row.pop()
             if strict and reader.line_num > line and text.count('"') % 2:
-                raise UsageError(f"{path}:{line}: a quotation mark opens here and never closes")
+                raise DataError(f"{path}:{line}: a quotation mark opens here and never closes")
             strict &= reader.line_num == line
             if row:
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
-        raise UsageError(f"{path}:{line}: this is not a CSV table: {error}") from None
+        raise DataError(f"{path}:{line}: this is not a CSV table: {error}") from None
 
 
 def _after_header(path: Path, text: str, names: Sequence[str]) -> tuple[Rows, list[str]]:
@@ -139,11 +139,11 @@ def _after_header(path: Path, text: str, names: Sequence[str]) -> tuple[Rows, li
         for number, (_, row) in enumerate(islice(_rows(path, text, delimiter, False), _TITLE_ROWS))
     ]
     if not candidates:
-        raise UsageError(f"{path} is empty")
+        raise DataError(f"{path} is empty")
     _, _, number, delimiter, heading = max(candidates, key=lambda candidate: candidate[:3])
     for name in names:
         if _key(name) not in map(_key, heading):
-            raise UsageError(f"{path} has no column called {name}; {suggestion(name, heading)}")
+            raise DataError(f"{path} has no column called {name}; {suggestion(name, heading)}")
     return islice(_rows(path, text, delimiter), 1 - number, None), heading
 
 
@@ -153,4 +153,4 @@ def _bare(path: Path, text: str, names: Sequence[str]) -> tuple[Rows, list[str]]
         first = next(_rows(path, text, delimiter, False), None)
         if first and len(first[1]) == len(names):
             return _rows(path, text, delimiter), list(names)
-    raise UsageError(f"{path} must start with a row of {len(names)} cells: {', '.join(names)}")
+    raise DataError(f"{path} must start with a row of {len(names)} cells: {', '.join(names)}")

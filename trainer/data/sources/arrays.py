@@ -5,20 +5,18 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Source, as_array, for_tensorflow, map_nest
 
 
 class Arrays(Source):
-    uniform = True
-
     def __init__(self, arrays: Nest) -> None:
         self._arrays = map_nest(as_array, arrays)
         lengths = map_nest(lambda array: len(array) if array.ndim else None, self._arrays)
         distinct = set(tf.nest.flatten(lengths))
         if len(distinct) != 1 or None in distinct:
-            raise UsageError(f"arrays need one row for each example, but have lengths {lengths}")
+            raise ApiError(f"arrays need one row for each example, but have lengths {lengths}")
         self.count = distinct.pop()
         self.in_memory = not any(map(_is_mapped, tf.nest.flatten(self._arrays)))
 

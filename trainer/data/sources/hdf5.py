@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import DataError, suggestion
 from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.sources.reader import Reader
 from ringleader.trainer.data.sources.source import Nest
@@ -19,7 +19,7 @@ Names = Sequence[str] | Mapping[str, str] | None
 _OPEN_FILES = 64
 
 
-class Rows(Reader):
+class Hdf5Rows(Reader):
     def __init__(self, files: Files, fields: Names, varying: bool, workers: int) -> None:
         self._paths = find_files(files, HDF5, "HDF5 files")
         self._open: dict[int, dict[str, Any]] = {}
@@ -43,7 +43,7 @@ class Rows(Reader):
             found = self._datasets(path, file).values()
             lengths = {dataset.name: len(dataset) if dataset.shape else None for dataset in found}
         if len(distinct := set(lengths.values())) != 1 or None in distinct:
-            raise UsageError(
+            raise DataError(
                 f"{path}: datasets need one row for each example, but have lengths {lengths}; "
                 "choose some with fields=[...]"
             )
@@ -54,7 +54,7 @@ class Rows(Reader):
         for field, name in self._fields.items():
             if not isinstance(found[field], h5py.Dataset):
                 hint = suggestion(name, datasets(file))[:200]
-                raise UsageError(f"{path} has no dataset called {name}; {hint}")
+                raise DataError(f"{path} has no dataset called {name}; {hint}")
         return found
 
     def _locate(self, index: int) -> tuple[int, int]:
@@ -71,14 +71,14 @@ class Rows(Reader):
         try:
             return {field: dataset[row] for field, dataset in found.items()}
         except OSError as error:
-            raise UsageError(f"it cannot be read: {error}") from None
+            raise DataError(f"it cannot be read: {error}") from None
 
 
 def open_hdf5(path: Path) -> Any:
     try:
         return h5py.File(path, "r")
     except OSError as error:
-        raise UsageError(f"cannot read {path} as HDF5: {error}") from None
+        raise DataError(f"cannot read {path} as HDF5: {error}") from None
 
 
 def datasets(group: Any, above: Sequence[Any] = ()) -> dict[str, Any]:

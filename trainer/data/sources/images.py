@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer.data.files.catalogue import Catalogue
 from ringleader.trainer.data.sources.reader import Reader, whole_number
 from ringleader.trainer.data.sources.source import Field, Nest, stamp
@@ -18,9 +18,11 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 
 
 class Images(Reader):
+    errors_name_item = True
+
     def __init__(self, catalogue: Catalogue, size: Size, channels: int, workers: int) -> None:
         if channels not in (1, 3):
-            raise UsageError(f"channels must be 1 or 3, not {channels!r}")
+            raise ApiError(f"channels must be 1 or 3, not {channels!r}")
         self.classes = catalogue.classes
         self._catalogue = catalogue
         self._size = height_and_width(size)
@@ -54,7 +56,7 @@ def height_and_width(size: Size) -> tuple[int, int] | None:
         return None
     sides = [whole_number(side, "size", 1) for side in np.atleast_1d(size).tolist()]
     if len(sides) not in (1, 2):
-        raise UsageError(f"size is one number or (height, width), not {size!r}")
+        raise ApiError(f"size is one number or (height, width), not {size!r}")
     return sides[0], sides[-1]
 
 
@@ -72,7 +74,7 @@ def open_image(path: Path) -> Image.Image:
                 image = Image.alpha_composite(white, image.convert("RGBA"))
             return image if image.mode == "RGB" else image.convert("RGB")
     except UnidentifiedImageError:
-        raise UsageError(f"{path} is not an image; replace or remove it") from None
+        raise DataError(f"{path} is not an image; replace or remove it") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"cannot read the image {path}: {cause}") from None
+        raise DataError(f"cannot read the image {path}: {cause}") from None

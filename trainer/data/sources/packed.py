@@ -7,30 +7,30 @@ from typing import Literal
 import tensorflow as tf
 from pydantic import BaseModel, ValidationError
 
-from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import read_text
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.data.sources.tfrecord import Records
+from ringleader.trainer.data.sources.tfrecord import TFRecords
 
 MANIFEST = "pack.json"
 # The names that TensorFlow's own ImageNet shards use.
 ENCODED, LABEL, FILENAME = "image/encoded", "image/class/label", "image/filename"
 
 
-class Stored(BaseModel):
+class StoredField(BaseModel):
     """One field of a recording: a serialised tensor, whose elements may be encoded images."""
 
     dtype: str
     shape: list[int | None]
 
 
-class Manifest(BaseModel):
+class PackManifest(BaseModel):
     format: Literal[1] = 1
     kind: Literal["images", "recordings"]
     shards: dict[str, int] = {}  # the number of records in each file
     classes: tuple[str, ...] | None = None
     label: Literal["int64", "float32"] | None = None
-    fields: dict[str, Stored] = {}
+    fields: dict[str, StoredField] = {}
 
 
 class Packed:
@@ -44,12 +44,12 @@ class Packed:
         self._fields = [fields] if isinstance(fields, str) else list(fields or known)
         for name in self._fields:
             if name not in known:
-                raise UsageError(f"{folder} has no field called {name}; {suggestion(name, known)}")
+                raise ApiError(f"{folder} has no field called {name}; {suggestion(name, known)}")
         if size and not images:
-            raise UsageError(f"{folder} holds recordings, and size applies only to packed images")
-        self.records = Records([folder / name for name in manifest.shards], manifest.classes)
+            raise ApiError(f"{folder} holds recordings, and size applies only to packed images")
+        self.records = TFRecords([folder / name for name in manifest.shards], manifest.classes)
         if self.records.count != (expected := sum(manifest.shards.values())):
-            raise UsageError(
+            raise DataError(
                 f"{folder} has {self.records.count} records, but {expected} were packed; copy or "
                 "pack it again"
             )
@@ -77,18 +77,18 @@ class Packed:
         }
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> PackManifest:
     path = folder / MANIFEST
     if not path.is_file():
-        raise UsageError(
+        raise DataError(
             f"there is no {path}: Data.from_pack reads what `ringleader pack` wrote, and "
             "Data.from_tfrecords any other shards"
         )
     try:
-        return Manifest.model_validate_json(read_text(path, 64 << 20))
+        return PackManifest.model_validate_json(read_text(path, 64 << 20, DataError))
     except ValidationError as error:
         cause = error.errors()[0]["msg"]
-        raise UsageError(f"{path} is damaged, or from a newer Ringleader: {cause}") from None
+        raise DataError(f"{path} is damaged, or from a newer Ringleader: {cause}") from None
 
 
 def _fit(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import DataError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source
 
@@ -10,10 +10,9 @@ from ringleader.trainer.data.sources.source import Nest, Request, Source
 class Pairs(Source):
     def __init__(self, single: Source) -> None:
         if single.count < 2:
-            raise UsageError(f"Data.paired needs at least two items, but has {single.count}")
+            raise DataError(f"Data.paired needs at least two items, but has {single.count}")
         self._single = single
-        self.count, self.classes = single.count, single.classes
-        self.varying, self.uniform = single.varying, single.uniform
+        self.count, self.classes, self.varying = single.count, single.classes, single.varying
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return tuple(self._single.read(*half) for half in self._halves(indices, seeds))

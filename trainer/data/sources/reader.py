@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError, DataError, UsageError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import (
     Field,
@@ -19,7 +19,7 @@ from ringleader.trainer.data.sources.source import (
     for_tensorflow,
     map_nest,
 )
-from ringleader.trainer.data.workers import Workers
+from ringleader.trainer.data.sources.workers import Workers
 
 Read = Callable[[int, np.random.Generator], Nest]
 
@@ -29,14 +29,16 @@ _ONE_AT_A_TIME = threading.RLock()
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        raise ApiError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
 
 class Reader(Source):
+    errors_name_item = False
+
     def __init__(self, count: int, read: Read, varying: bool, workers: int) -> None:
         if not callable(read):
-            raise UsageError(f"read must be a function of (index, rng), not {type(read).__name__}")
+            raise ApiError(f"read must be a function of (index, rng), not {type(read).__name__}")
         self.count = whole_number(count, "count")
         self.varying = varying
         self._read = read
@@ -75,9 +77,10 @@ class Reader(Source):
             # Copied, since a reader may fill the same buffer again for the next item.
             return map_nest(lambda x: for_tensorflow(as_array(x)).copy(), self._read(index, rng))
         except UsageError as error:
-            if (where := self.describe(index)) in str(error):
+            if self.errors_name_item:
                 raise
-            raise UsageError(f"{where}: {error}") from None
+            kind = ApiError if isinstance(error, ApiError) else DataError
+            raise kind(f"{self.describe(index)}: {error}") from None
         except (Exception, SystemExit) as error:
             failure = error
             if isinstance(error, StopIteration | SystemExit):  # these would pass for a clean end

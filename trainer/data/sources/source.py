@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import DataError
 from ringleader.trainer.data.order import Positions, Seeds
 
 # An array, or dicts and tuples of arrays.
@@ -37,7 +37,6 @@ class Source(ABC):
     classes: tuple[str, ...] | None = None
     varying = False  # items differ in shape, and so are read one at a time
     in_memory = False  # a read never waits, so nothing need read ahead
-    uniform = False  # items cannot differ in layout, so nothing need check them
 
     @abstractmethod
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
@@ -61,8 +60,8 @@ class Source(ABC):
         """What changes when the items do, as far as that can be told without reading them."""
         return iter(())
 
-    def mismatch(self, index: int, found: Nest, other: int, expected: Nest) -> UsageError:
-        return UsageError(
+    def mismatch(self, index: int, found: Nest, other: int, expected: Nest) -> DataError:
+        return DataError(
             f"{self.describe(index)} is {found}, but {self.describe(other)} is {expected}; items "
             "need the same fields and types, and the same shapes unless you pass varying=True"
         )
@@ -91,11 +90,11 @@ def as_array(value: Any) -> np.ndarray:
         # NumPy's own bytes type drops trailing zeros.
         array = np.asarray(value, object if isinstance(first, bytes | str) else None)
     except ValueError:
-        raise UsageError("a list's rows differ in length, so it makes no array") from None
+        raise DataError("a list's rows differ in length, so it makes no array") from None
     if array.dtype.kind in "mM" or array.dtype.names:
-        raise UsageError(f"a tensor cannot hold {array.dtype}; convert it to plain numbers")
+        raise DataError(f"a tensor cannot hold {array.dtype}; convert it to plain numbers")
     if array.dtype == object and array.size and not isinstance(array.flat[0], bytes | str):
-        raise UsageError(f"expected numbers or text, not {type(array.flat[0]).__name__}")
+        raise DataError(f"expected numbers or text, not {type(array.flat[0]).__name__}")
     return array
 
 

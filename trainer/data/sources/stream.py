@@ -5,12 +5,13 @@ number of batches, and in training a dataset that runs out starts again.
 """
 
 import copy
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.reader import whole_number
 from ringleader.trainer.data.sources.source import Field, Nest, Request, Source, map_nest
@@ -23,8 +24,6 @@ _CHUNK = 32  # examples that one call fetches from TensorFlow
 class Stream(Source):
     """An index here is a position in the endlessly repeated dataset."""
 
-    uniform = True
-
     def __init__(self, dataset: tf.data.Dataset | Part, count: int | None) -> None:
         self._part = dataset if callable(dataset) else None
         self._dataset = _checked(self._part(0, 1) if self._part else dataset)
@@ -36,7 +35,7 @@ class Stream(Source):
         # Counting it here would be slow, and ranks that counted differently would hang.
         known = int(self._dataset.cardinality())
         if count is None and known < 0:
-            raise UsageError(
+            raise ApiError(
                 "TensorFlow does not know this dataset's length, so Data.from_dataset needs "
                 "count=, the number of examples in one pass"
             )
@@ -97,25 +96,35 @@ class Stream(Source):
                     yield from ((chunk, row) for row in range(rows))
                     seen += rows
             except tf.errors.OpError as error:
-                error.add_note(f"in the {self._split} dataset, after {seen} examples")
-                raise
+                failure = with_own_type(error)
+                failure.add_note(f"in the {self._split} dataset, after {seen} examples")
+                raise failure from None
             if not seen and self._parts > 1:
-                raise UsageError(
+                raise DataError(
                     f"this rank's part of the {self._split} dataset is empty; it must split into "
                     f"{self._parts} parts, so use more files or fewer ranks"
                 )
             if not seen:
-                raise UsageError(f"the {self._split} data is empty: its dataset has no examples")
+                raise DataError(f"the {self._split} data is empty: its dataset has no examples")
             if not self._training and seen < self.count:
-                raise UsageError(
+                raise DataError(
                     f"the {self._split} dataset ended after {seen} examples, but its count is "
                     f"{self.count}; pass count={seen}"
                 )
 
 
+def with_own_type(error: Exception) -> Exception:
+    """TensorFlow keeps only the traceback's text of what a py_function or a generator raised."""
+    last = str(error).rpartition("Traceback (most recent call last):")[2]  # of a chain of errors
+    for kind in (DataError, ApiError):
+        if found := re.search(rf"^{kind.__module__}.{kind.__name__}: (.*?)\n\n", last, re.M | re.S):
+            return kind(found[1])
+    return error
+
+
 def _checked(dataset: object) -> tf.data.Dataset:
     if not isinstance(dataset, tf.data.Dataset):
-        raise UsageError(f"Data.from_dataset takes a tf.data.Dataset, not {type(dataset).__name__}")
+        raise ApiError(f"Data.from_dataset takes a tf.data.Dataset, not {type(dataset).__name__}")
     if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
-        raise UsageError("Data.from_dataset takes dense tensors; pad ragged or sparse ones")
+        raise ApiError("Data.from_dataset takes dense tensors; pad ragged or sparse ones")
     return dataset

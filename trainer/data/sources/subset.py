@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ringleader.configs.errors import UsageError
+from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source
 
@@ -14,8 +14,7 @@ class Subset(Source):
     def __init__(self, whole: Source, chosen: slice | ArrayLike) -> None:
         self._whole = whole
         self._chosen = _indices(chosen, whole.count)
-        self.count = len(self._chosen)
-        self.classes, self.varying, self.uniform = whole.classes, whole.varying, whole.uniform
+        self.count, self.classes, self.varying = len(self._chosen), whole.classes, whole.varying
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return self._whole.read(self._in_whole(indices), seeds)
@@ -47,7 +46,7 @@ def _indices(chosen: slice | ArrayLike, count: int) -> range | Positions:
         return np.flatnonzero(array)
     whole_numbers = array.ndim == 1 and (array.dtype.kind in "iu" or not array.size)
     if not whole_numbers or ((array < 0) | (array >= count)).any():
-        raise UsageError(
+        raise ApiError(
             f"Data.subset takes a slice, indices from 0 to {count - 1}, or {count} booleans"
         )
     return array.astype(np.int64)

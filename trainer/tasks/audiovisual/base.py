@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ringleader.trainer import Task, UsageError
 from ringleader.trainer.tasks.audiovisual.clips import Clips
-from ringleader.trainer.tasks.audiovisual.records import Records
+from ringleader.trainer.tasks.audiovisual.records import RecordedClips
 from ringleader.trainer.tasks.audiovisual.synthetic import Synthetic
 
 
@@ -29,7 +29,7 @@ class ClipTask(Task):
     @cached_property
     def clips(self) -> Clips:
         if not self.params.synthetic:
-            return Records(self.params, self.frames_needed(), self.paths["data"])
+            return RecordedClips(self.params, self.frames_needed(), self.paths["data"])
         if "data" in self.paths:
             raise UsageError(
                 "params.synthetic generates the clips, so paths.data would not be read; set "

@@ -16,7 +16,7 @@ _FEATURES = {
 _SAMPLE_BYTES = 4  # two channels of int16
 
 
-class Records(Clips):
+class RecordedClips(Clips):
     def __init__(self, params: ClipParams, needed: int, folder: Path) -> None:
         super().__init__(params, needed)
         self._folder = folder

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ringleader.trainer import Data, UsageError
+from ringleader.trainer import Data, DataError, UsageError
 
 Join = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -28,7 +28,7 @@ def two_objects(images: np.ndarray, labels: np.ndarray, join: Join) -> Data:
     members = _members(labels)
     classes = list(members)
     if len(classes) < 2:
-        raise UsageError("paths.data: the multi-object test needs test images of two classes")
+        raise DataError("paths.data: the multi-object test needs test images of two classes")
 
     def read(index: int, rng: np.random.Generator) -> dict[str, Any]:
         pair = rng.choice(classes, 2, replace=False)

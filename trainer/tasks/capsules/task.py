@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ringleader.trainer import Data, Output, Task, UsageError, WholeSet, f_scores
+from ringleader.trainer import Data, DataError, Output, Task, UsageError, WholeSet, f_scores
 from ringleader.trainer.tasks import fashion_mnist
 from ringleader.trainer.tasks.capsules import composites
 from ringleader.trainer.tasks.capsules.routing import Routed, Squash, length
@@ -139,7 +139,7 @@ class Capsules(Task):
         test, folder = split not in ("train", "validation"), self.paths.get("data")
         images, labels = fashion_mnist.load(test, folder)
         if not labels.size or labels.ndim != 1 or images.shape != (len(labels), SIDE, SIDE, 1):
-            raise UsageError(
+            raise DataError(
                 f"paths.data: expected one label for each image of {SIDE} x {SIDE}, but {folder} "
                 f"has images of shape {images.shape[:-1]} and labels of shape {labels.shape}"
             )

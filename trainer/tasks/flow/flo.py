@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ringleader.trainer import UsageError
+from ringleader.trainer import DataError
 
 _HEADER = struct.Struct("<4sii")
 _MAGIC = b"PIEH"
@@ -20,16 +20,16 @@ def read_flo(path: Path) -> np.ndarray:
         with path.open("rb") as file:
             magic, width, height = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
             if magic != _MAGIC:
-                raise UsageError(f"{path} is not a .flo file, which starts with PIEH; replace it")
+                raise DataError(f"{path} is not a .flo file, which starts with PIEH; replace it")
             size = os.fstat(file.fileno()).st_size - _HEADER.size
             if min(width, height) < 1 or width * height > _MAX_PIXELS or size != 8 * width * height:
-                raise UsageError(
+                raise DataError(
                     f"{path} claims {width} x {height} pixels and has {max(size, 0):,} bytes of "
                     f"flow, at 8 for each of at most {_MAX_PIXELS:,} pixels; replace it"
                 )
             flow = np.fromfile(file, "<f4").reshape(height, width, 2)
     except OSError as error:
-        raise UsageError(f"cannot read the flow {path}: {error.strerror}") from None
+        raise DataError(f"cannot read the flow {path}: {error.strerror}") from None
     known = np.abs(flow) <= _KNOWN
     flow[~(known[..., 0] & known[..., 1])] = np.nan
     return flow

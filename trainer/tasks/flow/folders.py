@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ringleader.trainer import UsageError
+from ringleader.configs.reading.text import read_text
+from ringleader.trainer import DataError, UsageError
 from ringleader.trainer.tasks.flow.flo import read_flo
 
 SINTEL_PASSES = ("clean", "final")
 _CHAIRS_LIST = "FlyingChairs_train_val.txt"
-_MAX_LIST_BYTES = 2**20
 _SUFFIXES = (".png", ".ppm", ".jpg", ".jpeg")
 
 
@@ -32,12 +32,10 @@ def chairs(folder: Path, validation: bool) -> list[Pair]:
     listing = folder / _CHAIRS_LIST
     if not listing.is_file():
         raise UsageError(f"paths.data: there is no {listing}; it is a download of its own")
-    if listing.stat().st_size > _MAX_LIST_BYTES:
-        raise UsageError(f"{listing} is over 1 MiB, so it is not FlyingChairs' list; replace it")
-    pairs, marks = [], listing.read_text("utf-8-sig", "replace").rstrip().splitlines()
+    pairs, marks = [], read_text(listing, error=DataError).rstrip().splitlines()
     for number, mark in enumerate(map(str.strip, marks), 1):
         if mark not in ("1", "2"):
-            raise UsageError(f"{listing}:{number}: expected 1 or 2, not {mark[:20]!r}")
+            raise DataError(f"{listing}:{number}: expected 1 or 2, not {mark[:20]!r}")
         if (mark == "2") == validation:
             names = (f"{number:05}_{end}" for end in ("img1.ppm", "img2.ppm", "flow.flo"))
             pairs.append(Pair(*(data / name for name in names)))
@@ -82,7 +80,7 @@ def read_pair(pairs: Sequence[Pair], index: int, rng: np.random.Generator) -> di
     sizes = [f"{array.shape[1]} x {array.shape[0]}" for array in arrays.values()]
     for path, size in zip(pair, sizes, strict=False):
         if size != sizes[0]:
-            raise UsageError(f"{path} is {size}, but must be {sizes[0]} as {pair.first} is")
+            raise DataError(f"{path} is {size}, but must be {sizes[0]} as {pair.first} is")
     return arrays if pair.flow else arrays | {"file": str(pair.first)}
 
 
@@ -93,7 +91,7 @@ def _read_frame(path: Path) -> np.ndarray:
                 raise ValueError("save it with 8 bits for each channel")
             return np.asarray(image.convert("RGB"))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"cannot read the image {path}: {error}") from None
+        raise DataError(f"cannot read the image {path}: {error}") from None
 
 
 def _all_there(pairs: list[Pair]) -> list[Pair]:
@@ -103,7 +101,7 @@ def _all_there(pairs: list[Pair]) -> list[Pair]:
     present = {path for folder in folders if folder.is_dir() for path in folder.iterdir()}
     if absent := sorted(set(paths) - present):
         more = f", like {len(absent) - 1:,} more files" if absent[1:] else ""
-        raise UsageError(f"{absent[0]} is missing{more}; unpack the whole data set")
+        raise DataError(f"{absent[0]} is missing{more}; unpack the whole data set")
     return pairs
 
 

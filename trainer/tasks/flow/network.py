@@ -10,10 +10,23 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from pydantic import Field, PositiveInt
 
+from ringleader.trainer import Task
 from ringleader.trainer.tasks.flow.matching import cost_volume, extent, pad_to, warp
 
 _SLOPE = 0.1
+
+
+class NetworkParams(Task.Params):
+    channels: list[PositiveInt] = Field([16, 32, 64, 96, 128, 196], min_length=1)
+    finest_level: PositiveInt = 2
+    search_range: PositiveInt = 4
+    estimator: list[PositiveInt] = Field([128, 128, 96, 64, 32], min_length=1)
+    context: list[PositiveInt] = Field([128, 128, 128, 96, 64, 32])
+    dense: bool = True
+    residual: bool = True
+    normalize: bool = False
 
 
 class Convolutions(keras.layers.Layer):
@@ -74,42 +87,22 @@ class Level(keras.layers.Layer):
 class PWCNet(keras.Model):
     """Takes two batches of frames from 0 to 1. Gives the flow, and each level's, coarsest first."""
 
-    def __init__(
-        self,
-        channels: Sequence[int],
-        finest_level: int,
-        search_range: int,
-        estimator: Sequence[int],
-        context: Sequence[int],
-        dense: bool,
-        residual: bool,
-        normalize: bool,
-        **options: Any,
-    ) -> None:
-        super().__init__(autocast=False, **options)
-        self.finest_level, self.search_range, self.normalize = finest_level, search_range, normalize
-        self._architecture = {
-            "channels": list(channels),
-            "finest_level": finest_level,
-            "search_range": search_range,
-            "estimator": list(estimator),
-            "context": list(context),
-            "dense": dense,
-            "residual": residual,
-            "normalize": normalize,
-        }
+    def __init__(self, name: str | None = None, dtype: str | None = None, **params: Any) -> None:
+        super().__init__(autocast=False, name=name, dtype=dtype)
+        self.params = p = NetworkParams(**params)
+        channels = p.channels
         self.pyramid = {
             f"level_{level}": Convolutions(inputs, [width] * 3, stride=2)
             for level, (inputs, width) in enumerate(zip([3, *channels], channels, strict=False), 1)
         }
         self.estimators = {}
-        for level in range(len(channels), finest_level - 1, -1):
-            inputs = (2 * search_range + 1) ** 2
+        for level in range(len(channels), p.finest_level - 1, -1):
+            inputs = (2 * p.search_range + 1) ** 2
             if level < len(channels):
                 inputs += channels[level - 1] + 4
-            last = level == finest_level
-            refiner = context if last or residual else ()
-            self.estimators[f"level_{level}"] = Level(inputs, estimator, refiner, dense, last)
+            last = level == p.finest_level
+            refiner = p.context if last or p.residual else ()
+            self.estimators[f"level_{level}"] = Level(inputs, p.estimator, refiner, p.dense, last)
         self.built = True
 
     def call(self, frames: Sequence[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -122,24 +115,24 @@ class PWCNet(keras.Model):
 
         flows: list[tf.Tensor] = []
         above: list[tf.Tensor] = []
-        for level in range(len(self.pyramid), self.finest_level - 1, -1):
+        for level in range(len(self.pyramid), self.params.finest_level - 1, -1):
             first, second = features[level]
             costs = self._costs(first, warp(second, above[0]) if above else second)
             inputs = tf.concat([costs, first, *above], axis=3) if above else costs
             flow, *above = self.estimators[f"level_{level}"](inputs)
             flows.append(tf.cast(flow, tf.float32))
 
-        scale = 2**self.finest_level
+        scale = 2**self.params.finest_level
         full = tf.image.resize(flows[-1], [side * scale for side in extent(flows[-1])]) * scale
         return full[:, :height, :width], flows
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": self.dtype_policy.name, **self._architecture}
+        return {"name": self.name, "dtype": self.dtype_policy.name, **self.params.model_dump()}
 
     def _costs(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-        if self.normalize:
+        if self.params.normalize:
             first, second = _normalized(first), _normalized(second)
-        return _leaky_relu(cost_volume(first, second, self.search_range))
+        return _leaky_relu(cost_volume(first, second, self.params.search_range))
 
 
 def _leaky_relu(inputs: tf.Tensor) -> tf.Tensor:

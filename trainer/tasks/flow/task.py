@@ -14,7 +14,7 @@ from ringleader.trainer.tasks.flow.augmentation import random_view
 from ringleader.trainer.tasks.flow.colours import colour_wheel
 from ringleader.trainer.tasks.flow.flo import write_flo
 from ringleader.trainer.tasks.flow.matching import extent, pad_to, warp
-from ringleader.trainer.tasks.flow.network import PWCNet
+from ringleader.trainer.tasks.flow.network import NetworkParams, PWCNet
 from ringleader.trainer.tasks.photographs import photographs
 
 _MOVING_CROPS = {"train": 16_000, "validation": 500, "test": 2000}
@@ -22,15 +22,7 @@ _SINTEL_SPLITS = {f"sintel-{name}": name for name in folders.SINTEL_PASSES}
 
 
 class Flow(Task):
-    class Params(Task.Params):
-        channels: list[PositiveInt] = Field([16, 32, 64, 96, 128, 196], min_length=1)
-        finest_level: PositiveInt = 2
-        search_range: PositiveInt = 4
-        estimator: list[PositiveInt] = Field([128, 128, 96, 64, 32], min_length=1)
-        context: list[PositiveInt] = Field([128, 128, 128, 96, 64, 32])
-        dense: bool = True
-        residual: bool = True
-        normalize: bool = False
+    class Params(NetworkParams):
         loss: Literal["multiscale", "robust"] = "multiscale"
         level_weights: list[NonNegativeFloat] = Field([0.32, 0.08, 0.02, 0.01, 0.005])
         dataset: Literal["chairs", "sintel", "photographs"] = "chairs"
@@ -50,17 +42,7 @@ class Flow(Task):
             return self
 
     def build(self) -> None:
-        p = self.params
-        self.model = PWCNet(
-            channels=p.channels,
-            finest_level=p.finest_level,
-            search_range=p.search_range,
-            estimator=p.estimator,
-            context=p.context,
-            dense=p.dense,
-            residual=p.residual,
-            normalize=p.normalize,
-        )
+        self.model = PWCNet(**self.params.model_dump(include=set(NetworkParams.model_fields)))
 
     def data(self, split: str) -> Data | None:
         p = self.params

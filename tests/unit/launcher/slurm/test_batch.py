@@ -1,6 +1,5 @@
 """The batch script, rendered where there is no Slurm to ask."""
 
-import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,11 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ringleader.cluster.requests import PredictRequest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.backends.slurm import quoting
+from ringleader.launcher.backends.slurm.backend import Slurm
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.slurm import quoting
-from ringleader.launcher.slurm.backend import Slurm
+from ringleader.launcher.target import Target
 from tests.rigs.product import CHECKOUT, FIXTURES
 from tests.rigs.slurm_jobs import directives_of, no_slurm, rendered, shellcheck
 
@@ -69,7 +70,7 @@ def test_a_name_with_a_line_break_stays_in_its_directive():
 
 def test_sbatch_arguments_become_directives():
     arguments = ["--exclusive", "-C", "a&b", "--comment=my job", "--mail-type END"]
-    script = Slurm(arguments).render(training_job("quickstart", [], None))
+    script = Slurm(Target(sbatch_args=arguments)).render(training_job("quickstart", [], None))
     assert directives_of(script)[-4:] == [
         "--exclusive",
         "-C a&b",
@@ -81,12 +82,12 @@ def test_sbatch_arguments_become_directives():
 @pytest.mark.parametrize("argument", ["--nodes=3", "-N3", "--time=5", "--no-requeue", "exclusive"])
 def test_an_sbatch_argument_cannot_contradict_the_script(argument):
     with pytest.raises(UsageError, match=argument):
-        Slurm([argument]).render(training_job("quickstart", [], None))
+        Slurm(Target(sbatch_args=[argument])).render(training_job("quickstart", [], None))
 
 
 def test_an_array_gives_each_task_its_own_folder_and_config(tmp_path):
     jobs = [training_job("quickstart", [f"seed={n}"], str(tmp_path / f"'{n}")) for n in range(3)]
-    script = Slurm().render_array(jobs, 2, tmp_path)
+    script = Slurm().render(*jobs, limit=2)
     shellcheck(script)
     assert "--array=0-2%2" in directives_of(script)
     task = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "PATH": "/usr/bin:/bin"}
@@ -98,12 +99,12 @@ def test_an_array_gives_each_task_its_own_folder_and_config(tmp_path):
 def test_the_points_of_an_array_share_their_resources(tmp_path):
     jobs = [training_job("quickstart", [f"resources.nodes={n}"], None) for n in (1, 2)]
     with pytest.raises(UsageError, match="cannot differ in their resources"):
-        Slurm().render_array(jobs, 2, tmp_path)
+        Slurm().render(*jobs, limit=2)
 
 
-def test_another_module_gets_its_arguments():
-    job = replace(training_job("quickstart", [], None), module="a.b", arguments=("--to", "x y"))
-    assert f'-m a.b "$config" --run-dir "$run" {shlex.join(job.arguments)})' in Slurm().render(job)
+def test_another_request_gets_its_arguments():
+    job = replace(training_job("quickstart", [], None), request=PredictRequest(Path("/x y"), "a"))
+    assert "--request=predict '--run=/x y' --split=a --checkpoint=latest)" in Slurm().render(job)
 
 
 def test_the_example_script_passes_shellcheck():

@@ -5,10 +5,10 @@ import pytest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import JobRecord
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.backends.slurm import commands, entries, preflight
+from ringleader.launcher.backends.slurm.request import settle
+from ringleader.launcher.backends.slurm.sites import Site
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.sites import Site
-from ringleader.launcher.slurm import commands, entries, preflight
-from ringleader.launcher.slurm.request import settle
 from tests.rigs.slurm_jobs import directives_of, no_slurm, rendered
 
 pytestmark = pytest.mark.usefixtures(no_slurm.__name__)

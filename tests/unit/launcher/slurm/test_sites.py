@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.backends.slurm.backend import Slurm
+from ringleader.launcher.backends.slurm.request import settle
+from ringleader.launcher.backends.slurm.shell import Shell
+from ringleader.launcher.backends.slurm.sites import load_site, shipped_sites
 from ringleader.launcher.jobs.job import training_job
-from ringleader.launcher.sites import load_site, shipped_sites
-from ringleader.launcher.slurm.backend import Slurm
-from ringleader.launcher.slurm.request import settle
-from ringleader.launcher.slurm.shell import Shell
 from tests.rigs.slurm_jobs import directives_of, no_slurm, rendered, shellcheck
 
 pytestmark = pytest.mark.usefixtures(no_slurm.__name__)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import summary
 from ringleader.trainer import Data, UsageError
 from ringleader.trainer.data.feed import Feed
-from ringleader.trainer.process.failures import summary
 from tests.fixtures.feeding import one_by_one, scored, trained_on
 
 Dataset = tf.data.Dataset

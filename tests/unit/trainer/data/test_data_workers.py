@@ -12,12 +12,13 @@ import numpy as np
 import psutil
 import pytest
 
+from ringleader.cluster.guard.failures import as_failure, summary
+from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.protocol import STOP_SIGNALS
-from ringleader.configs.errors import WorkError
+from ringleader.configs.errors import ApiError, WorkError
 from ringleader.trainer import Data, UsageError
-from ringleader.trainer.data import parcel
-from ringleader.trainer.loading import _import_file
-from ringleader.trainer.process.failures import as_failure, summary
+from ringleader.trainer.building.loading import _import_file
+from ringleader.trainer.data.sources import worker_pickle
 from tests.fixtures.feeding import scored, trained_on
 from tests.rigs.product import finish, start, until
 
@@ -42,7 +43,7 @@ def test_a_closure_over_open_files_gives_what_it_does_without_workers(tmp_path):
 
     inside, outside = (Data.from_index(len(rows), read, workers=n).expand(2) for n in (0, 2))
     np.testing.assert_equal(trained_on(outside, 9, 5, start=7), trained_on(inside, 9, 5, start=7))
-    assert len(parcel.wrap(read)) < rows.nbytes / 10
+    assert len(worker_pickle.wrap(read)) < rows.nbytes / 10
 
 
 def test_a_bound_method_works_from_a_file_with_a_taken_name_and_leaves_its_model(tmp_path, request):
@@ -54,7 +55,7 @@ def test_a_bound_method_works_from_a_file_with_a_taken_name_and_leaves_its_model
     own.model = keras.layers.Dense(1)
     data = Data.from_index(5, own.read, workers=1)
     assert scored(data.subset(slice(4))).tolist() == [0, 1, 2, 3]
-    with pytest.raises(UsageError, match=r"item 4: .* cannot use the task's Dense"):
+    with pytest.raises(ApiError, match=r"item 4: .* cannot use the task's Dense"):
         scored(data)
 
 
@@ -72,13 +73,13 @@ def test_workers_ignore_stop_signals_are_kept_between_passes_and_end_with_their_
 def test_a_busy_worker_dies_with_its_rank():
     program = """
 import os, time, numpy as np
-from ringleader.trainer.data import parcel, workers
+from ringleader.trainer.data.sources import worker_pickle
 from ringleader.trainer.data.sources.reader import Reader
 import cloudpickle, pickle, sys
-parcel.wrap = lambda reader: pickle.dumps((sys.path, {}, cloudpickle.dumps(reader)))
+worker_pickle.wrap = lambda reader: pickle.dumps((sys.path, {}, cloudpickle.dumps(reader)))
 reader = Reader(1, lambda index, rng: print(os.getpid()) or time.sleep(900), False, 1)
 next(reader.read_each([(np.zeros(1, int), np.zeros((1, 2), int))]))
-"""  # packs its own parcel, to be spared the import of TensorFlow
+"""  # pickles its own reader, to be spared the import of TensorFlow
     rank = start("-c", program, program=sys.executable)
     pid = int(rank.stdout.readline())
     rank.kill()
@@ -107,7 +108,7 @@ def test_an_exception_in_a_worker_names_its_item_and_line():
     data = Data.from_index(8, read, workers=1)
     with pytest.raises(ZeroDivisionError) as raised:
         scored(data)
-    failure = as_failure(raised.value, "reading")
+    failure = as_failure(raised.value, Heartbeat())
     assert failure.cause.endswith("by zero; while reading item 6")
     assert "return 6 // (index - 6)" in failure.details
     with pytest.raises(RuntimeError) as raised:

@@ -6,9 +6,10 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ringleader.cluster.guard.failures import summary
+from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer import Data, UsageError
 from ringleader.trainer.data.feed import Feed
-from ringleader.trainer.process.failures import summary
 from tests.fixtures.feeding import one_by_one, scored, trained_on
 
 
@@ -91,7 +92,7 @@ def test_a_subset_keeps_the_chosen_items(items, expected):
 @pytest.mark.parametrize("odd", [{"x": [1, 2]}, {"x": 0.5}, {"y": 1}, None, {"x": [[1], []]}])
 def test_an_item_unlike_the_others_is_named(odd, each):
     data = Data.from_index(8, lambda index, rng: odd if index == 6 else {"x": index})
-    with pytest.raises(UsageError, match=r"^item 6"):
+    with pytest.raises(DataError, match=r"^item 6"):
         scored(data, each)
 
 
@@ -114,6 +115,57 @@ def test_a_failing_map_names_its_item(copies):
     with pytest.raises(tf.errors.InvalidArgumentError) as raised:
         trained_on(data.map(lambda text, _: tf.strings.to_number(text)), 9, 2)
     assert summary(raised.value).endswith("in item 4 of the train data")
+
+
+@pytest.mark.parametrize(
+    ("route", "kind"),
+    [
+        ("reader", DataError),
+        ("reader", ApiError),
+        ("worker", DataError),
+        ("py_function", DataError),
+        ("numpy_function", ApiError),
+        ("generator", DataError),
+        ("tracing", ApiError),
+    ],
+)
+def test_an_errors_type_survives_its_way_to_the_loop(route, kind):
+    def read(index, rng=None):
+        if index == 5:
+            raise kind("it is upside down")
+        return index
+
+    def in_map(wrapper):
+        return numbers.map(lambda x, _: tf.reshape(wrapper(read, [x], tf.int64), []))
+
+    numbers, spec = Data.from_arrays(np.arange(8)), tf.TensorSpec([], tf.int64)
+    stream = tf.data.Dataset.from_generator(lambda: map(read, range(8)), output_signature=spec)
+    routes = {
+        "reader": lambda: Data.from_index(8, read),
+        "worker": lambda: Data.from_index(8, read, workers=1),
+        "py_function": lambda: in_map(tf.py_function),
+        "numpy_function": lambda: in_map(tf.numpy_function),
+        "generator": lambda: Data.from_dataset(stream, count=8),
+        "tracing": lambda: numbers.map(lambda x, _: read(5)),
+    }
+    with pytest.raises(kind, match="it is upside down") as raised:
+        scored(routes[route](), 4)
+    assert route in ("generator", "tracing") or "item 5" in summary(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("last", "kind"),
+    [(ApiError("two\nlines"), ApiError), (KeyError("gone"), tf.errors.UnknownError)],
+)
+def test_an_error_that_a_py_function_has_handled_does_not_hide_the_one_that_it_raises(last, kind):
+    def fail(_):
+        try:
+            raise DataError("handled")
+        except DataError as error:
+            raise last from error
+
+    with pytest.raises(kind, match=last.args[0]):
+        scored(Data.from_arrays([0]).map(lambda x, _: tf.numpy_function(fail, [x], tf.int64)), 1)
 
 
 def test_a_map_that_draws_without_its_seed_gets_one_warning(capsys):

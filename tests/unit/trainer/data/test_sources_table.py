@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ringleader.trainer import UsageError, read_table
+from ringleader.configs.errors import DataError
+from ringleader.trainer import read_table
 
 COLUMNS = {"file name": str, "weight": float, "count": int}
 CLEAN = 'file name,weight,count\n"é, 1.png",1.5,3\nb.png,-2.125,1200\n'
@@ -27,6 +28,7 @@ def read(folder, content, columns=COLUMNS, **options):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", " \r\n\r\n"),
         CLEAN.replace("\n", "\r"),
         f"```csv\n{CLEAN}```\n",
@@ -61,11 +63,11 @@ def test_a_table_may_have_no_header(tmp_path, content):
         (CLEAN.replace("-2.125", '"2,125"'), ":3: .* decimals or thousands"),
         (CLEAN.replace('png"', "png"), ":2: a quotation mark opens here"),
         (f"{CLEAN}Total,-0.625,1203\n", ":4: this row holds totals"),
-        (CLEAN.encode("cp1252"), ":2: this is not UTF-8"),
+        (CLEAN.encode("cp1252") + b"\x81", "save it as UTF-8"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(DataError, match=message):
         read(tmp_path, content)
 
 

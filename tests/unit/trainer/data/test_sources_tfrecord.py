@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
+from ringleader.cluster.guard.failures import summary
 from ringleader.trainer import Data, UsageError
 from ringleader.trainer.data.files import shard
-from ringleader.trainer.process.failures import summary
 from tests.fixtures.feeding import scored, trained_on
 
 RECORDS = [b"", b"a\0", *(bytes([n]) * n for n in range(2, 12))]

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import summary
 from ringleader.configs.loader import load
 from ringleader.trainer import UsageError
-from ringleader.trainer.process.failures import summary
 from ringleader.trainer.tasks.audiovisual.action import Action
 from ringleader.trainer.tasks.audiovisual.alignment import Alignment
 from ringleader.trainer.tasks.audiovisual.backbone import adaptive_max_pool

@@ -1,0 +1,1 @@
+"""Any program as a rank: how it is started, and how its guard treats it."""

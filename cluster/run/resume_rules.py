@@ -1,0 +1,76 @@
+"""Where a run stands against a config: may it go on, is it complete, which step is its best."""
+
+import math
+from fractions import Fraction
+
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.records import Best, Manifest, RunRecord
+from ringleader.configs.errors import UsageError
+from ringleader.configs.identity import difference, mathematics
+from ringleader.configs.schema import Config, Validate
+from ringleader.configs.task_name import SCRIPT, TaskName
+
+
+def refuse_changes(folder: RunFolder, what: str, changes: list[str]) -> None:
+    if changes:
+        shown = changes[:10] + ([f"and {len(changes) - 10} more"] if changes[10:] else [])
+        raise UsageError(
+            f"{folder.path} cannot be resumed, because its {what} changed:\n"
+            + "".join(f"  {line}\n" for line in shown)
+            + "Undo that, choose another --run-dir, or pass --fresh to set the old run aside."
+        )
+
+
+def refuse_other_mathematics(folder: RunFolder, config: Config) -> None:
+    """A run that has saved nothing has nothing to protect, so it takes any config."""
+    run = RunRecord.read(folder.record)
+    if run is not None and folder.checkpoint_steps():
+        refuse_changes(folder, "mathematics", difference(run.mathematics, mathematics(config)))
+
+
+def changed_source(folder: RunFolder, config: Config) -> list[str]:
+    """A warning, if the task is not the one with which the run began."""
+    run, task = RunRecord.read(folder.record), TaskName.parse(config.task)
+    digest = task.source_digest()
+    if run is None or digest is None or run.task_sha256 in (None, digest):
+        return []
+    return [f"warning: {task.source()} has changed since this run began"]
+
+
+def source_warning(folder: RunFolder, config: Config) -> str | None:
+    return next((f"{text}; --fresh starts over" for text in changed_source(folder, config)), None)
+
+
+def is_complete(folder: RunFolder, config: Config) -> bool:
+    """Whether the run finished, and this config asks for no more."""
+    run, manifests = RunRecord.read(folder.record), read_manifests(folder)
+    if run is None or not run.attempts or not manifests or config.task == SCRIPT:
+        return False  # only a script itself knows how much it asks for
+    last, newest = run.attempts[-1], manifests[-1]
+    if last.exit != Exit.FINISHED or last.step != newest.step:
+        return False
+    per_epoch = Fraction(run.examples["train"], config.train.batch_size)
+    long_enough = config.train.length.count(newest.step, newest.elapsed, per_epoch) >= 1
+    return long_enough or out_of_patience(config.validation, newest.values.get("scores", []))
+
+
+def ranked(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> list[tuple[int, float]]:
+    """Steps with their scores, best first. The earlier wins a tie, and a NaN never counts."""
+    sign = 1 if rule.mode == "min" else -1
+    values = [(step, float(row.get(rule.metric, math.nan))) for step, row in scores]
+    counted = [(step, value) for step, value in values if not math.isnan(value)]
+    return sorted(counted, key=lambda pair: (sign * pair[1], pair[0]))
+
+
+def out_of_patience(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> bool:
+    best_step = next((step for step, _ in ranked(rule, scores)), -1)
+    since = sum(step > best_step and rule.metric in row for step, row in scores)
+    return rule.patience is not None and since >= rule.patience
+
+
+def best_checkpoint(folder: RunFolder, rule: Validate, manifests: list[Manifest]) -> Best | None:
+    for step, value in ranked(rule, [(manifest.step, manifest.scores) for manifest in manifests]):
+        return Best(metric=rule.metric, value=value, step=step, path=str(folder.checkpoint(step)))
+    return None

@@ -1,0 +1,68 @@
+"""Going on with a run from its folder alone, or going back to an earlier checkpoint first."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ringleader.cluster.files import write_atomically
+from ringleader.cluster.run.checkpoint_choice import choose_step
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.ownership import config_file, refuse_if_foreign
+from ringleader.cluster.run.records import RunRecord
+from ringleader.configs.loader import load, resolved_text
+from ringleader.launcher.api import control
+from ringleader.launcher.backends.registry import backend_named
+from ringleader.launcher.jobs import snapshot
+from ringleader.launcher.jobs.job import Job, job_of_config, training_job
+from ringleader.launcher.target import Target
+
+
+def resumed_job(
+    folder: RunFolder,
+    overrides: Sequence[str],
+    target: Target,
+    start: str | None = None,
+    dry_run: bool = False,
+) -> tuple[Job, Target]:
+    """What to launch, and where. `start` names a checkpoint to go back to."""
+    refuse_if_foreign(folder)
+    target, directory = _as_before(folder, target)
+    job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
+    step = None if start is None else choose_step(folder, job.loaded.config.validation, start)
+    return replace(job, back_to=step), target
+
+
+def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
+    """The run's own config and, if it was submitted, its frozen code."""
+    path = config_file(folder)
+    saved, frozen = load(path).config, snapshot.current(folder)
+    typed = load(path, overrides).config
+    if frozen is None or (typed.task, typed.command) != (saved.task, saved.command):
+        job = training_job(str(path), overrides, str(folder.path))
+        return replace(job, directory=directory)
+    # config.yaml names other code if the job never started, or if the folder has moved.
+    if frozen.applied_to(saved) != saved and not dry_run:
+        control.refuse_if_active(folder)
+        write_atomically(path, resolved_text(frozen.applied_to(saved)))
+    loaded = load(path, overrides)
+    loaded = replace(loaded, config=frozen.applied_to(loaded.config))
+    job = job_of_config(loaded, (str(path), *overrides), folder)
+    return replace(job, directory=directory, code=frozen.path)
+
+
+def _as_before(folder: RunFolder, target: Target) -> tuple[Target, Path]:
+    """The last job's place and working directory, unless the options name another back end."""
+    jobs, run = read_jobs(folder), RunRecord.read(folder.record)
+    before, directory = Target(), Path.cwd()
+    if run and run.attempts:
+        before = Target(ranks=run.attempts[-1].world_size)
+        directory = Path(run.attempts[-1].directory)
+    if jobs:
+        before = Target(submit=backend_named(jobs[-1].backend).queues, **jobs[-1].options)
+        directory = Path(jobs[-1].directory)
+    if not (target.names_ranks or target.queued):
+        target = replace(before, wait=target.wait)
+    elif target.queued and not target.sbatch_args:
+        target = replace(target, sbatch_args=before.sbatch_args)
+    return target, directory if directory.is_dir() else Path.cwd()

@@ -1,0 +1,64 @@
+"""Jobs whose ranks this process starts, one job at a time."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+
+from ringleader.cluster.run.records import JobRecord
+from ringleader.cluster.supervision.budget import refuse_if_used_up
+from ringleader.configs.loader import resolved_text
+from ringleader.launcher.backends.base import StartedJob, launcher_activity, new_record
+from ringleader.launcher.backends.checks import check_command, check_params, uses_own_horovod
+from ringleader.launcher.backends.local.supervisor import Supervisor
+from ringleader.launcher.jobs.job import Job, new_job_id
+from ringleader.launcher.jobs.snapshot import git_commit
+from ringleader.launcher.messages import tell
+from ringleader.launcher.setup.install import ensure
+from ringleader.launcher.starters.choice import choose_starter
+from ringleader.launcher.target import Target
+
+
+class Local:
+    name, queues = "local", False
+    query = staticmethod(launcher_activity)
+
+    def __init__(self, target: Target) -> None:
+        self._starter = choose_starter(target.ranks, target.hosts, target.hostfile, target)
+        self._verbose = target.verbose
+
+    def render(self, *jobs: Job, limit: int | None = None) -> str:
+        start = [*self._starter.command(), sys.executable]
+        return "\n".join(shlex.join([*start, *job.command()]) for job in jobs)
+
+    def check(self, *jobs: Job) -> None:
+        for job in jobs:
+            if job.trains:
+                job.loaded.check_ranks(self._starter.ranks)
+        self._starter.check(jobs[0])
+        for job in jobs:
+            if job.is_command:
+                check_command(job)
+                if not job.fresh:
+                    refuse_if_used_up(job.folder, job.resources)
+        if any(map(uses_own_horovod, jobs)):
+            ensure(tell)
+        if jobs[1:]:  # a lone job's own ranks tell as soon
+            check_params(jobs)
+
+    def uses_srun(self, job: Job) -> bool:
+        return self._starter.uses_srun
+
+    def start(self, job: Job) -> StartedJob:
+        if self._verbose:
+            tell(self.render(job))
+        facts = {"options": self._starter.options(), "git_commit": git_commit(job.directory)}
+        record = new_record(job, new_job_id(), self.name, self._starter.ranks, **facts)
+        job.folder.job_config(record.id).write_text(resolved_text(job.loaded.config), "utf-8")
+        return Supervisor(job, record, self._starter)
+
+    def start_many(self, jobs: Iterable[Job], limit: int) -> Iterator[list[StartedJob]]:
+        return ([self.start(job)] for job in jobs)
+
+    @staticmethod
+    def cancel(record: JobRecord) -> None:
+        """Nothing waits here."""

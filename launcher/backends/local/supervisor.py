@@ -1,0 +1,138 @@
+"""A thread that starts a job's ranks, passes on their output, and restarts them after a loss."""
+
+import json
+import math
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from itertools import count
+
+from ringleader.cluster import protocol
+from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
+from ringleader.cluster.run.records import JobRecord, LaunchRecord
+from ringleader.cluster.run.stop_requests import request_stop, stop_reason
+from ringleader.cluster.supervision import budget
+from ringleader.cluster.supervision.restart import Next, next_action
+from ringleader.cluster.supervision.verdict import Outcome
+from ringleader.launcher.backends.local import reaper
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.messages import Progress, progress, say, tell
+from ringleader.launcher.starters.choice import Starter
+
+# How long mpirun may take to end a failed job by itself. It waits for ever on a lost host.
+_CLEAN_UP_SECONDS = VICTIM_GRACE_SECONDS + 6
+
+
+class Supervisor:
+    def __init__(self, job: Job, record: JobRecord, starter: Starter) -> None:
+        self.job, self.record = job, record
+        self._starter = starter
+        self._killed = False
+        self._outcome: Future[Outcome] = Future()
+        # If this process ends first, the ranks lose their tether, and so save and stop.
+        threading.Thread(target=self._supervise, daemon=True).start()
+
+    def poll(self, seconds: float) -> Outcome | None:
+        return self._outcome.result() if wait([self._outcome], seconds).done else None
+
+    def kill(self) -> None:
+        self._killed = True
+
+    def _supervise(self) -> None:
+        try:
+            try:
+                outcome = self._run()
+            finally:
+                with suppress(OSError):
+                    self.job.folder.job_end(self.record.id).touch()
+            self._outcome.set_result(outcome)
+        except Exception as error:
+            self._outcome.set_exception(error)
+
+    def _run(self) -> Outcome:
+        job, folder, name = self.job, self.job.folder, self.record.id
+        for number in count(1):
+            config = folder.job_config(name) if number > 1 else None
+            launch = LaunchRecord(id=f"{name}.{number}", started=time.time())
+            launch.write(folder.launch_record(launch.id))
+            launch.output = self._launch(launch.id, job.command(config))
+            launch.ended = time.time()
+            with suppress(OSError):  # on a full disk, the verdict still has to be told
+                launch.write(folder.launch_record(launch.id))
+            action = next_action(folder, launch.id, job.resources)
+            if action.message:
+                tell(action.message)
+            if action.next is Next.END:
+                break
+        return action.outcome
+
+    def _launch(self, launch: str, arguments: list[str]) -> str:
+        """Run the ranks once. Returns the last that mpirun itself had to say."""
+        variables = {
+            protocol.LAUNCH: launch,
+            protocol.RANKS: str(self._starter.ranks),
+            protocol.TETHER: "1",
+            **({protocol.PROGRESS: "1"} if progress.handlers else {}),
+        }
+        command = [*self._starter.command(variables), sys.executable, *arguments]
+        source, sink = os.pipe()
+        with open(source, "rb"), open(sink, "wb") as writing, tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", reaper.__name__, *command],
+                cwd=self.job.directory,
+                env=os.environ | variables,
+                stdin=subprocess.PIPE,
+                stdout=writing,
+                stderr=errors,
+                # If we are killed, a pipe without a reader would end MPICH's before the ranks save.
+                pass_fds=[source],
+                # mpirun answers Ctrl-C by killing the ranks a second later, too soon to save.
+                start_new_session=True,
+            )
+            writing.close()
+            try:
+                progress.info(Progress("running" if self.job.is_command else "starting"))
+                self._follow(process, source, launch)
+            finally:
+                process.send_signal(reaper.KILL if self._killed else reaper.END)
+                process.communicate()
+                progress.info(None)
+            errors.seek(max(0, errors.seek(0, os.SEEK_END) - 4000))
+            return errors.read().decode(errors="replace")
+
+    def _follow(self, process: subprocess.Popen[bytes], output: int, launch: str) -> None:
+        job, unfinished, next_look, deadline = self.job, b"", 0.0, math.inf
+        # A task's rank 0 keeps to the budget by itself.
+        left = budget.seconds_left(job.folder, job.resources) if job.is_command else math.inf
+        out_of_time = time.monotonic() + left
+        while time.monotonic() < deadline and not self._killed:
+            chunk = os.read(output, 1 << 16) if select.select([output], [], [], 0.1)[0] else None
+            *lines, unfinished = (unfinished + (chunk or b"")).split(b"\n")
+            for line in lines:
+                _pass_on(line.decode(errors="replace"))
+            if not chunk and process.poll() is not None:
+                return
+            if chunk == b"":
+                time.sleep(0.02)
+            if time.monotonic() > next_look:
+                next_look = time.monotonic() + 1
+                if time.monotonic() > out_of_time and not stop_reason(job.folder, self.record.id):
+                    request_stop(job.folder, self.record.id, budget.USED_UP)
+                if job.folder.failure_records(launch):
+                    deadline = min(deadline, time.monotonic() + _CLEAN_UP_SECONDS)
+
+
+def _pass_on(line: str) -> None:
+    # The task's own output may have left a line unfinished before the mark.
+    text, mark, event = line.partition(protocol.PROGRESS_MARK)
+    if text or not mark:
+        say(text)
+    with suppress(ValueError):
+        now = json.loads(event)
+        progress.info(Progress(f"step {now['step']}", now["fraction"], now["text"]))

@@ -1,0 +1,103 @@
+"""A request as the options of its #SBATCH lines."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from string import Template
+
+from ringleader.configs.errors import UsageError
+from ringleader.configs.units import slurm_time
+from ringleader.launcher.backends.slurm.request import Request, option_name
+from ringleader.launcher.backends.slurm.sites import Site
+
+# The script and the printed cost rely on these, so they are set in one place only.
+_INSTEAD = {
+    "--nodes": "--nodes",
+    "--ntasks": "--nodes and --ranks-per-node",
+    "--ntasks-per-node": "--ranks-per-node",
+    "--cpus-per-task": "resources.cpus_per_rank",
+    "--time": "--time",
+    "--signal": "resources.save_margin",
+    "--array": "`ringleader sweep`",
+    "--wait": "--wait",
+    "--requeue": "the site's continuation.by",
+    "--no-requeue": "the site's continuation.by",
+}
+
+
+def directives(request: Request, name: str) -> list[list[str]]:
+    """The words of each #SBATCH line. Where two disagree, sbatch takes the later."""
+    site, continuation = request.site, request.site.continuation
+    valued = {
+        "--job-name": "".join(char if char.isprintable() else " " for char in name)[:200],
+        "--account": request.account,
+        "--partition": request.partition,
+        "--qos": request.qos,
+        "--constraint": site.constraint,
+        "--nodes": request.nodes,
+        "--ntasks-per-node": request.ranks_per_node,
+        "--cpus-per-task": request.cpus_per_rank,
+        **_gpu_options(request),
+        "--mem": None if request.memory is None else f"{request.memory}M",
+        "--time": request.time and slurm_time(request.time),
+        "--signal": f"B:{continuation.signal}@{request.margin}",
+        "--output": "slurm-%j.out",
+        "--open-mode": "append",
+    }
+    own = [[f"{option}={value}"] for option, value in valued.items() if value is not None]
+    own.append(["--requeue" if continuation.by == "requeue" else "--no-requeue"])
+    omitted = set(map(option_name, site.omit))
+    lines = [line for line in own if option_name(line[0]) not in omitted]
+    for text in site.directives:
+        lines += _lines(_split(Template(text).safe_substitute(request.numbers), site))
+    lines += _users_lines(request.extra)
+    for line in lines:
+        if option_name(line[0]) in map(option_name, site.forbid):
+            raise UsageError(
+                f"the site {site.name} does not accept {' '.join(line)}; "
+                "remove the setting or --sbatch-arg that asks for it"
+            )
+    return lines
+
+
+def _gpu_options(request: Request) -> dict[str, str | None]:
+    gpus, by_srun = request.site.gpus, request.site.launcher.kind == "srun"
+    style = gpus.request if request.gpus_per_node else "none"
+    gres = [f"gpu:{request.typed_gpus}"] * (style == "gres") + gpus.extras
+    return {
+        "--gres": ",".join(gres) or None,
+        "--gpus-per-node": request.typed_gpus if style == "per_node" else None,
+        "--gpus-per-task": request.typed_gpus if style == "per_task" else None,
+        # NCCL must see a neighbour's GPU to reach it. Our own srun sees to that in another way.
+        "--gpu-bind": "none" if style == "per_task" and not by_srun else None,
+    }
+
+
+def _split(text: str, site: Site) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"the site {site.name} has the directive {text}: {error}") from None
+
+
+def _lines(words: Sequence[str]) -> list[list[str]]:
+    lines: list[list[str]] = []
+    for word in words:
+        if word.startswith("-"):
+            lines.append([word])
+        elif lines:
+            lines[-1].append(word)
+        else:
+            raise UsageError(f"{word!r} is not an option of sbatch, such as --exclusive")
+    return lines
+
+
+def _users_lines(arguments: Sequence[str]) -> list[list[str]]:
+    words = []
+    for argument in arguments:
+        words += argument.split(" ", 1) if re.match(r"-[\w-]+ ", argument) else [argument]
+    lines = _lines(words)
+    for line in lines:
+        if instead := _INSTEAD.get(option_name(line[0])):
+            raise UsageError(f"--sbatch-arg {line[0]} would mislead the script; use {instead}")
+    return lines

@@ -1,0 +1,1 @@
+"""Each command, with its options. cli/app.py lists them."""

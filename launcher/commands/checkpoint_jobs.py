@@ -1,0 +1,77 @@
+"""What evaluate, predict and export share. Their jobs run in a folder under evaluations/."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ringleader.cluster.requests import EvaluateRequest, PredictRequest
+from ringleader.cluster.run.evaluations import describe_data
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.ownership import config_file
+from ringleader.cluster.run.records import RunRecord
+from ringleader.configs.errors import UsageError
+from ringleader.configs.fields import NAME
+from ringleader.configs.loader import load
+from ringleader.configs.schema import Config
+from ringleader.launcher.api import control
+from ringleader.launcher.jobs import snapshot
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.summary import program, short
+from ringleader.launcher.target import as_overrides
+
+
+def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
+    """It uses the run's frozen code, if any, and starts where the run did, for relative paths."""
+    path = config_file(run)
+    own, typed = load(path).config, load(path, overrides).config
+    frozen = snapshot.current(run) if typed.task == own.task else None
+    task = frozen.applied_to(own).task if frozen else typed.task
+    anchored = {} if task == own.task else {"task": task}
+    for name, text in typed.paths.items():
+        retyped = any(x.startswith((f"paths.{name}=", "paths=")) for x in overrides)
+        if retyped and not text.startswith(("/", "~", "$")):
+            here = os.path.normpath(os.path.join(os.getcwd().replace("$", "$$"), text))
+            anchored[f"paths.{name}"] = here
+    source = (str(path), *overrides, *as_overrides(anchored))
+    loaded = load(path, source[1:])
+    loaded.check_task_file()
+    record = RunRecord.read(run.record)
+    earlier = [*(record.attempts if record else ()), *read_jobs(run)]
+    directories = [Path(item.directory) for item in earlier[-1:] if os.path.isdir(item.directory)]
+    directory = directories[0] if directories else Path.cwd()
+    return Job(loaded, source, run, directory=directory, code=frozen.path if frozen else None)
+
+
+def writable_ancestor(folder: Path) -> Path:
+    """The folder, or the nearest one above it that exists."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"cannot write in {nearest}; choose another --out")
+    return nearest
+
+
+def in_own_folder(job: Job, name: str, request: EvaluateRequest | PredictRequest) -> Job:
+    for option, text in (("--split", request.split), ("--name", name)):
+        if not NAME.fullmatch(text):
+            raise UsageError(f"{option}: {text!r} is no name; use letters, digits, - and _")
+    return replace(job, folder=RunFolder(job.folder.evaluations / name), request=request)
+
+
+def data_name(run: RunFolder, config: Config, split: str) -> str:
+    """The split's name, with a hash if overrides make it other data than the run's."""
+    data = describe_data(config, split)
+    if data == describe_data(load(config_file(run)).config, split):
+        return split
+    return f"{split}-{hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:8]}"
+
+
+def refuse_if_busy(folder: RunFolder) -> None:
+    if control.is_active(folder):
+        raise UsageError(
+            f"another job is working in {folder.path}; wait for it, or end it with "
+            f"`{program('ringleader')} stop {short(folder.path)}`"
+        )

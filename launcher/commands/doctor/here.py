@@ -1,0 +1,129 @@
+"""What can be learnt on this host without starting a rank."""
+
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+
+from ringleader.cluster.versions import OLDEST, cannot_save, too_old
+from ringleader.configs.errors import UsageError
+from ringleader.launcher import gpus
+from ringleader.launcher.commands.doctor.findings import Finding, Subject
+from ringleader.launcher.setup import installed
+from ringleader.launcher.starters import mpi
+
+REINSTALL = "reinstall Ringleader with pip, best in a new virtual environment"
+SET_UP_AGAIN = "run `ringleader setup --force`, with the MPI that you train with on PATH"
+_GET_MPI = (
+    "load your site's MPI (`module load openmpi`) or install one "
+    "(`apt install openmpi-bin libopenmpi-dev`)"
+)
+_BESIDE = "make a new environment, and install Ringleader in it with scripts/install_beside.py"
+
+
+def software() -> list[Finding]:
+    python = Finding("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+    return [python, _tensorflow(), _horovod(), _mpi(), *_replacements()]
+
+
+def tensorflow_loads() -> list[Finding]:
+    """For when no rank could show it."""
+    if not installed.package_folder("tensorflow"):
+        return []
+    command = [sys.executable, "-c", "import tensorflow"]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if not done.returncode:
+        return []
+    reason = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+    return [Finding("TensorFlow", "problem", f"TensorFlow does not load: {reason}", REINSTALL)]
+
+
+def pmi() -> Finding:
+    offered = mpi.pmi_types()
+    if not offered:
+        return Finding("PMI", "skipped", "no srun answers here, and mpirun needs none")
+    text = f"srun offers {', '.join(offered)}"
+    try:
+        mpirun = mpi.find_mpirun()
+    except UsageError:
+        return Finding("PMI", "ok", text)
+    if suitable := mpi.suitable_pmi(offered, mpirun):
+        return Finding("PMI", "ok", f"{text}; {suitable} suits this MPI")
+    remedy = "if ranks fail to start, set `launcher: {kind: mpirun}` in the site profile"
+    return Finding("PMI", "warning", f"{text}; none is known to suit {mpirun.version}", remedy)
+
+
+def driver() -> Finding:
+    listing = gpus.gpu_listing()
+    if listing is None:
+        return Finding("GPUs", "ok", "none on this host (there is no nvidia-smi)")
+    if "GPU 0" in listing or "No devices" in listing:
+        return Finding("GPUs", "ok", f"{gpus.count_visible(listing)} visible on this host")
+    said = listing.strip().partition("\n")[0]
+    remedy = "if this host has GPUs, reboot it after a driver update, or reinstall the driver"
+    return Finding("GPUs", "warning", f"nvidia-smi fails: {said}", remedy)
+
+
+def _tensorflow() -> Finding:
+    if (folder := installed.package_folder("tensorflow")) is None:
+        return Finding("TensorFlow", "problem", "it is not installed", REINSTALL)
+    own = next(iter(installed.providers(folder).values()), _version("tensorflow"))
+    versions = {"tensorflow": own, "keras": _version("keras")}
+    text = f"{own}, Keras {versions['keras']}"
+    if too_old({name: x for name, x in versions.items() if x[0].isdecimal()}):
+        needed = " and ".join(f"{name} {oldest}" for name, oldest in OLDEST.items())
+        remedy = f"upgrade to {needed} or later, or start a Horovod script with `run -- COMMAND`"
+        return Finding(
+            "TensorFlow", "problem", f"{text}: too old for tasks and `distribute`", remedy
+        )
+    if cannot_save():
+        text += ": with NumPy 1, it saves no model, except in a task or after trainer.init()"
+        return Finding("TensorFlow", "warning", text, 'run `pip install "keras<3.16"`')
+    return Finding("TensorFlow", "ok", text)
+
+
+def _replacements() -> Iterator[Finding]:
+    """A site's TensorFlow and Horovod are built for its hardware, and for each other."""
+    subjects: tuple[Subject, ...] = ("TensorFlow", "Horovod")
+    for subject in subjects:
+        if not (copies := installed.copies(subject.lower())):
+            continue
+        used, *hidden = copies
+        if hidden:
+            text = f"{used} hides {hidden[0]}"
+            remedy = f"if that is the site's, which you meant to use, {_BESIDE}"
+            yield Finding(subject, "warning", text, remedy)
+        if len(both := installed.providers(used)) > 1:
+            names = " and ".join(f"{name} {number}" for name, number in both.items())
+            text = f"{names} have overwritten each other's files in {used}"
+            yield Finding(subject, "warning", text, _BESIDE)
+
+
+def _horovod() -> Finding:
+    if installed.horovod() is None:
+        return Finding("Horovod", "problem", "it is not installed", "run `ringleader setup`")
+    if installed.has_silent_keras_fault():
+        text = (
+            "this build's DistributedOptimizer averages nothing under Keras 3, so a script that "
+            "uses it trains a separate model on each rank; Ringleader's own trainer is not affected"
+        )
+        return Finding("Horovod", "warning", text, SET_UP_AGAIN)
+    return Finding("Horovod", "ok", f"{_version('horovod').partition('+')[0]} is installed")
+
+
+def _mpi() -> Finding:
+    try:
+        mpirun = mpi.find_mpirun()
+    except UsageError:
+        return Finding("MPI", "problem", "there is no mpirun on PATH", _GET_MPI)
+    if installed.package_folder("mpi4py") is None:
+        return Finding("MPI", "problem", "mpi4py is not installed", "run `pip install mpi4py`")
+    return Finding("MPI", "ok", f"{mpirun.version} at {mpirun.path}")
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "an unknown version"

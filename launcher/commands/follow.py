@@ -1,0 +1,69 @@
+"""Waiting for jobs in the foreground, where Ctrl-C asks them to save and stop."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ringleader.cluster.protocol import Exit
+from ringleader.launcher.api.handle import RunHandle
+from ringleader.launcher.api.launch import launch
+from ringleader.launcher.backends.registry import backend_for
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.messages import say, tell
+from ringleader.launcher.target import Target
+
+_REASONS: dict[int, str] = {
+    signal.SIGINT: "Ctrl-C",
+    signal.SIGTERM: "SIGTERM to the launcher",
+    signal.SIGHUP: "the terminal was closed",
+}
+
+
+class Ending(NamedTuple):
+    exits: list[Exit]
+    signalled: bool = False  # the user asked to stop, however the jobs then ended
+
+
+def run_job(job: Job, target: Target, dry_run: bool = False) -> Exit:
+    backend = backend_for(target)
+    if not dry_run:
+        return follow([launch(job, backend)], target).exits[0]
+    say(backend.render(job).rstrip("\n"))
+    if job.fresh and job.folder.is_run():
+        tell("warning: what is printed resumes the old run; --fresh acts only without --dry-run")
+    return Exit.FINISHED
+
+
+def follow(handles: Sequence[RunHandle], target: Target) -> Ending:
+    """Jobs that are queued and not waited for count as finished."""
+    if target.queued and not target.wait:
+        return Ending([run.outcome.exit if run.outcome else Exit.FINISHED for run in handles])
+    # A closed terminal ends only the following of a queued job, and nothing under nohup.
+    heeds_hangup = not target.queued and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    waiting, exits, stopping = list(handles), [], False
+    with _catching([n for n in _REASONS if n != signal.SIGHUP or heeds_hangup]) as caught:
+        while waiting:
+            if caught and not stopping:
+                stopping = True
+                for handle in waiting:
+                    handle.stop(_REASONS[caught[0]])
+                say("saving and stopping; press Ctrl-C again to end at once, unsaved")
+            for handle in list(waiting):
+                if caught.count(signal.SIGINT) > 1:
+                    handle.kill(_REASONS[caught[0]])
+                if outcome := handle.wait((0.3 if target.queued else 0.1) / len(waiting)):
+                    exits.append(outcome.exit)
+                    waiting.remove(handle)
+    return Ending(exits, bool(caught))
+
+
+@contextmanager
+def _catching(numbers: list[int]) -> Iterator[list[int]]:
+    caught: list[int] = []
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,121 @@
+"""All that the page shows of one run. A user's own command may have left very little."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
+from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.cluster.run.tables import Row, read_rows
+from ringleader.configs.loader import as_data, load
+from ringleader.configs.reading.text import read_text
+from ringleader.configs.schema import Config
+from ringleader.configs.task_name import SCRIPT
+from ringleader.launcher.commands.report import spelling
+from ringleader.launcher.commands.report.attempts import (
+    AttemptRow,
+    TimeShare,
+    read_attempts,
+    shares,
+)
+from ringleader.launcher.commands.report.embedding import Sheet, image, sheet
+from ringleader.launcher.summary import score_names
+
+
+@dataclass
+class RunPage:
+    folder: RunFolder
+    status: dict[str, Any]
+    config: Config
+    tables: dict[str, list[Row]]  # by split, with train first and test last
+    records: list[AttemptRecord]
+    attempts: list[AttemptRow]
+    label: str = ""
+
+    @property
+    def is_script(self) -> bool:
+        return self.config.task == SCRIPT
+
+    @property
+    def task(self) -> str:
+        return shlex.join(self.config.command) or Path(self.config.task).name
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """A script trains as it likes, so the defaults say nothing about it."""
+        return self.chosen_settings if self.is_script else _flat(as_data(self.config))
+
+    @property
+    def chosen_settings(self) -> dict[str, str]:
+        usual = _flat(as_data(Config.model_validate({"name": "-", "task": "-"})))
+        shown_above = ("name", "description", "task", "command")
+        return {
+            key: value
+            for key, value in _flat(as_data(self.config)).items()
+            if usual.get(key) != value and key not in shown_above
+        }
+
+    @property
+    def config_text(self) -> str:
+        return read_text(config_file(self.folder))
+
+    @property
+    def time(self) -> list[TimeShare]:
+        return shares(self.records)
+
+    @property
+    def seconds(self) -> float:
+        return sum(attempt.seconds for attempt in self.attempts)
+
+    @property
+    def scores(self) -> Sheet | None:
+        """Each split's last row, and the row that was the best."""
+        best, rows = self.status["best"], []
+        deciding = (self.config.validation.splits or ["validation"])[0]
+        deciding = "train-scores" if deciding == "train" else deciding
+        for split, table in self.tables.items():
+            if best and split == deciding:
+                rows += [(f"{split}, best", row) for row in table if row["step"] == best["step"]]
+            rows.append((f"{split}, last", table[-1]))
+        names = list(dict.fromkeys(name for _, row in rows for name in score_names(row)))
+        columns = ["step", *names]
+        cells = [[name, *(row.get(column) for column in columns)] for name, row in rows]
+        return Sheet(["", *columns], cells) if rows else None
+
+    @property
+    def evaluations(self) -> dict[str, Sheet]:
+        paths = sorted(self.folder.evaluations.glob("*/scores.csv"))
+        return {path.parent.name: sheet(path) for path in paths}
+
+    @property
+    def pictures(self) -> list[tuple[str, int, str | None]]:
+        """The newest of each name, with its step."""
+        paths = sorted(self.folder.pictures.glob("step-*/*.png"))
+        newest = {path.stem: path for path in paths if path.parent.name[5:].isdecimal()}
+        return [(name, int(path.parent.name[5:]), image(path)) for name, path in newest.items()]
+
+
+def read_run(status: dict[str, Any]) -> RunPage:
+    folder = RunFolder.at(status["path"])
+    record = RunRecord.read(folder.record)
+    splits = sorted(status["metrics"], key=lambda name: (name != "train", name == "test"))
+    return RunPage(
+        folder,
+        status,
+        load(config_file(folder)).config,
+        {split: rows for split in splits if (rows := read_rows(folder.table(split)))},
+        record.attempts if record else [],
+        read_attempts(folder, status["state"] in ("pending", "running")),
+    )
+
+
+def _flat(data: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for name, value in data.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = spelling.setting(value)
+    return flat

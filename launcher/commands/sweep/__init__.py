@@ -1,0 +1,1 @@
+"""`ringleader sweep`: one training job for each point of a grid."""

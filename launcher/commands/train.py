@@ -1,0 +1,79 @@
+"""`ringleader run`, `submit` and `resume`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.configs.errors import UsageError
+from ringleader.launcher.api.resume import resumed_job
+from ringleader.launcher.commands.follow import run_job
+from ringleader.launcher.commands.options import (
+    ANYWHERE,
+    HOROVODRUN,
+    LOCAL,
+    SLURM,
+    Command,
+    ConfigName,
+    DryRun,
+    Fresh,
+    Overrides,
+    RunPath,
+    placed,
+)
+from ringleader.launcher.commands.smoke import smoke as smoke_test
+from ringleader.launcher.jobs.job import training_job
+from ringleader.launcher.target import Target
+
+
+def _training_command(purpose: str, queued: bool) -> Command:
+    def train(
+        target: Target,
+        config: ConfigName,
+        overrides: Overrides = None,
+        run_dir: Annotated[
+            str | None,
+            typer.Option(metavar="DIR", help="The run folder.", show_default="runs/<name>-<hash>"),
+        ] = None,
+        fresh: Fresh = False,
+        dry_run: DryRun = False,
+        smoke: Annotated[
+            bool,
+            typer.Option("--smoke", help="Try it all for a few steps, in a throwaway folder."),
+        ] = False,
+    ) -> None:
+        target = replace(target, submit=queued)
+        overrides = [*(overrides or ()), *target.overrides()]
+        if smoke and (run_dir or fresh):
+            raise UsageError("--smoke uses a throwaway folder; leave out --run-dir and --fresh")
+        if smoke:
+            raise typer.Exit(smoke_test(config, overrides, target, dry_run))
+        job = replace(training_job(config, overrides, run_dir), fresh=fresh)
+        raise typer.Exit(run_job(job, target, dry_run))
+
+    own_command = "In place of CONFIG, `-- COMMAND ...` starts any Horovod or MPI program."
+    train.__doc__ = f"{purpose}\n\n{own_command}"
+    return placed(SLURM if queued else LOCAL | HOROVODRUN)(train)
+
+
+run = _training_command("Train here, through mpirun. The same command again resumes.", queued=False)
+submit = _training_command(
+    "Train as a Slurm job, which continues by itself after a time limit.", queued=True
+)
+
+
+@placed(ANYWHERE)
+def resume(
+    target: Target,
+    run: RunPath,
+    overrides: Overrides = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="STEP|best", help="Go back; later work is set aside."),
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Go on with a run, where it last ran unless told otherwise."""
+    job, target = resumed_job(RunFolder.existing(run), overrides or [], target, start, dry_run)
+    raise typer.Exit(run_job(job, target, dry_run))

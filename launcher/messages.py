@@ -1,0 +1,26 @@
+"""What the launcher has to say, as log records. Nothing shows unless its caller listens."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+log = logging.getLogger("ringleader")
+log.addHandler(logging.NullHandler())
+say = log.info
+tell = log.warning  # for warnings and verdicts, which stay out of a redirected result
+
+# While this has a handler, rank 0 reports its progress in place of printing it. A record's `msg` is
+# a Progress, or None at the end of a launch.
+progress = logging.Logger("ringleader.progress")
+
+
+class Progress(NamedTuple):
+    label: str
+    fraction: float | None = None
+    text: str = ""
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    cells = [["" if cell is None else " ".join(str(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

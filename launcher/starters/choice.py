@@ -1,0 +1,110 @@
+"""Where the local back end puts its ranks, and the command that starts them there."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ringleader.cluster.hosts import Hosts, distribute, parse_hosts, read_hostfile
+from ringleader.configs.errors import UsageError
+from ringleader.launcher.gpus import count_gpus, refuse_shared_gpus
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.starters import allocation, mpi
+from ringleader.launcher.starters.line import SrunLine, StartLine, on_this_host
+from ringleader.launcher.starters.ssh import ANSWER_SECONDS, OverSsh, is_this_host
+from ringleader.launcher.target import Flags
+
+
+@dataclass(frozen=True)
+class ThisHost:
+    ranks: int
+
+    def line(self, added: Iterable[str]) -> StartLine:
+        return on_this_host(mpi.find_mpirun(), self.ranks)
+
+    def check(self, job: Job) -> None:
+        remedy = "lower -n, or hide the GPUs with CUDA_VISIBLE_DEVICES= to train on the CPU"
+        refuse_shared_gpus(self.ranks, count_gpus(), "this host", remedy)
+
+    def options(self) -> dict[str, Any]:
+        return {"ranks": self.ranks}
+
+
+Destination = ThisHost | OverSsh | allocation.InAllocation
+
+
+@dataclass(frozen=True)
+class Starter:
+    destination: Destination
+    flags: Flags
+
+    @property
+    def ranks(self) -> int:
+        return self.destination.ranks
+
+    @property
+    def uses_srun(self) -> bool:
+        return isinstance(self.destination.line(()), SrunLine)
+
+    def command(self, added: Iterable[str] = ()) -> list[str]:
+        """What goes in front of each rank's own command.
+
+        `added` names the variables that it will be run with, beyond this process's own.
+        """
+        line = replace(self.destination.line(added), arguments=self.flags.mpi_words())
+        if line.arguments and isinstance(line, SrunLine):
+            raise UsageError(
+                "--mpi-args is for mpirun, and this allocation's ranks start through srun; "
+                "set OMPI_MCA_* variables instead"
+            )
+        if interface := self.flags.network_interface:
+            line = line.confined_to(interface)
+        settings = [f"{name}={value}" for name, value in self.flags.variables().items()]
+        return [*line.words(), "env", *settings] if settings else line.words()
+
+    def check(self, job: Job) -> None:
+        """Raise UsageError if the ranks cannot be started."""
+        if self.flags.autotune and job.trains:
+            raise UsageError(
+                "--autotune is for your own command; it would change the order of additions, and "
+                "a resume of this config would no longer be exact"
+            )
+        self.command()
+        self.destination.check(job)
+
+    def options(self) -> dict[str, Any]:
+        """The fields of a Target with which `resume` arrives at the same starter."""
+        return self.destination.options() | self.flags.given()
+
+
+def choose_starter(
+    ranks: int | None, hosts: str | None, hostfile: str | None, flags: Flags | None = None
+) -> Starter:
+    flags, listed = flags or Flags(), listed_hosts(hosts, hostfile)
+    return Starter(_on_hosts(listed, ranks, flags) if listed else _here(ranks), flags)
+
+
+def listed_hosts(hosts: str | None, hostfile: str | None) -> Hosts | None:
+    if hosts is not None and hostfile is not None:
+        raise UsageError("-H and --hostfile both name the hosts; give one of them")
+    if hostfile is not None:
+        return read_hostfile(Path(hostfile).expanduser())
+    return None if hosts is None else parse_hosts(hosts)
+
+
+def _here(ranks: int | None) -> Destination:
+    nodes = allocation.current_nodes()
+    # A shell from `srun --pty` on the only node already holds all that there is.
+    if nodes and not (len(nodes) == 1 and allocation.in_step()):
+        return allocation.InAllocation(nodes, ranks)
+    return ThisHost(ranks or count_gpus() or 1)
+
+
+def _on_hosts(hosts: Hosts, ranks: int | None, flags: Flags) -> Destination:
+    room = sum(hosts.slots.values())
+    if ranks and ranks > room and hosts.counted:
+        raise UsageError(f"-n asks for {ranks} ranks, but the hosts have {room} slots in all")
+    slots = distribute(hosts.slots, ranks or room)
+    if all(map(is_this_host, slots)):
+        return ThisHost(ranks or room)
+    return OverSsh(slots, flags.ssh_port, flags.start_timeout or ANSWER_SECONDS)

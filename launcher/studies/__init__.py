@@ -1,1 +1,0 @@
-"""Many jobs that answer one question."""

@@ -1,0 +1,1 @@
+"""From a config to a task that is ready to train: its models, data, state and step."""

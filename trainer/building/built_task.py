@@ -1,0 +1,98 @@
+"""A task with its data, state and stages: all that can be made without the other ranks."""
+
+from collections.abc import Iterator
+
+from ringleader.configs.errors import DataError
+from ringleader.configs.loader import Loaded
+from ringleader.trainer.building.loading import build, find_split, make_task, read_split
+from ringleader.trainer.checkpoint.state import State
+from ringleader.trainer.checkpoint.warm_start import freeze
+from ringleader.trainer.data.dataset import Data
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.order import share, training_positions
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.evaluation.splits import make_splits
+from ringleader.trainer.step.batch_norm import synchronised_layers
+from ringleader.trainer.step.gradients import GradientStage
+from ringleader.trainer.step.objectives import make_objectives
+from ringleader.trainer.step.seeds import RankSeeds
+from ringleader.trainer.step.update import UpdateStage
+
+
+class BuiltTask:
+    def __init__(self, loaded: Loaded, rank: int, size: int, threads: int) -> None:
+        config, train = loaded.config, loaded.config.train
+        loaded.check_ranks(size)
+        self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
+        self._data: dict[str, Data] = {}
+        self._batch_size = train.batch_size
+        self.own = share(train.batch_size, rank, size)
+        self.task = task = make_task(loaded)
+        self.feed = self._feed("train", shuffled=True)
+        self.inventory = inventory = build(task, lambda: self.feed.spec(2))
+        freeze(loaded, inventory)
+
+        self.synchronised = synchronised_layers(inventory.layers.values(), train.sync_batch_norm)
+        accumulates = (train.max_micro_batch or train.batch_size) * size < train.batch_size
+        if self.synchronised and accumulates:
+            raise loaded.document.error(
+                ("train", "max_micro_batch"),
+                "synchronised batch norm needs the whole batch at once, so it cannot accumulate",
+            )
+        self.state = State(inventory.weights)
+        objectives = make_objectives(task, inventory, loaded, self.feed.count)
+        self.update = UpdateStage(self.state, objectives, train)
+        scale = self.update.scale.value if self.update.scale else None
+        seeds = RankSeeds(inventory, config.seed, rank, training=True)
+        self.gradients = GradientStage(task, inventory, train, seeds, scale)
+
+        self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
+        self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_seeds)
+
+    @property
+    def examples(self) -> dict[str, int]:
+        return {split: len(data) for split, data in self._data.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{key} is a Keras 2 (tf_keras) object, and tasks are for Keras 3: its weights train "
+            "and are saved, but its regularizers, add_loss, seeds, train.precision and "
+            "train.sync_batch_norm do not apply; build it with `import keras`"
+            for key in self.inventory.keras_2[:1]
+        ]
+
+    def batches(self, position: int) -> Iterator[Nest]:
+        """This rank's share of each training batch, after so many examples."""
+        plan = training_positions(position, self._batch_size, self.own)
+        return self.feed.batches(plan, len(self.own))
+
+    def first_batch(self) -> Nest:
+        first = next(training_positions(0, self._batch_size, self.own))
+        (batch,) = self.feed.batches([first], len(first))
+        return batch
+
+    def pictured_feed(self) -> Feed:
+        split = next(iter(self.splits.validation), "train")
+        return Feed(self._data[split], split, self._seed, shuffled=False)
+
+    def _scored_feed(self, split: str, required: bool) -> Feed | None:
+        return self._feed(split, shuffled=False) if self._read(split, required) else None
+
+    def _feed(self, split: str, shuffled: bool) -> Feed:
+        self._read(split, required=True)
+        return Feed(self._data[split], split, self._seed, shuffled, self._threads, self._shard)
+
+    def _read(self, split: str, required: bool) -> bool:
+        read = read_split if required else find_split
+        if split not in self._data and (data := read(self.task, split)):
+            self._data[split] = data
+            # A folder that lacks one class would silently shift every later label.
+            trained = self._data["train"].classes
+            if trained and data.classes and data.classes != trained:
+                odd = ", ".join(sorted({*trained} ^ {*data.classes})[:5]) or "their order"
+                raise DataError(
+                    f"the classes of the {split} data differ from the training data's in {odd}; "
+                    "pass the training data's as classes=..."
+                )
+        return split in self._data

@@ -1,0 +1,58 @@
+"""A built task joined to the other ranks: its step, and this rank's share of each batch."""
+
+from collections.abc import Callable, Iterator
+
+from ringleader.configs.loader import Loaded
+from ringleader.configs.schema import Config
+from ringleader.trainer.building.built_task import BuiltTask
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.distributed.exchange import Exchange
+from ringleader.trainer.process.devices import check_devices, copied_ahead
+from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.step.batch_norm import synchronise
+from ringleader.trainer.step.compile_plan import choose_plan, xla_wins
+from ringleader.trainer.step.train_step import TrainStep
+
+
+def build_on_ranks(loaded: Loaded, runtime: Runtime, warn: Callable[[str], None]) -> BuiltTask:
+    world = runtime.world
+    check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, warn)
+    world.heartbeat.beat("building the task", patient=True)
+    built = BuiltTask(loaded, world.rank, world.size, runtime.threads)
+    for text in built.warnings:
+        warn(text)
+    for layer in built.synchronised:
+        synchronise(layer, runtime.collectives)
+    return built
+
+
+def make_step(
+    config: Config,
+    built: BuiltTask,
+    runtime: Runtime,
+    xla: bool | None,
+    warn: Callable[[str], None],
+) -> TrainStep:
+    """A collective. `xla` is an earlier attempt's choice, if there is one to keep."""
+    world, train = runtime.world, config.train
+
+    def auto() -> bool:
+        if xla is not None or not runtime.on_gpu:
+            return bool(xla)
+        world.heartbeat.beat("trying XLA", patient=True)
+        (batch,) = copied_ahead(iter([built.first_batch()]))
+        return xla_wins(built.gradients, built.update, batch, world, not train.deterministic, warn)
+
+    exchange = Exchange(runtime.collectives, runtime.on_gpu, config.allreduce.compression)
+    plan = choose_plan(config, built.update, runtime, bool(built.synchronised), auto, warn)
+    keep_gradients = config.log.histograms is not None
+    return TrainStep(built.gradients, exchange, built.update, world, plan, keep_gradients, warn)
+
+
+def training_batches(built: BuiltTask, runtime: Runtime, position: int) -> Iterator[Nest]:
+    heartbeat = runtime.world.heartbeat
+    heartbeat.beat("reading its first batch", patient=True)
+    heartbeat.at_work = True
+    for batch in copied_ahead(built.batches(position)):
+        yield batch
+        heartbeat.beat("reading its input")

@@ -1,0 +1,124 @@
+"""Does a config's task import, build, read its data and give gradients? Nothing is trained."""
+
+import math
+import os
+import sys
+from contextlib import suppress
+from fractions import Fraction
+
+from ringleader.cluster.answers import CheckAnswer
+from ringleader.cluster.guard.failures import summary
+from ringleader.cluster.requests import CheckQuestion, ParamsQuestion
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import Loaded, expand_path, load
+
+_GPU_DRIVERS = ("libcuda.so", "libnvidia-ml", "libamdhip")
+
+
+def check(question: CheckQuestion) -> CheckAnswer:
+    found = CheckAnswer()
+    if question.horovod:
+        found.for_gpus = _horovod_is_for_gpus()
+        if found.for_gpus is None:
+            found.unchecked.append("the Horovod build, which needs a GPU driver to load")
+    _check_task(question, found)
+    return found
+
+
+def check_params(question: ParamsQuestion) -> CheckAnswer:
+    from ringleader.trainer.building.loading import make_task
+
+    for config, *overrides in question.sources:
+        try:
+            make_task(load(config, overrides), with_paths=False)
+        except UsageError as error:
+            if question.partial and _missing_module(error):
+                return CheckAnswer(["the params of the later points"])
+            raise
+    return CheckAnswer()
+
+
+def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
+    from ringleader.trainer.building.built_task import BuiltTask
+    from ringleader.trainer.building.loading import make_task
+    from ringleader.trainer.checkpoint.warm_start import warm_start
+    from ringleader.trainer.tracing import graph
+
+    loaded, partial = load(question.source[0], question.source[1:]), question.partial
+    train, source = loaded.config.train, loaded.config.init_from
+    unknown = _check_paths(loaded, partial)
+    try:
+        if unknown:
+            make_task(loaded, with_paths=False)
+            found.unchecked.append(f"{', '.join(unknown)}, which only the job has, and so the data")
+            return
+        built = BuiltTask(loaded, rank=0, size=question.ranks, threads=1)
+    except UsageError as error:
+        if not (partial and (missing := _missing_module(error))):
+            raise
+        found.unchecked.append(f"the task ({summary(missing)})")
+        return
+    batch = built.first_batch()
+    graph(lambda x: built.gradients(x, built.update.objectives, False).sums).get_concrete_function(
+        batch
+    )
+    starts = not (question.run and RunFolder.at(question.run).checkpoint_steps())
+    if source and starts and _only_in_job(source.path, partial):
+        found.unchecked.append("init_from, which only the job has")
+    elif starts:
+        warm_start(loaded, built.state, built.inventory, print)
+
+    weights = built.inventory.weights.values()
+    found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
+    found.examples, found.warnings = built.examples, built.warnings
+    if train.length.unit != "seconds":
+        per_epoch = Fraction(built.examples["train"], train.batch_size)
+        found.steps = math.ceil(train.length.in_steps(per_epoch))
+
+
+def _missing_module(error: BaseException | None) -> ModuleNotFoundError | None:
+    """The one behind the error, perhaps by way of a library's own ImportError."""
+    while error is not None and not isinstance(error, ModuleNotFoundError):
+        error = error.__context__
+    return error
+
+
+def _horovod_is_for_gpus() -> bool | None:
+    """None if that cannot be seen on this host."""
+    from ringleader.trainer.distributed.collectives import built_with
+
+    try:
+        built = built_with()
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        if any(driver in reason for driver in _GPU_DRIVERS):
+            return None
+        raise UsageError(
+            f"Horovod does not load in {sys.executable}: {reason}\n"
+            "Run `ringleader setup` in that environment, or load the site's Horovod module."
+        ) from None
+    if not built["mpi"]:
+        raise UsageError("this Horovod was built without MPI; run `ringleader setup --force`")
+    return built["gpus"]
+
+
+def _check_paths(loaded: Loaded, partial: bool) -> list[str]:
+    """The paths that cannot be looked at here."""
+    unknown = []
+    for name, text in loaded.config.paths.items():
+        if _only_in_job(text, partial):
+            unknown.append(f"paths.{name}")
+            continue
+        with suppress(KeyError):  # making the task reports the variable
+            if not (path := expand_path(text)).exists():
+                message = f"{os.path.abspath(path)} does not exist"
+                raise loaded.document.error(("paths", name), message)
+    return unknown
+
+
+def _only_in_job(text: str, partial: bool) -> bool:
+    try:
+        return not expand_path(text).exists() and partial
+    except KeyError as error:
+        return partial or str(error.args[0]).startswith("SLURM_")

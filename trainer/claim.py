@@ -1,0 +1,150 @@
+"""Taking a run folder, and finding where the run starts. Here it is decided that rank 0 writes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from ringleader.cluster.run import checkpoints, resume_rules
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.lease import Lease
+from ringleader.cluster.run.ownership import refuse_foreign_results, table_names, write_config
+from ringleader.cluster.run.records import Manifest, RunRecord
+from ringleader.cluster.supervision import budget
+from ringleader.configs.schema import Config
+from ringleader.configs.task_name import SCRIPT
+from ringleader.trainer.checkpoint.manager import StartingPoint
+from ringleader.trainer.checkpoint.store import CheckpointStore, Saveable
+from ringleader.trainer.distributed.world import World
+from ringleader.trainer.tracking import console
+from ringleader.trainer.tracking.csv_tables import CsvTracker
+from ringleader.trainer.tracking.run_record import RunRecorder
+from ringleader.trainer.tracking.tracker import Tracker
+
+_SALVAGE_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class EarlierAttempts:
+    """What all ranks must know of them before TensorFlow starts."""
+
+    complete: bool = False
+    tables: Sequence[str] = ()  # their names and this attempt's
+    threads: int | None = None
+    xla: bool | None = None
+
+
+@dataclass(frozen=True)
+class FolderOwner:
+    """What rank 0 alone has. The other ranks never read the run's record, and never write it."""
+
+    lease: Lease
+    recorder: RunRecorder
+    store: CheckpointStore
+    deadline: float  # of the time budget
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A rank's hold on the run. Whatever writes goes through it, and does nothing but on rank 0."""
+
+    world: World
+    folder: RunFolder
+    config: Config
+    earlier: EarlierAttempts
+    owner: FolderOwner | None
+
+    def on_rank_0(self, work: Callable[[], object]) -> None:
+        if self.owner:
+            work()
+
+    def say(self, text: str) -> None:
+        self.on_rank_0(lambda: console.say(text))
+
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}")
+
+    def trackers(self, more: Sequence[Tracker]) -> list[Tracker]:
+        """run.json comes first, since it is the proof that the other files are this run's."""
+        if not self.owner:
+            return []
+        tables = CsvTracker(self.folder, self.earlier.tables)
+        announcer = console.Announcer(self.folder, self.config.allreduce.algorithm)
+        shown = [] if self.config.task == SCRIPT else [console.ConsoleTracker()]  # Keras has a bar
+        return [self.owner.recorder, tables, *more, announcer, *shown]
+
+    def restore(
+        self,
+        state: Saveable,
+        examples: Mapping[str, int],
+        warm_start: Callable[[], int] | None = None,
+    ) -> StartingPoint:
+        """A collective: rank 0 loads the newest whole checkpoint into its state.
+
+        With none, and init_from in the config, it calls `warm_start`, which returns the first step.
+        """
+        self.world.heartbeat.beat("restoring the state", patient=True)
+        start = self._restore(self.owner, state, examples, warm_start) if self.owner else None
+        return self.world.broadcast(start)
+
+    def salvage(self) -> None:
+        """Before a failure ends the job, give a save that is under way a little time."""
+        if self.owner:
+            self.owner.store.wait(_SALVAGE_SECONDS)
+
+    def release(self) -> None:
+        if self.owner:
+            self.owner.lease.release()
+
+    def _restore(
+        self,
+        owner: FolderOwner,
+        state: Saveable,
+        examples: Mapping[str, int],
+        warm_start: Callable[[], int] | None,
+    ) -> StartingPoint:
+        owner.store.reserve(state)
+        if manifest := owner.store.newest_whole(self.warn):
+            owner.recorder.check_examples(examples)
+            owner.store.load(manifest.step, state)
+            start = StartingPoint(manifest, resumed=True)
+        else:
+            owner.recorder.define(examples)
+            warm = self.config.init_from is not None
+            step = warm_start() if warm and warm_start else 0
+            position = step * self.config.train.batch_size
+            start = StartingPoint(Manifest(step=step, position=position, elapsed=0.0), False, warm)
+        checkpoints.prune(self.folder, self.config)
+        return start
+
+
+def claim_run(world: World, folder: RunFolder, config: Config) -> Claim:
+    """A collective: rank 0 takes the folder, or refuses to."""
+    owner, earlier = _take(world, folder, config) if world.rank == 0 else (None, None)
+    return Claim(world, folder, config, world.broadcast(earlier), owner)
+
+
+def _take(world: World, folder: RunFolder, config: Config) -> tuple[FolderOwner, EarlierAttempts]:
+    refuse_foreign_results(folder, config)
+    lease = Lease(folder, world.launch)
+    resume_rules.refuse_other_mathematics(folder, config)
+    if warning := resume_rules.source_warning(folder, config):
+        console.say(warning)
+    run = RunRecord.read(folder.record) or RunRecord(mathematics={})
+    recorder = RunRecorder(folder, config, run, lease.check)
+    store = CheckpointStore(folder, config, lease.check)
+    if resume_rules.is_complete(folder, config):
+        return FolderOwner(lease, recorder, store, math.inf), EarlierAttempts(complete=True)
+    if not folder.config.exists():
+        write_config(folder, config)
+    last, previous = run.attempts[-1] if run.attempts else None, lease.previous_owner
+    if last and previous and previous.launch == last.launch:  # it died holding the lease
+        last.updated = max(last.updated, lease.previous_beat)
+        run.write(folder.record)
+    started = psutil.Process().create_time()
+    deadline = budget.deadline(folder, config.resources, world.launch, started)
+    owner, tables = FolderOwner(lease, recorder, store, deadline), table_names(config, run.examples)
+    if last and last.world_size == world.size and folder.checkpoint_steps():
+        return owner, EarlierAttempts(False, tables, last.threads, last.xla)
+    return owner, EarlierAttempts(False, tables)

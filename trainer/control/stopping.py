@@ -1,0 +1,58 @@
+"""The vote by which all ranks stop at the same step, whichever of them was asked to."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.supervision.budget import USED_UP
+from ringleader.trainer.distributed.world import World
+
+
+class Interrupted(BaseException):
+    """The ranks agreed to stop in the middle of some work. `except Exception` lets it by."""
+
+
+class StopVote:
+    def __init__(
+        self, world: World, deadline: float = math.inf, now: Callable[[], float] = time.time
+    ) -> None:
+        """At the `deadline`, the run's time budget is used up."""
+        self._world = world
+        self._deadline = deadline
+        self._now = now
+        self._result = 0
+
+    @property
+    def agreed(self) -> bool:
+        return bool(self._result)
+
+    @property
+    def how(self) -> Exit:
+        return Exit(self._result)
+
+    def check_deadline(self) -> None:
+        if self._now() >= self._deadline:
+            self._world.heartbeat.ask_to_stop(Exit.STOPPED, USED_UP)
+
+    def ballot(self) -> list[float]:
+        """This rank's vote, to be summed over the ranks along with a step's gradients."""
+        asked = self._world.heartbeat.stop
+        return [float(asked == Exit.STOPPED), float(asked == Exit.INTERRUPTED)]
+
+    def count(self, ballots: Iterable[float]) -> None:
+        """Take in the sum of the ranks' ballots. A stop on purpose outranks an interruption."""
+        on_purpose, interrupted = ballots
+        asked = Exit.STOPPED if on_purpose else Exit.INTERRUPTED if interrupted else 0
+        self._result = max(self._result, asked)
+
+    def hold(self) -> bool:
+        """A collective: a vote of its own, for when no step carries one."""
+        self._result = max(self._result, self._world.highest(self._world.heartbeat.stop))
+        return self.agreed
+
+    def gather_reason(self) -> str | None:
+        """A collective: on rank 0, the reason of the first rank that asked for this stop."""
+        heartbeat = self._world.heartbeat
+        own = heartbeat.stop_reason if heartbeat.stop == self._result else ""
+        return next(filter(None, self._world.gather(own)), None)

@@ -1,0 +1,139 @@
+"""The results of a costly function of the examples, kept on disk in small chunks.
+
+A rank computes the chunks that it needs and does not find. So ranks share the work without a
+lock or a collective, and a stop loses none of it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import xxhash
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from ringleader.cluster.files import cache_folder, write_atomically
+from ringleader.configs.errors import ApiError, UsageError
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.order import Positions, Seeds
+from ringleader.trainer.data.sources.source import Nest, Request, Source
+from ringleader.trainer.tracing import call_user, graph
+
+# A shuffled batch may need a new chunk for each example, within the time that one step may take.
+_CHUNK = 16
+
+Chunk = dict[str, np.ndarray]
+
+
+class Precomputed(Source):
+    def __init__(
+        self, feed: Feed, stored: Source, function: Callable[[Nest], Nest], key: str
+    ) -> None:
+        """`feed` gives the examples that are made of the `stored` items."""
+        self.count, self.classes = feed.count, stored.classes
+        self._feed, self._stored, self._function, self._key = feed, stored, function, key
+
+    def read(self, indices: Positions, seeds: Seeds) -> Nest:
+        """Keeps nothing: the layout is read before the variables have their values."""
+        return _rows(indices, dict(self._compute(np.unique(indices // _CHUNK).tolist())))
+
+    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
+        folder = self._folder()
+        return (_rows(indices, self._chunks(folder, indices)) for indices, _ in requests)
+
+    def describe(self, index: int) -> str:
+        return self._feed.describe(index)
+
+    def fingerprint(self) -> Iterator[bytes]:
+        yield self._folder().name.encode()
+
+    def _chunks(self, folder: Path, indices: Positions) -> dict[int, Chunk]:
+        chunks: dict[int, Chunk] = {}
+
+        def absent(number: int) -> bool:
+            try:
+                chunks[number] = load((folder / f"{number}.safetensors").read_bytes())
+            except (OSError, SafetensorError):
+                return True
+            return False
+
+        # In the batch's own order, which differs by rank, and looked for again at the last moment.
+        if wanted := list(filter(absent, dict.fromkeys((indices // _CHUNK).tolist()))):
+            for number, chunk in self._compute(filter(absent, wanted)):
+                _keep(folder / f"{number}.safetensors", chunk)
+                chunks[number] = chunk
+        return chunks
+
+    def _compute(self, numbers: Iterable[int]) -> Iterator[tuple[int, Chunk]]:
+        begun: list[int] = []
+
+        def plan() -> Iterator[Positions]:
+            for number in numbers:
+                begun.append(number)
+                yield np.minimum(number * _CHUNK + np.arange(_CHUNK), self.count - 1)
+
+        traced = self._traced
+        for place, batch in enumerate(self._feed.batches(plan(), _CHUNK)):
+            yield begun[place], {name: value.numpy() for name, value in traced(batch).items()}
+
+    @cached_property
+    def _traced(self) -> Any:
+        if self._feed.varying:
+            raise ApiError("Data.precompute needs examples of one shape; resize them in a map")
+        function = graph(lambda batch: call_user(self._function, batch))
+        traced = function.get_concrete_function(self._feed.spec(_CHUNK))
+        outputs = traced.structured_outputs
+        if not (isinstance(outputs, Mapping) and outputs and all(map(_fits, outputs.values()))):
+            raise ApiError(
+                "the function of Data.precompute must return a dict of numeric tensors, each with "
+                "one row for each example"
+            )
+        return traced
+
+    @cached_property
+    def _inputs_digest(self) -> bytes:
+        shapes = self._traced.structured_input_signature, self._traced.structured_outputs
+        described = tf.nest.map_structure(lambda x: f"{x.dtype.name}{x.shape}", shapes)
+        precision = keras.mixed_precision.global_policy().name
+        digest = xxhash.xxh3_128(repr((self._key, self.count, described, precision)).encode())
+        for part in self._stored.fingerprint():
+            digest.update(part)
+        return digest.digest()
+
+    def _folder(self) -> Path:
+        """Named anew for each pass, since a checkpoint may have been loaded since the last."""
+        digest = xxhash.xxh3_128(self._inputs_digest)
+        # `variables` comes in another order in every process, and the captures do not.
+        variables = {id(variable.handle): variable for variable in self._traced.variables}
+        for captured in self._traced.captured_inputs:
+            if id(captured) in variables:
+                digest.update(variables[id(captured)].numpy().tobytes())
+        return cache_folder("data", "precomputed", digest.hexdigest())
+
+
+def _fits(value: Any) -> bool:
+    return (
+        isinstance(value, tf.Tensor)
+        and value.dtype not in (tf.string, tf.bfloat16)
+        and value.shape[:1].is_compatible_with([_CHUNK])
+    )
+
+
+def _rows(indices: Positions, chunks: Mapping[int, Chunk]) -> Nest:
+    places = [divmod(index, _CHUNK) for index in indices.tolist()]
+    names = sorted(chunks[places[0][0]])
+    return {name: np.stack([chunks[number][name][row] for number, row in places]) for name in names}
+
+
+def _keep(path: Path, chunk: Chunk) -> None:
+    try:
+        write_atomically(path, save(chunk), shared=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot keep precomputed data in {path.parent}: {error.strerror}; set "
+            "XDG_CACHE_HOME to a folder with room"
+        ) from None

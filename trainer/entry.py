@@ -1,0 +1,100 @@
+"""The one entry into the trainer: read the request, and do its work under a guard or answer it."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from ringleader.cluster import requests
+from ringleader.cluster.answers import as_line
+from ringleader.cluster.guard.failures import as_failure
+from ringleader.cluster.guard.guard import Guard
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.guard.policy import RankPolicy
+from ringleader.cluster.placement import Started, place_alone
+from ringleader.cluster.program.command import become_command
+from ringleader.cluster.program.policy import ProgramPolicy
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.requests import CommandRequest, Kind, Question, TrainerRequest
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import refuse_if_foreign
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import Loaded, load
+from ringleader.trainer import checking, examining, work
+from ringleader.trainer.control.stopping import Interrupted
+from ringleader.trainer.distributed.world import World
+from ringleader.trainer.process.importing import load_tensorflow
+from ringleader.trainer.process.rank import run_rank
+
+# A rank's work takes its request, the config, the job's folder and the World. To end unfinished, it
+# returns an Exit or raises Interrupted. A question's work takes the question alone, and returns the
+# answer. None of them may import TensorFlow before it is called.
+WORK: dict[Kind, Callable[..., Any]] = {
+    Kind.TRAIN: work.train,
+    Kind.EVALUATE: work.evaluate,
+    Kind.PREDICT: work.predict,
+    Kind.MEASURE: work.measure,
+    Kind.EXAMINE: examining.examine,
+    Kind.CHECK: checking.check,
+    Kind.PARAMS: checking.check_params,
+    Kind.EXPORT: work.export,
+    Kind.PACK: work.pack,
+}
+
+
+def main(words: Sequence[str]) -> int:
+    started = Started.read()
+    try:
+        request, config, overrides, run_dir = requests.parse(words)
+        if isinstance(request, Question):
+            _answer(request)
+        loaded = load(config, overrides)
+        folder = RunFolder.at(run_dir or loaded.default_folder)
+        if request.kind is Kind.TRAIN:  # which alone may have been started with no launcher
+            refuse_if_foreign(folder)
+        folder.create()
+    except UsageError as error:
+        if started.rank == 0 or started.by_launcher:
+            print(f"error: {error}", file=sys.stderr)
+        return Exit.USAGE
+    return _guarded(request, loaded, folder, started)
+
+
+def forward(module: str) -> NoReturn:
+    """For a released module, whose options are those of its request in protocol 1."""
+    sys.exit(
+        main([*sys.argv[1:], "--protocol=1", f"--request={requests.RELEASED_MODULES[module]}"])
+    )
+
+
+def _guarded(request: TrainerRequest, loaded: Loaded, folder: RunFolder, started: Started) -> int:
+    config, policy = loaded.config, RankPolicy()
+    if isinstance(request, CommandRequest):
+        policy = ProgramPolicy(folder, config.resources.save_margin)
+        rank_main = partial(become_command, request, config, folder, place_alone())
+    else:
+        own_work = partial(_work, request, loaded, folder)
+        rank_main = partial(run_rank, started=started, config=config, work=own_work)
+    return Guard(folder, started, config.watchdog, policy).run(rank_main)
+
+
+def _work(request: TrainerRequest, loaded: Loaded, folder: RunFolder, world: World) -> Exit:
+    try:
+        return WORK[request.kind](request, loaded, folder, world) or Exit.FINISHED
+    except Interrupted:
+        return Exit(world.highest(world.heartbeat.stop))
+
+
+def _answer(question: Question[Any]) -> NoReturn:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a login node's GPU, or a running job's, is not ours
+    try:
+        load_tensorflow()
+        answer = WORK[question.kind](question)
+    except UsageError as error:
+        answer = error
+    except Exception as error:
+        failure = as_failure(error, Heartbeat())
+        answer = UsageError(f"{failure.cause}\n{failure.details}".rstrip())
+    print(f"\n{as_line(answer)}", flush=True)
+    os._exit(0)  # the interpreter's own exit would wait for input threads

@@ -1,0 +1,50 @@
+"""Which splits training scores, and on how many of their examples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ringleader.configs.errors import suggestion
+from ringleader.configs.loader import Loaded
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.evaluation.scoring import Scorer
+from ringleader.trainer.step.seeds import RankSeeds
+from ringleader.trainer.task import Task
+
+
+@dataclass(frozen=True)
+class Splits:
+    validation: dict[str, Scorer]  # the first decides the best checkpoint
+    test: dict[str, Scorer]
+
+
+def make_splits(
+    loaded: Loaded,
+    task: Task,
+    feed: Callable[[str, bool], Feed | None],
+    ranks: int,
+    seeds: RankSeeds,
+) -> Splits:
+    """`feed(split, required)` reads a split. Only the two default splits may be absent."""
+    config, rule = loaded.config, loaded.config.validation
+
+    def scorers(named: list[str] | None, default: str, limit: int | None) -> dict[str, Scorer]:
+        feeds = {name: feed(name, named is not None) for name in [default] if named is None}
+        feeds |= {name: feed(name, True) for name in named or ()}
+        return {
+            name: Scorer(task, found, config, ranks, seeds, limit)
+            for name, found in feeds.items()
+            if found is not None
+        }
+
+    splits = Splits(
+        scorers(rule.splits if rule.every else [], "validation", rule.examples),
+        scorers(config.test.splits, "test", config.test.examples),
+    )
+    if tracked := next(iter(splits.validation.values()), None):
+        means, whole = tracked.checked.metrics, tracked.checked.whole
+        if rule.metric not in means and not rule.metric.startswith(tuple(whole)):
+            hint = suggestion(rule.metric, [*means, *whole])
+            raise loaded.document.error(("validate", "metric"), f"no such metric; {hint}")
+    elif rule.patience:
+        raise loaded.document.error(("validate", "patience"), "nothing is validated")
+    return splits

@@ -1,0 +1,135 @@
+"""Means over the ranks, each weighted by its share of the current step's examples."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from ringleader.trainer.compat.keras_internals import optimized_variables
+from ringleader.trainer.distributed.exchange import Exchange, Gradient
+from ringleader.trainer.process.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class DeferredUpdate:
+    """A call of `optimizer.apply` that has yet to be made."""
+
+    optimizer: keras.Optimizer
+    gradients: list[Gradient | None]
+    variables: list[Any]
+
+
+class Averager:
+    def __init__(self, runtime: Runtime, compression: str | None) -> None:
+        self._collectives = runtime.collectives
+        self._size = runtime.world.size
+        self._for_gradients = Exchange(runtime.collectives, runtime.on_gpu, compression)
+        self._for_values = Exchange(runtime.collectives, runtime.on_gpu, None)
+        self._weight = 1 / self._size
+        with tf.init_scope():
+            self.share = tf.Variable(self._weight, dtype=tf.float64, trainable=False)
+        self._deferred: list[DeferredUpdate] | None = None
+        self._averaged = False
+
+    def weigh(self, share: float | None) -> None:
+        """None gives every rank the same weight."""
+        weight = 1 / self._size if share is None else share
+        if weight != self._weight:
+            self._weight = weight
+            self.share.assign(weight)
+
+    def gradients(
+        self, gradients: Sequence[Gradient | None], variables: Sequence[Any]
+    ) -> list[Any]:
+        shapes = [tf.TensorShape(variable.shape) for variable in variables]
+        return self._mean(self._for_gradients, gradients, shapes)
+
+    def values(self, tensors: Sequence[tf.Tensor]) -> list[Any]:
+        return self._mean(self._for_values, tensors, [tensor.shape for tensor in tensors])
+
+    def scalars(self, logs: Any) -> dict[str, Any] | None:
+        """The means of a step's logs, sent beside its gradients, if all are floating scalars."""
+        if not isinstance(logs, dict) or not all(map(_is_floating_scalar, logs.values())):
+            return None
+        names = sorted(logs)  # each rank may list them in an order of its own
+        values, shapes = [logs[name] for name in names], [tf.TensorShape([])] * len(names)
+        means = self._mean(self._for_values, values, shapes, label="logs")
+        return logs | dict(zip(names, means, strict=True))
+
+    def hook(self, optimizer: keras.Optimizer) -> None:
+        """Average what it is given, ahead of its clipping and its loss scale's finite check.
+
+        The class stays as it is, so a saved model knows nothing of this.
+        """
+        if "apply" in vars(optimizer):
+            return
+        apply: Callable[..., Any] = optimizer.apply
+
+        def averaged_apply(grads: Sequence[Any], trainable_variables: Any = None) -> Any:
+            if self._averaged:  # by the optimizer that wraps this one
+                return apply(grads, trainable_variables)
+            given = None if trainable_variables is None else list(trainable_variables)
+            variables = optimized_variables(optimizer) if given is None else given
+            if self._deferred is not None:
+                return self._deferred.append(DeferredUpdate(optimizer, list(grads), variables))
+            means = self.gradients(list(grads), variables)
+            with self.already_averaged():
+                return apply(means, given)
+
+        object.__setattr__(
+            optimizer, "apply", tf.autograph.experimental.do_not_convert(averaged_apply)
+        )
+
+    @contextmanager
+    def already_averaged(self) -> Iterator[None]:
+        self._averaged = True
+        try:
+            yield
+        finally:
+            self._averaged = False
+
+    @contextmanager
+    def deferring(self) -> Iterator[list[DeferredUpdate]]:
+        """Hooked optimizers only note their calls in this block."""
+        self._deferred = []
+        try:
+            yield self._deferred
+        finally:
+            self._deferred = None
+
+    def _mean(
+        self,
+        exchange: Exchange,
+        tensors: Sequence[Gradient | None],
+        shapes: list[tf.TensorShape],
+        label: str = "mean",
+    ) -> list[Any]:
+        present = {n: tensor for n, tensor in enumerate(tensors) if tensor is not None}
+        if self._size == 1 or not present:
+            return list(tensors)
+        shapes = [shapes[n] for n in present]
+        layout = [
+            (shape.as_list(), t.dtype.name)
+            for shape, t in zip(shapes, present.values(), strict=True)
+        ]
+        share = self.share.read_value()
+        with self._collectives.named(f"{label}_{zlib.crc32(str(layout).encode())}"):
+            sums, _ = exchange([_times(t, share) for t in present.values()], shapes, tf.zeros([1]))
+        means = dict(zip(present, sums, strict=True))
+        return [None if t is None else tf.cast(means[n], t.dtype) for n, t in enumerate(tensors)]
+
+
+def _is_floating_scalar(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype.is_floating and value.shape.rank == 0
+
+
+def _times(tensor: Gradient, share: tf.Tensor) -> Gradient:
+    if isinstance(tensor, tf.IndexedSlices):
+        return tf.IndexedSlices(_times(tensor.values, share), tensor.indices, tensor.dense_shape)
+    if tensor.dtype.size < 4:  # Horovod refuses bfloat16
+        tensor = tf.cast(tensor, tf.float32)
+    return tf.math.multiply_no_nan(tensor, tf.cast(share, tensor.dtype))

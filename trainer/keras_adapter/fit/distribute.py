@@ -1,0 +1,182 @@
+"""`distribute`: a Keras model whose `fit` trains one model on all ranks.
+
+Only the instance's methods are replaced. Its class, and so whatever is saved, stays Keras's own.
+"""
+
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import keras
+from keras import callbacks
+
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat import keras_fit
+from ringleader.trainer.compat.keras_internals import is_keras_2
+from ringleader.trainer.distributed.replicas import broadcast
+from ringleader.trainer.keras_adapter.fit.arguments import for_rank
+from ringleader.trainer.keras_adapter.fit.callback import MARK, RunCallback
+from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
+from ringleader.trainer.keras_adapter.fit.logs import Logs
+from ringleader.trainer.keras_adapter.fit.run import FitRun
+from ringleader.trainer.keras_adapter.fit.steps import StepFunction, TrainFunction
+from ringleader.trainer.keras_adapter.fit.sync import SyncCallback
+from ringleader.trainer.keras_adapter.replication import (
+    broadcast_state,
+    compare_replicas,
+    optimizers_in,
+    state_of,
+    weights_of,
+)
+from ringleader.trainer.keras_adapter.session import Session, current
+
+Model = TypeVar("Model", bound=keras.Model)
+Method = Callable[..., Any]
+
+
+def distribute(model: Model) -> Model:
+    """Have all ranks train this model together, from rank 0's weights. Returns the same model."""
+    session = current()
+    if is_keras_2(model):
+        raise ApiError(
+            "trainer.distribute takes a Keras 3 model, and this one is Keras 2's (tf_keras); build "
+            "it with `import keras`, or stay with Keras 2 and use Horovod's DistributedOptimizer"
+        )
+    if not isinstance(model, keras.Model):
+        raise ApiError(f"trainer.distribute takes a Keras 3 model, not {type(model).__name__}")
+    if model.distribute_strategy.num_replicas_in_sync > 1:
+        raise ApiError("trainer.distribute replaces tf.distribute; remove the strategy's scope")
+    if MARK not in vars(model):
+        object.__setattr__(model, MARK, _DistributedModel(session, model))
+    if session.world.size > 1:
+        for optimizer in optimizers_in({"model": model}).values():
+            session.averager.hook(optimizer)
+        broadcast_state(session, weights_of(model))
+    return model
+
+
+@dataclass
+class _Call:
+    """A `fit` or an `evaluate` that is under way."""
+
+    together: bool
+    trains: bool = False
+    sync: SyncCallback | None = None  # of this `fit`, or of the one that this validates
+    iterator: JointIterator | None = None  # once Keras has made its own
+
+
+class _DistributedModel:
+    def __init__(self, session: Session, model: keras.Model) -> None:
+        self._session = session
+        self._model = model
+        self._steps: dict[bool, StepFunction] = {}  # by whether they train
+        self._calls: list[_Call] = []  # `fit` calls `evaluate`, and so may a callback
+        wrappers: dict[str, Method] = {
+            "fit": self._fit,
+            "evaluate": self._evaluate,
+            "predict": self._predict,
+            **dict.fromkeys(("save", "save_weights", "export"), self._write_once),
+            keras_fit.MAKE_FUNCTION: self._make_function,
+            keras_fit.BEFORE_EPOCHS: self._take_over,
+            keras_fit.AFTER_EPOCH: self._conclude,
+        }
+        for name, wrapper in wrappers.items():
+            method = getattr(model, name)
+            bound = functools.update_wrapper(functools.partial(wrapper, method), method)
+            object.__setattr__(model, name, bound)
+        model.train_function = model.test_function = None  # an earlier fit's know no other rank
+
+    def _fit(self, fit: Method, /, *args: Any, **kwargs: Any) -> Any:
+        session = self._session
+        args, options = for_rank(session.world.rank, fit, args, kwargs)
+        listed = options.get("callbacks", [])
+        asking = [callback for callback in listed if isinstance(callback, RunCallback)]
+        if set(session.rendezvous.all_gather("starting fit", len(asking))) not in ({0}, {1}):
+            raise ApiError("give fit one RunCallback on every rank; only rank 0's writes")
+        if session.world.size == 1 and not asking:
+            with self._during(_Call(together=False)):
+                return fit(*args, **options)
+
+        def begin_run(epochs: int) -> FitRun | None:
+            if not asking or call.iterator is None:
+                return None
+            span, settings = range(options.get("initial_epoch", 0), epochs), asking[0].settings
+            return FitRun(session, settings, self._model, call.iterator, listed, span, cleanup)
+
+        if not any(isinstance(callback, callbacks.History) for callback in listed):
+            listed.append(callbacks.History())  # Keras would add it last
+        call = _Call(together=True, trains=True, sync=SyncCallback(session, begin_run))
+        with ExitStack() as cleanup, self._during(call):
+            return fit(*args, **options | {"callbacks": [*listed, call.sync]})
+
+    def _evaluate(self, evaluate: Method, /, *args: Any, **kwargs: Any) -> Any:
+        world = self._session.world
+        if kwargs.get(keras_fit.FROM_FIT):
+            call = _Call(self._calls[-1].together, sync=self._calls[-1].sync)
+        else:
+            args, kwargs = for_rank(world.rank, evaluate, args, kwargs)
+            call = _Call(world.size > 1 and self._session.rendezvous.all_come("starting evaluate"))
+        run = call.sync.run if call.sync else None
+        with run.validating() if run else nullcontext(), self._during(call):
+            return evaluate(*args, **kwargs)
+
+    def _predict(self, predict: Method, /, *args: Any, **kwargs: Any) -> Any:
+        args, options = for_rank(self._session.world.rank, predict, args, kwargs)
+        return predict(*args, **options)
+
+    def _write_once(self, write: Method, /, *args: Any, **kwargs: Any) -> Any:
+        self._session.world.heartbeat.beat("saving the model", patient=True)
+        result = None if self._session.world.rank else write(*args, **kwargs)
+        # Rank 0 may also save alone, and paths may differ by rank, so the line tells saves apart.
+        caller, _ = traceback.extract_stack(limit=2)
+        self._session.rendezvous.wait_for_rank_0(f"{caller.name}:{caller.lineno}")
+        return result
+
+    @contextmanager
+    def _during(self, call: _Call) -> Iterator[None]:
+        self._calls.append(call)
+        try:
+            yield
+        finally:
+            self._calls.pop()
+
+    def _make_function(self, _: Method, method: Method) -> StepFunction:
+        trains = method == self._model.train_step
+        kind = TrainFunction if trains else StepFunction
+        self._steps[trains] = kind(self._session, self._model, method)
+        return self._steps[trains]
+
+    def _take_over(self, build: Method, iterator: Any = None, data_batch: Any = None) -> None:
+        """Keras calls this with the epoch iterator of each fit and evaluate, before using it."""
+        build(iterator=iterator, data_batch=data_batch)
+        if iterator is None or not self._calls or not self._calls[-1].together:
+            return
+        call, model = self._calls[-1], self._model
+        (model.make_train_function if call.trains else model.make_test_function)()
+        if call.trains not in self._steps:
+            which = "train" if call.trains else "test"
+            raise ApiError(f"a distributed model cannot have its own make_{which}_function")
+        step = functools.partial(self._steps.__getitem__, call.trains)
+        step().shared = call.sync is not None and not call.trains
+        call.iterator = JointIterator(self._session, model, iterator, step)
+        if call.sync and (run := call.sync.run):
+            call.iterator.attach(run.controller, run.between_validation_steps)
+
+    def _conclude(self, conclude: Method, logs: Logs) -> Any:
+        """Keras calls this at the end of each pass, for the logs that callbacks will see."""
+        if not self._calls or (iterator := self._calls[-1].iterator) is None:
+            return conclude(logs)
+        call, model, session = self._calls[-1], self._model, self._session
+        logs, cut_short = iterator.conclude()
+        if call.trains:
+            model.stop_training = model.stop_training or cut_short
+        if call.trains and session.world.size > 1:
+            state = state_of({"model": model})
+            session.world.heartbeat.beat("comparing the replicas", patient=True)
+            compare_replicas(session, state)
+            broadcast(session.runtime.collectives, state.unreplicated())
+        session.world.heartbeat.beat("running the callbacks", patient=True)
+        return logs

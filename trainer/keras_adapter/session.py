@@ -1,0 +1,130 @@
+"""`init`: a script's process becomes a rank, until it exits."""
+
+import atexit
+import os
+import sys
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ringleader.cluster import protocol
+from ringleader.cluster.guard.failures import as_failure
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.placement import Started
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import config_file
+from ringleader.configs.errors import ApiError, UsageError
+from ringleader.configs.loader import Loaded, load
+from ringleader.configs.task_name import SCRIPT
+from ringleader.trainer.distributed.rendezvous import Rendezvous
+from ringleader.trainer.distributed.world import Alone, World
+from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
+
+if TYPE_CHECKING:
+    from ringleader.trainer.keras_adapter.averaging import Averager
+
+# A starter that sets one of these may have started other ranks, whatever else it leaves unsaid.
+_STARTER_SIGNS = ("PMIX_RANK", "PMI_RANK")
+
+_session: "Session | None" = None
+
+
+class Session:
+    def __init__(self, runtime: Runtime, loaded: Loaded, folder: RunFolder | None) -> None:
+        """`folder` is the one that the launcher made, if it started the script."""
+        self.runtime = runtime
+        self.world = runtime.world
+        self.loaded = loaded
+        self.folder = folder
+        self.rendezvous = Rendezvous(self.world)
+        self.finished_fits: Counter[RunFolder] = Counter()
+        # Of the shuffles that came before a `shard`, until the ranks have compared them.
+        self.shuffle_seeds: list[tuple[int, int]] = []
+        self._warnings: set[str] = set()
+
+    @cached_property
+    def averager(self) -> "Averager":
+        """Made late, since its variable ends the time in which a script can configure devices."""
+        from ringleader.trainer.keras_adapter.averaging import Averager
+
+        return Averager(self.runtime, self.loaded.config.allreduce.compression)
+
+    def warn(self, text: str) -> None:
+        if self.world.rank == 0 and text not in self._warnings:
+            self._warnings.add(text)
+            print(f"warning: {text}", flush=True)
+
+    def end(self) -> None:
+        error, heartbeat = getattr(sys, "last_value", None), self.world.heartbeat
+        if error is None:
+            # In this order, ranks that still need this one fail, wherever they are waiting.
+            self.world.stand_down()
+            self.rendezvous.leave()
+            return
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if heartbeat.failure is None and not interrupted:
+            heartbeat.report(as_failure(error, heartbeat, in_script=True))
+        sys.stdout.flush()
+        sys.stderr.flush()
+        # MPI's own ending would wait for ranks that are waiting for this one.
+        os._exit(Exit.STOPPED if interrupted else Exit.FAILED)
+
+
+def init() -> None:
+    """Join the other ranks, and take this one's GPU and cores. Call it before using TensorFlow.
+
+    A process that no launcher started stays a plain one: rank 0 of 1, without MPI or Horovod.
+    """
+    global _session
+    if _session is not None:
+        return
+    _refuse_if_late()
+    path = os.environ.get(protocol.RUN_DIR)
+    folder = RunFolder.at(path) if path else None
+    loaded = load(config_file(folder) if folder else SCRIPT)
+    config, started, heartbeat = loaded.config, Started.read(), Heartbeat.attach()
+    if started.size == 1 and not any(name in os.environ for name in _STARTER_SIGNS):
+        _session = Session(plain_runtime(Alone(heartbeat, started)), loaded, folder)
+    else:
+        world = World(heartbeat, started, config)
+        _session = Session(start_runtime(world, config.train), loaded, folder)
+        atexit.register(_session.end)
+        from ringleader.trainer.process.devices import check_devices
+
+        runtime = _session.runtime
+        check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, _session.warn)
+    heartbeat.beat("running the script", patient=True)
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return current().world.rank
+
+
+def size() -> int:
+    """How many ranks there are."""
+    return current().world.size
+
+
+def current() -> Session:
+    if _session is None:
+        raise ApiError("call trainer.init() first, at the top of the script")
+    return _session
+
+
+def _refuse_if_late() -> None:
+    if (
+        "keras" in sys.modules
+        and (backend := sys.modules["keras"].backend.backend()) != "tensorflow"
+    ):
+        raise UsageError(f"Keras is using {backend}; set KERAS_BACKEND=tensorflow")
+    if "tensorflow" not in sys.modules:
+        return
+    from ringleader.trainer.compat.tf_internals import has_started
+
+    if has_started():
+        raise ApiError(
+            "trainer.init() comes too late to pin this rank's GPU and threads, because TensorFlow "
+            "has started; call it before making any model, dataset, tensor or optimizer"
+        )

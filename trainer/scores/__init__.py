@@ -1,1 +1,0 @@
-"""Metrics, and scoring a split on all ranks."""

@@ -1,0 +1,94 @@
+"""Rank 0's lines for the person who is watching."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+from ringleader.cluster import protocol
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import AttemptRecord
+from ringleader.cluster.run.tables import Row
+from ringleader.configs.units import counted, in_words
+from ringleader.trainer.tracking.timing import Throughput
+from ringleader.trainer.tracking.tracker import Tracker
+
+_BAR_SECONDS = 0.2
+_LINE_SECONDS = 2.0
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def format_scores(scores: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in scores.items())
+
+
+class Announcer(Tracker):
+    """How an attempt begins and ends."""
+
+    def __init__(self, folder: RunFolder, algorithm: str) -> None:
+        """`algorithm` is the all-reduce that the config asks for."""
+        self._folder = folder
+        self._algorithm = algorithm
+
+    def begin(self, attempt: AttemptRecord, resumed: bool) -> None:
+        algorithm, library = attempt.allreduce["algorithm"], attempt.allreduce["library"]
+        doing = f"resuming from step {attempt.first_step}" if resumed else "training"
+        say(
+            f"{doing} in {self._folder.path}\n"
+            f"{counted(attempt.world_size, 'rank')} on {attempt.device.upper()}, "
+            f"{counted(attempt.threads, 'thread')}"
+            + (f" each; {algorithm} all-reduce by Horovod over {library}" if library else "")
+        )
+        if library not in ("", "NCCL") and algorithm != self._algorithm:
+            say(f"warning: {library} chooses its own all-reduce algorithm")
+
+    def end(self, step: int, how: Exit, reason: str | None) -> None:
+        word = "finished" if how == Exit.FINISHED else "saved and stopped"
+        say(f"{word} at step {step}" + (f": {reason}" if reason else ""))
+
+
+class ConsoleTracker(Tracker):
+    """The scores, and the launcher's progress bar."""
+
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self._now = now
+        self._has_bar = protocol.PROGRESS in os.environ
+        self._next_bar = self._next_line = self._fraction = self._per_second = 0.0
+        self._first: tuple[float, float] | None = None  # a time, and the fraction done by then
+        self._beside_bar = ""
+
+    def progress(self, step: int, fraction: float) -> None:
+        now, self._fraction = self._now(), fraction
+        self._first = self._first or (now, fraction)
+        if self._has_bar and (now > self._next_bar or fraction >= 1):
+            self._next_bar = now + _BAR_SECONDS
+            event = {"step": step, "fraction": fraction, "text": self._beside_bar}
+            say(protocol.PROGRESS_MARK + json.dumps(event))
+
+    def throughput(self, step: int, throughput: Throughput) -> None:
+        self._per_second = throughput.recent
+
+    def log(self, split: str, position: Row, scores: Row, best: bool) -> None:
+        where = f"step {position['step']:.0f}  epoch {position['epoch']:.2f}"
+        if split != "train":
+            say(f"{where}  {split}: {format_scores(scores)}{'  (best so far)' * best}")
+            return
+        speed = f"{self._per_second:,.{2 * (self._per_second < 10)}f} examples/s"
+        self._beside_bar = f"loss {scores['loss']:.4g}  {speed}"
+        # The rank's log gets every line, the console as many as can be read.
+        if shown := not self._has_bar and self._now() > self._next_line:
+            self._next_line = self._now() + _LINE_SECONDS
+        line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
+        print(line, file=sys.stdout if shown else sys.stderr, flush=True)
+
+    def _time_left(self) -> str:
+        if self._first is None or not self._first[1] < self._fraction < 1:
+            return ""
+        then, done = self._first
+        left = (self._now() - then) * (1 - self._fraction) / (self._fraction - done)
+        return f"  ETA {in_words(left if left < 600 else round(left / 60) * 60)}"

@@ -1,0 +1,80 @@
+"""run.json: what a run is, and how each of its attempts went."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run import resume_rules
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.ownership import write_config
+from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.configs.identity import difference, mathematics
+from ringleader.configs.schema import Config
+from ringleader.configs.task_name import TaskName
+from ringleader.trainer.tracking.timing import Throughput
+from ringleader.trainer.tracking.tracker import Tracker
+
+_REFRESH_SECONDS = 10.0
+
+
+class RunRecorder(Tracker):
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Config,
+        run: RunRecord,
+        may_write: Callable[[], None],
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        """`may_write` raises if the folder is no longer ours."""
+        self._folder, self._config, self._run = folder, config, run
+        self._may_write = may_write
+        self._now = now
+
+    def define(self, examples: Mapping[str, int]) -> None:
+        """For a run with no checkpoint: from now on, a resume must match this."""
+        self._run.mathematics = mathematics(self._config)
+        self._run.task_sha256 = TaskName.parse(self._config.task).source_digest()
+        self._run.examples = dict(examples)
+
+    def check_examples(self, examples: Mapping[str, int]) -> None:
+        """For a resume: a split may be new, but none may have changed its size."""
+        known = self._run.examples
+        both = known.keys() & examples.keys()
+        counts = difference({s: known[s] for s in both}, {s: examples[s] for s in both})
+        resume_rules.refuse_changes(self._folder, "example counts", counts)
+        known.update(examples)
+
+    def begin(self, attempt: AttemptRecord, resumed: bool) -> None:
+        self._run.attempts.append(attempt)
+        write_config(self._folder, self._config)
+        self.saved(attempt.first_step)
+
+    def progress(self, step: int, fraction: float) -> None:
+        self._attempt.step = step
+        if self._now() - self._attempt.updated > _REFRESH_SECONDS:
+            self._write()
+
+    def throughput(self, step: int, throughput: Throughput) -> None:
+        self._attempt.examples_per_second = round(throughput.overall, 1)
+        self._attempt.seconds = {name: round(x, 3) for name, x in throughput.seconds.items()}
+
+    def saved(self, step: int) -> None:
+        folder, rule = self._folder, self._config.validation
+        self._attempt.saved_step = step
+        self._run.best = resume_rules.best_checkpoint(folder, rule, read_manifests(folder))
+        self._write()
+
+    def end(self, step: int, how: Exit, reason: str | None) -> None:
+        self._attempt.exit, self._attempt.stop_reason = how, reason
+        self._write()
+
+    @property
+    def _attempt(self) -> AttemptRecord:
+        return self._run.attempts[-1]
+
+    def _write(self) -> None:
+        self._may_write()
+        self._attempt.updated = self._now()
+        self._run.write(self._folder.record)

@@ -1,0 +1,74 @@
+"""TensorBoard's scalars, histograms, pictures, texts and graph."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.cluster.files import write_atomically
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.tables import Row
+from ringleader.trainer.tracking.events import Event, Events
+from ringleader.trainer.tracking.pictures import as_png, grid
+from ringleader.trainer.tracking.timing import Throughput
+from ringleader.trainer.tracking.tracker import Tracker
+
+_BINS = 64
+
+
+class TensorBoard(Tracker):
+    def __init__(self, folder: RunFolder, splits: Sequence[str]) -> None:
+        self._folder = folder
+        self._events = {split: Events(folder, split) for split in splits}
+        self._train = self._events["train"]
+
+    def rewind(self, step: int) -> None:
+        for events in self._events.values():
+            events.rewind(step)
+
+    def log(self, split: str, position: Row, scores: Row, best: bool) -> None:
+        self._events[split].scalars(int(position["step"]), scores)
+
+    def throughput(self, step: int, throughput: Throughput) -> None:
+        self._train.scalars(step, {"examples_per_second": throughput.recent})
+
+    def histogram(self, step: int, tag: str, array: np.ndarray) -> None:
+        values = array.astype(np.float64).reshape(-1)
+        values = values[np.isfinite(values)]
+        if values.size:
+            low, high = values.min(), values.max()
+            counts, edges = np.histogram(values, np.linspace(low, high, _BINS + 1))
+            histogram = {
+                "min": low,
+                "max": high,
+                "num": values.size,
+                "sum": values.sum(),
+                "sum_squares": values @ values,
+                "bucket_limit": edges[1:].tolist(),
+                "bucket": counts.tolist(),
+            }
+            self._train.value(step, tag, histo=histogram)
+
+    def pictures(self, step: int, name: str, images: Sequence[np.ndarray]) -> None:
+        sheet = grid(name, images)
+        png = as_png(sheet)
+        image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
+        self._train.value(step, name, image=image)
+        self._train.flush()  # the event is the proof by which a resume removes the file
+        if not (
+            path := self._folder.picture(step, name)
+        ).exists():  # one that it left is the user's
+            write_atomically(path, png)
+
+    def text(self, step: int, tag: str, text: str) -> None:
+        # Indented, it is a code block, in which TensorBoard renders no Markdown or HTML.
+        tensor = tf.make_tensor_proto(textwrap.indent(text, "    "))
+        metadata = {"plugin_data": {"plugin_name": "text"}}
+        self._train.value(step, tag, tensor=tensor, metadata=metadata)
+
+    def graph(self, step: int, graph: tf.Graph) -> None:
+        self._train.write(Event(step=step, graph_def=graph.as_graph_def().SerializeToString()))
+
+    def flush(self) -> None:
+        self._train.flush()
