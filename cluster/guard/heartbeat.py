@@ -10,6 +10,7 @@ from typing import cast
 from ringleader.cluster import protocol
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.records import Failure, Library
+from ringleader.cluster.shared_memory import memory_file
 
 _MAX_REPORT = 1 << 16
 _MAX_UNHEARD = 1 << 14
@@ -47,7 +48,7 @@ class Heartbeat(ctypes.Structure):
     @classmethod
     def create(cls) -> "Heartbeat":
         """A new heartbeat, which this process's children can `attach` to."""
-        descriptor = os.memfd_create("ringleader-heartbeat")
+        descriptor = memory_file("ringleader-heartbeat")
         os.ftruncate(descriptor, ctypes.sizeof(cls))
         os.environ[protocol.HEARTBEAT] = f"/proc/{os.getpid()}/fd/{descriptor}"
         heartbeat = cls.attach()

@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection, Pipe
 
 from ringleader.cluster.processes import die_with
 from ringleader.cluster.protocol import HEARTBEAT, STOP_SIGNALS
+from ringleader.cluster.shared_memory import memory_file
 from ringleader.configs.errors import WorkError
 from ringleader.trainer.data.sources import worker_pickle
 from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead
@@ -69,7 +70,7 @@ class Workers:
 class _Worker:
     def __init__(self) -> None:
         self.pipe, far_end = Pipe()
-        self._current_item = os.memfd_create("item being read")
+        self._current_item = memory_file("item being read")
         weakref.finalize(self, os.close, self._current_item)
         # The new process inherits the block, so no stop signal ends it before it can ignore them.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
