@@ -22,6 +22,18 @@ WITH_REFERENCE = [
     "accumulated",
     "scheduled_momentum",
 ]
+DRIFTING = {
+    "forgotten_broadcast": "broadcast the model's and the optimizer's variables",
+    "rate_by_rank": "the learning rate",
+    "unwrapped": "wrap every optimizer or tape",
+    "unwrapped_eagerly": "wrap every optimizer or tape",
+}
+SOUND = [
+    "statistics_and_local_variables",
+    "broadcast_after_many_steps",
+    "local_sources",
+    "joined_early",
+]
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +65,19 @@ def test_differently_seeded_ranks_end_identical(results, recipe):
 def test_two_ranks_compute_what_one_process_does(results, recipe):
     expected = numbers(results, "reference", recipe)
     np.testing.assert_allclose(numbers(results, "rank-0", recipe), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", DRIFTING)
+def test_replicas_that_differ_are_named_with_the_likely_cause(results, case):
+    (warning,) = results["rank-0"]["warnings"][case]
+    assert "body/kernel differs between ranks 0 and 1" in warning
+    assert DRIFTING[case] in warning
+    assert results["rank-1"]["warnings"][case] == []
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_what_may_differ_between_ranks_raises_no_alarm(results, case):
+    assert results["rank-0"]["warnings"][case] == []
 
 
 def test_a_saved_model_loads_without_horovod(results):

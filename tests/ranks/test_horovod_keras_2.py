@@ -51,3 +51,13 @@ def test_replicas_stay_equal_and_right(ranks, recipe, optimizer, model):
     assert isinstance(first, list), first
     assert first == second
     np.testing.assert_allclose(first, by_hand(**RECIPES[recipe]), atol=1e-5)
+
+
+def test_replicas_that_differ_are_named(ranks):
+    (warning,) = ranks[0]["warnings"]["forgotten_broadcast"]
+    assert "body/kernel differs between ranks 0 and 1" in warning
+
+
+@pytest.mark.parametrize("case", ["statistics_and_local_variables", "broadcast_after_many_steps"])
+def test_what_may_differ_between_ranks_raises_no_alarm(ranks, case):
+    assert ranks[0]["warnings"][case] == []

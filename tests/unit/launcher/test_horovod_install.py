@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -68,7 +69,8 @@ def test_an_unpatched_horovod_beside_keras_3_has_the_silent_fault(environment):
     environment.copy_horovod()
     assert environment.run(ask) == "False\n"
     undo = ["patch", "--reverse", "--batch", "-p1", "-d", environment.packages, "-i"]
-    for patch in [patch for patch in reversed(source.patches()) if "keras" in patch.name]:
+    in_python = [patch for patch in source.patches() if re.search("keras|replica", patch.name)]
+    for patch in reversed(in_python):
         subprocess.run([*undo, patch], check=True, capture_output=True)
     assert environment.run(ask) == "True\n"
 
