@@ -15,15 +15,16 @@ if TYPE_CHECKING:
     from ringleader.trainer.evaluation.whole_set import auc, f_scores
     from ringleader.trainer.keras_adapter.fit.callback import RunCallback
     from ringleader.trainer.keras_adapter.fit.distribute import distribute
-    from ringleader.trainer.keras_adapter.session import init, rank, size
+    from ringleader.trainer.keras_adapter.session import rank, size
     from ringleader.trainer.keras_adapter.sharding import shard
+    from ringleader.trainer.keras_adapter.startup import init
     from ringleader.trainer.keras_adapter.tape import (
         average,
         average_gradients,
         broadcast,
         lockstep,
     )
-    from ringleader.trainer.task import Objective, Output, Task, WholeSet
+    from ringleader.trainer.task import Objective, Output, Task, WholeBatch, WholeSet
 
 __all__ = [
     "Data",
@@ -33,6 +34,7 @@ __all__ = [
     "RunCallback",
     "Task",
     "UsageError",
+    "WholeBatch",
     "WholeSet",
     "auc",
     "average",
@@ -57,10 +59,11 @@ _MODULES = {
     "evaluation.whole_set": ("auc", "f_scores"),
     "keras_adapter.fit.callback": ("RunCallback",),
     "keras_adapter.fit.distribute": ("distribute",),
-    "keras_adapter.session": ("init", "rank", "size"),
+    "keras_adapter.session": ("rank", "size"),
     "keras_adapter.sharding": ("shard",),
+    "keras_adapter.startup": ("init",),
     "keras_adapter.tape": ("average", "average_gradients", "broadcast", "lockstep"),
-    "task": ("Objective", "Output", "Task", "WholeSet"),
+    "task": ("Objective", "Output", "Task", "WholeBatch", "WholeSet"),
 }
 
 

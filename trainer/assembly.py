@@ -8,6 +8,7 @@ from ringleader.trainer.actions.evaluator import Evaluator
 from ringleader.trainer.actions.profiling import Profiler
 from ringleader.trainer.actions.summaries import Summaries
 from ringleader.trainer.actions.table import periodic_actions
+from ringleader.trainer.building.coupling import coupling_warnings
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.checkpoint.warm_start import warm_start
 from ringleader.trainer.claim import Claim
@@ -23,6 +24,9 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     """A collective."""
     config, batch_size = loaded.config, loaded.config.train.batch_size
     built = build_on_ranks(loaded, runtime, claim.warn)
+    if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
+        for text in coupling_warnings(built):
+            claim.warn(text)
     step = make_step(config, built, runtime, claim.earlier.xla, claim.warn)
     if step.plan.xla:
         for scorer in (*built.splits.validation.values(), *built.splits.test.values()):

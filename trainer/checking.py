@@ -41,6 +41,7 @@ def check_params(question: ParamsQuestion) -> CheckAnswer:
 
 def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     from ringleader.trainer.building.built_task import BuiltTask
+    from ringleader.trainer.building.coupling import coupling_warnings
     from ringleader.trainer.building.loading import make_task
     from ringleader.trainer.checkpoint.warm_start import warm_start
     from ringleader.trainer.tracing import graph
@@ -71,7 +72,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
 
     weights = built.inventory.weights.values()
     found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
-    found.examples, found.warnings = built.examples, built.warnings
+    found.examples, found.warnings = built.examples, built.warnings + coupling_warnings(built)
     if train.length.unit != "seconds":
         per_epoch = Fraction(built.examples["train"], train.batch_size)
         found.steps = math.ceil(train.length.in_steps(per_epoch))

@@ -15,8 +15,21 @@ from ringleader.trainer.data.dataset import Data
 class Output:
     """What a task computes for a batch. Every tensor has one value for each example."""
 
-    loss: Any = None  # a tensor, or a dict of named terms that are added up
-    metrics: Mapping[str, Any] = field(default_factory=dict)  # tensor, (sum, count) or WholeSet
+    loss: Any = None  # a tensor, (sums, counts), a WholeBatch, or a dict of such terms to add up
+    metrics: Mapping[str, Any] = field(default_factory=dict)  # any of those three, or a WholeSet
+
+
+class WholeBatch:
+    """A loss that compares examples, such as InfoNCE: `compute(*tensors)` sees the global batch.
+
+    Each tensor has one row for each example. `compute` is TensorFlow code that gets the rows of
+    all ranks and micro-batches, in order, and returns a scalar. It may use any of the task's
+    variables, and update those that are not trained.
+    """
+
+    def __init__(self, compute: Callable[..., Any], *tensors: Any) -> None:
+        self.compute = compute
+        self.tensors = tensors
 
 
 class WholeSet:
@@ -65,6 +78,9 @@ class Task:
     def loss(self, batch: Any, training: bool) -> Output:
         raise NotImplementedError
 
+    def after_step(self) -> None:
+        """Traced like `loss`, and run on every rank once after each update that was made."""
+
     def evaluate(self, batch: Any) -> Output:
         """Override this where scoring differs from the loss."""
         return self.loss(batch, False)
@@ -87,3 +103,7 @@ class Task:
 
     def objectives(self) -> Mapping[str, Objective]:
         return {"main": Objective()}
+
+
+def defines(task: Task, method: str) -> bool:
+    return getattr(type(task), method) is not getattr(Task, method)

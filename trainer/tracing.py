@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ringleader.trainer.compat.tf_internals import with_autograph
+from ringleader.trainer.compat.autograph import call_converted
 
-_STATEFUL_DRAWS = {
+STATEFUL_DRAWS = {
     "RandomUniform",
     "RandomUniformInt",
     "RandomStandardNormal",
@@ -26,14 +26,7 @@ def graph(function: Callable[..., Any], xla: bool = False) -> Any:
 
 def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a task's method as tf.function would, so that it may branch and loop on tensors."""
-    try:
-        return with_autograph(function)(*arguments)
-    except Exception as error:
-        # AutoGraph raises a copy of another type; a UsageError must stay one.
-        original = error.__context__
-        if type(error).__name__ == "StagingError" and isinstance(original, Exception):
-            raise original from None
-        raise
+    return call_converted(function, *arguments)
 
 
 def rows(batch: Any) -> int:
@@ -42,7 +35,7 @@ def rows(batch: Any) -> int:
 
 def stateful_draws(traced: tf.Graph) -> set[str]:
     """The random operations in a graph whose state no checkpoint can hold."""
-    return operation_types(traced) & _STATEFUL_DRAWS
+    return operation_types(traced) & STATEFUL_DRAWS
 
 
 def operation_types(traced: tf.Graph) -> set[str]:

@@ -11,16 +11,29 @@ from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import share, training_positions
 from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.evaluation.splits import make_splits
+from ringleader.trainer.step.after_step import AfterStep
 from ringleader.trainer.step.batch_norm import synchronised_layers
+from ringleader.trainer.step.global_batch import GlobalBatch
 from ringleader.trainer.step.gradients import GradientStage
+from ringleader.trainer.step.micro_batch import MicroBatch
 from ringleader.trainer.step.objectives import make_objectives
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.step.update import UpdateStage
+from ringleader.trainer.task import defines
 
 
 class BuiltTask:
-    def __init__(self, loaded: Loaded, rank: int, size: int, threads: int) -> None:
+    def __init__(
+        self,
+        loaded: Loaded,
+        rank: int,
+        size: int,
+        threads: int,
+        collectives: Collectives | None = None,
+    ) -> None:
+        """Without `collectives`, one of several ranks can trace its step but not take it."""
         config, train = loaded.config, loaded.config.train
         loaded.check_ranks(size)
         self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
@@ -29,22 +42,25 @@ class BuiltTask:
         self.own = share(train.batch_size, rank, size)
         self.task = task = make_task(loaded)
         self.feed = self._feed("train", shuffled=True)
-        self.inventory = inventory = build(task, lambda: self.feed.spec(2))
+        self.inventory = inventory = build(task, lambda: self.feed.spec(2), config)
         freeze(loaded, inventory)
 
         self.synchronised = synchronised_layers(inventory.layers.values(), train.sync_batch_norm)
-        accumulates = (train.max_micro_batch or train.batch_size) * size < train.batch_size
-        if self.synchronised and accumulates:
+        self.accumulates = (train.max_micro_batch or train.batch_size) * size < train.batch_size
+        if self.synchronised and self.accumulates:
             raise loaded.document.error(
                 ("train", "max_micro_batch"),
                 "synchronised batch norm needs the whole batch at once, so it cannot accumulate",
             )
         self.state = State(inventory.weights)
         objectives = make_objectives(task, inventory, loaded, self.feed.count)
-        self.update = UpdateStage(self.state, objectives, train)
-        scale = self.update.scale.value if self.update.scale else None
         seeds = RankSeeds(inventory, config.seed, rank, training=True)
-        self.gradients = GradientStage(task, inventory, train, seeds, scale)
+        after_step = AfterStep(task, seeds, collectives) if defines(task, "after_step") else None
+        self.update = UpdateStage(self.state, objectives, train, after_step)
+        scale = self.update.scale.value if self.update.scale else None
+        whole = GlobalBatch(train.batch_size, self.own, collectives)
+        micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, seeds, scale)
+        self.gradients = GradientStage(micro_batch, train.max_micro_batch)
 
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
         self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_seeds)

@@ -11,16 +11,20 @@ from types import ModuleType
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from ringleader.cluster.guard.failures import user_traceback
 from ringleader.configs.errors import ApiError, DataError, UsageError, suggestion
 from ringleader.configs.loader import Loaded, expand_path
 from ringleader.configs.reading.validation import validate
+from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.data.dataset import Data
-from ringleader.trainer.task import Task
-from ringleader.trainer.tracing import call_user, graph
+from ringleader.trainer.step.global_batch import stand_in
+from ringleader.trainer.step.outputs import check_whole_batch
+from ringleader.trainer.task import Output, Task, WholeBatch
+from ringleader.trainer.tracing import call_user, graph, rows
 
 
 class Paths(dict[str, Path]):
@@ -81,14 +85,18 @@ def read_split(task: Task, split: str) -> Data:
     raise UsageError(f"there is no {split} data: {call} returned None{absent}")
 
 
-def build(task: Task, spec: Callable[[], Any], method: str = "loss") -> Inventory:
+def build(task: Task, spec: Callable[[], Any], config: Config, method: str = "loss") -> Inventory:
     """Build the task's models, those too that Keras builds only when this method calls them.
 
     The `spec` of a batch is asked for only if needed.
     """
 
     def first_call(batch: Any) -> None:
-        call_user(getattr(task, method), batch, *([True] if method == "loss" else []))
+        output = call_user(getattr(task, method), batch, *([True] if method == "loss" else []))
+        parts = [output.loss, output.metrics] if isinstance(output, Output) else []
+        for part in (x for x in tf.nest.flatten(parts) if isinstance(x, WholeBatch)):
+            term = check_whole_batch(part, rows(batch), f"{method}(): a WholeBatch")
+            call_user(term.compute, *(stand_in(x, config.train.batch_size) for x in term.tensors))
 
     task.build()
     if not all(layer.built for layer in _inventory(task).layers.values()):

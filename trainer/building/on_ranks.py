@@ -18,7 +18,7 @@ def build_on_ranks(loaded: Loaded, runtime: Runtime, warn: Callable[[str], None]
     world = runtime.world
     check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, warn)
     world.heartbeat.beat("building the task", patient=True)
-    built = BuiltTask(loaded, world.rank, world.size, runtime.threads)
+    built = BuiltTask(loaded, world.rank, world.size, runtime.threads, runtime.collectives)
     for text in built.warnings:
         warn(text)
     for layer in built.synchronised:

@@ -1,6 +1,8 @@
 """The private names of Keras's variables, layers and optimizers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -69,6 +71,26 @@ def local_moments(batch_norm: keras.Layer) -> Moments:
 
 def replace_moments(batch_norm: keras.Layer, moments: Moments) -> None:
     batch_norm._moments = moments
+
+
+@contextmanager
+def recorded_moments(batch_norms: Sequence[keras.Layer]) -> Iterator[list[tuple[Any, tf.Tensor]]]:
+    """Each mean and variance of a batch that they compute in the block, with its layer."""
+    found: list[tuple[Any, tf.Tensor]] = []
+    earlier = [layer._moments for layer in batch_norms]
+
+    def recording(layer: keras.Layer, moments: Moments, *arguments: Any) -> Any:
+        pair = moments(*arguments)
+        found.extend((layer, tensor) for tensor in pair)
+        return pair
+
+    for layer, moments in zip(batch_norms, earlier, strict=True):
+        replace_moments(layer, partial(recording, layer, moments))
+    try:
+        yield found
+    finally:
+        for layer, moments in zip(batch_norms, earlier, strict=True):
+            replace_moments(layer, moments)
 
 
 def is_keras_2(value: object) -> bool:

@@ -1,11 +1,13 @@
 """TensorFlow's private names."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 from tensorflow.python.eager.context import context_safe
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework.auto_control_deps_utils import get_read_write_resource_inputs
 from tensorflow.python.framework.config import is_op_determinism_enabled
 
 
@@ -45,23 +47,28 @@ def without_colocation(operation: tf.Operation) -> dict[str, Any]:
     return {name: value for name, value in operation.node_def.attr.items() if name != "_class"}
 
 
-def with_autograph(function: Callable[..., Any]) -> Any:
-    """The function as a tf.function in the same place would convert it."""
-    autograph = tf.__internal__.autograph
-    return autograph.tf_convert(function, autograph.control_status_ctx())
+def written_resources(operation: tf.Operation) -> list[tf.Tensor]:
+    """The handles among its inputs that it may write to, also from inside a branch or a loop."""
+    uses_any = any(tensor.dtype == tf.resource for tensor in operation.inputs)
+    return list(get_read_write_resource_inputs(operation)[1]) if uses_any else []
+
+
+def has_effects_beyond_variables(graph: tf.Graph) -> bool:
+    """Such as a print, an assert or a call of Python."""
+    definition = graph.as_graph_def()
+    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+    known = filter(None, map(op_def_registry.get, {node.op for node in nodes}))
+    return any(
+        each.is_stateful
+        and all(x.type != tf.resource.as_datatype_enum for x in each.input_arg)
+        and all(x.type not in ("func", "list(func)") for x in each.attr)
+        for each in known
+    )
 
 
 def leaf_paths(nest: Any) -> list[tuple[Any, ...]]:
     """The keys and indices that lead to each leaf, in the order of tf.nest.flatten."""
     return list(tf.__internal__.nest.yield_flat_paths(nest))
-
-
-def shuffle_seeds(dataset: tf.data.Dataset) -> Iterator[tuple[int, int]]:
-    """Those of each shuffle in a pipeline. (0, 0) stands for a seed drawn at random."""
-    if type(dataset).__name__ == "_ShuffleDataset" and tf.executing_eagerly():
-        yield int(dataset._seed), int(dataset._seed2)
-    for earlier in dataset._inputs():
-        yield from shuffle_seeds(earlier)
 
 
 def make_untrainable(variable: tf.Variable) -> None:

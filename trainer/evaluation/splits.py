@@ -41,7 +41,7 @@ def make_splits(
         scorers(config.test.splits, "test", config.test.examples),
     )
     if tracked := next(iter(splits.validation.values()), None):
-        means, whole = tracked.checked.metrics, tracked.checked.whole
+        means, whole = tracked.checked.names, tracked.checked.whole
         if rule.metric not in means and not rule.metric.startswith(tuple(whole)):
             hint = suggestion(rule.metric, [*means, *whole])
             raise loaded.document.error(("validate", "metric"), f"no such metric; {hint}")

@@ -21,9 +21,9 @@ from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_internals import raw, sublayers
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.inference.restoring import defines, open_chosen, restore
+from ringleader.trainer.inference.restoring import open_chosen, restore
 from ringleader.trainer.inference.saved_model import model_inputs, write_saved_model
-from ringleader.trainer.task import Task
+from ringleader.trainer.task import Task, defines
 
 
 def export(
@@ -36,7 +36,7 @@ def export(
         as_keras = out.suffix == ".keras"
         predicts = defines(task, "predict") and not as_keras and name is None
         spec = cache(partial(_batch_spec, task, config, split))
-        inventory = build(task, spec, "predict" if predicts else "loss")
+        inventory = build(task, spec, loaded.config, "predict" if predicts else "loss")
         restore(task, inventory, checkpoint)
 
     notes, facts = changed_source(run, config), {}

@@ -19,10 +19,11 @@ from ringleader.configs.errors import ApiError
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.evaluation.scoring import ShardedPass
+from ringleader.trainer.evaluation.sharded_pass import ShardedPass
 from ringleader.trainer.inference.per_example import PerExampleCsv
-from ringleader.trainer.inference.restoring import RestoredTask, defines, named_outputs, open_chosen
+from ringleader.trainer.inference.restoring import RestoredTask, named_outputs, open_chosen
 from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.task import defines
 
 _PROGRESS_SECONDS = 10.0
 

@@ -22,7 +22,7 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.replicas import broadcast
 from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.step.seeds import RankSeeds
-from ringleader.trainer.task import Task
+from ringleader.trainer.task import Task, defines
 from ringleader.trainer.tracing import call_user
 
 
@@ -39,7 +39,7 @@ class RestoredTask:
             require_predict(task)
         data, shard = read_split(task, split), (world.rank, world.size)
         self.feed = Feed(data, split, config.seed, False, runtime.threads, shard)
-        self._inventory = build(task, lambda: self.feed.spec(2), method)
+        self._inventory = build(task, lambda: self.feed.spec(2), config, method)
         self.seeds = RankSeeds(self._inventory, config.seed, world.rank, training=False)
 
     def load(self, checkpoint: CheckpointReader | None) -> None:
@@ -86,10 +86,6 @@ def restore(task: Task, inventory: Inventory, checkpoint: CheckpointReader) -> N
     for name, weight in inventory.weights.items():
         raw(weight).assign(checkpoint.read(name).astype(raw(weight).dtype.as_numpy_dtype))
     task.step.assign(checkpoint.step)
-
-
-def defines(task: Task, method: str) -> bool:
-    return getattr(type(task), method) is not getattr(Task, method)
 
 
 def require_predict(task: Task) -> None:

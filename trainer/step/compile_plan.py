@@ -86,13 +86,16 @@ def _choose_fusion(config: Config, update: UpdateStage, runtime: Runtime, warn: 
     variables = [
         raw(variable) for objective in update.objectives for variable in objective.variables
     ]
-    if not runtime.on_gpu:
-        large = sum(math.prod(variable.shape) for variable in variables) >= FUSED_UPDATE_WEIGHTS
-        fused = large if asked == "auto" else asked
-        return Fusion(fused, fused)
+    if asked == "auto" and not runtime.on_gpu:
+        asked = sum(math.prod(variable.shape) for variable in variables) >= FUSED_UPDATE_WEIGHTS
     if asked is False:
         return Fusion(False, False)
-    if elsewhere := [variable for variable in variables if "GPU" not in variable.device]:
+    if update.after_step and not update.after_step.can_be_undone:
+        warn("the update runs without XLA, because after_step() prints, asserts or calls Python")
+        return Fusion(False, False)
+    if not (runtime.on_gpu or update.after_step):
+        return Fusion(True, True)
+    if elsewhere := [x for x in variables if runtime.on_gpu and "GPU" not in x.device]:
         warn(f"the update runs without XLA, because {update.state.key(elsewhere[0])} is on the CPU")
         return Fusion(False, False)
 
@@ -108,9 +111,11 @@ def _choose_fusion(config: Config, update: UpdateStage, runtime: Runtime, warn: 
             not adds_up(traced.graph),
         )
         if not fusion.update:
+            or_after = " or after_step()" if update.after_step else ""
             warn(
-                "the update runs without XLA, because this optimizer sums over a weight, which XLA "
-                "does in another order on each GPU; with train.deterministic it is compiled"
+                f"the update runs without XLA, because this optimizer{or_after} sums over a "
+                "weight, which XLA does in another order on each GPU; with train.deterministic it "
+                "is compiled"
             )
 
     def skipped_update(gradients: Any) -> Any:

@@ -46,8 +46,17 @@ class RankSeeds:
         self._generators = Generators(inventory)
         random = np.random.default_rng([seed, rank, training])
         self._keys = random.integers(_SEED_RANGE, size=(len(self._generators.states), 2))
+        random = np.random.default_rng([seed, 0, training, 1])
+        self._shared_keys = random.integers(_SEED_RANGE, size=self._keys.shape)
 
     def reseed(self, step: tf.Tensor, piece: tf.Tensor) -> None:
+        self._assign(self._keys, step, piece)
+
+    def reseed_alike(self, step: tf.Tensor, piece: tf.Tensor) -> None:
+        """For code that must draw the same on every rank."""
+        self._assign(self._shared_keys, step, piece)
+
+    def _assign(self, keys: np.ndarray, step: tf.Tensor, piece: tf.Tensor) -> None:
         # A generator counts its own draws in its second word, so the step goes into the first.
         offset = tf.stack([tf.cast(step, tf.int64), tf.cast(piece, tf.int64) * 4099])
-        self._generators.assign([(key + offset) % _SEED_RANGE for key in self._keys])
+        self._generators.assign([(key + offset) % _SEED_RANGE for key in keys])

@@ -2,10 +2,11 @@
 
 XLA refuses a whole function for one operation on text or on a variable in host memory, so those go
 into stages before and after it. And it delivers all results at a function's end, whereas in stages
-the last layers' gradients can travel while the earlier layers' are being computed.
+the last layers' gradients can travel while the earlier layers' are being computed. A collective in
+the middle of a function goes between two stages.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import tensorflow as tf
 
 from ringleader.trainer.compat import tf_internals
+from ringleader.trainer.step import graphs
+from ringleader.trainer.step.graphs import ancestors, is_fixed
 from ringleader.trainer.tracing import graph
 
 # Within one compiled function, XLA would fuse these into their readers and never store a result.
@@ -20,8 +23,6 @@ _CHEAP = {"AddV2", "BiasAdd", "Cast", "ExpandDims", "Identity", "Mul", "Neg", "R
 _CHEAP |= {"Relu6", "Reshape", "SquaredDifference", "Squeeze", "StopGradient", "Sub"}
 # How much more than a tensor its sources may take, such as for a batch norm's statistics.
 _ALLOWANCE = 1.125
-
-_Values = dict[Any, tf.Tensor]  # by a reference to the traced graph's tensor
 
 
 @dataclass
@@ -35,9 +36,9 @@ class Stages:
     def __init__(self, traced: Any, milestones: Sequence[Sequence[int]] = ()) -> None:
         """Of a concrete function. Each milestone lists the flat results that one stage yields."""
         self._traced, self._graph = traced, traced.graph
-        # Behind each result stands an Identity that waits for all of the function's effects.
-        self._results = [tensor.op.inputs[0] for tensor in self._graph.outputs]
-        self._on_host = _host_operations(traced)
+        self._results = graphs.results(traced)
+        self.collectives = [x for x in self._graph.get_operations() if x.type.startswith("Horovod")]
+        self._on_host = _host_operations(traced).union(self.collectives)
         self._sources = _sources(self._graph, self._on_host)
         self._stages = self._divide(milestones)
         self._note_what_crosses()
@@ -59,10 +60,7 @@ class Stages:
         return [tensor for stage in self._stages[:-1] for tensor in stage.yields]
 
     def __call__(self, *arguments: Any) -> Any:
-        flat = [*tf.nest.flatten(arguments), *self._traced.captured_inputs]
-        values: _Values = {
-            x.ref(): given for x, given in zip(self._graph.inputs, flat, strict=True)
-        }
+        values = graphs.bind(self._traced, arguments)
         before: list[tf.Tensor] = []
         for stage in self._stages:
             run = partial(self._copy, stage, values)
@@ -80,19 +78,29 @@ class Stages:
         objectives = [[results[number] for number in group] for group in milestones] + [results]
         objectives[0] = [*objectives[0], *effects]
         objectives = [self._short_of_the_host(group) for group in objectives]
-        first = self._on_host & _ancestors(operation for group in objectives for operation in group)
+        on_host = self._on_host & ancestors(
+            operation for group in objectives for operation in group
+        )
+        early = [x for x in on_host if not self.collectives or self._precedes_collectives(x)]
+        plan = [(early, False)]
+        if self.collectives:
+            plan += [(self._short_of_the_host(self.collectives), True), (list(on_host), False)]
+        plan += [*((group, True) for group in objectives), ([*results, *effects], False)]
         taken, stages = {tensor.op for tensor in self._graph.inputs}, []
-        for number, group in enumerate([first, *objectives, [*results, *effects]]):
-            own = {operation for operation in _ancestors(group) - taken if not _is_fixed(operation)}
+        for group, compiled in plan:
+            own = {operation for operation in ancestors(group) - taken if not is_fixed(operation)}
             taken |= own
             operations = [each for each in self._graph.get_operations() if each in own]
-            stages.append(_Stage(operations, 0 < number <= len(objectives), []))
+            stages.append(_Stage(operations, compiled, []))
         return [stage for stage in stages[:-1] if stage.operations] + stages[-1:]
+
+    def _precedes_collectives(self, operation: tf.Operation) -> bool:
+        return ancestors([operation]).isdisjoint(self.collectives)
 
     def _short_of_the_host(self, operations: list[tf.Operation]) -> list[tf.Operation]:
         """In place of those that the host must do, what they are computed from."""
         passed = self._on_host.union(x for x in self._graph.get_operations() if x.type == "NoOp")
-        reached = _ancestors(operations, through=passed)
+        reached = ancestors(operations, passed.__contains__)
         return list(reached - passed)
 
     def _note_what_crosses(self) -> None:
@@ -106,36 +114,8 @@ class Stages:
             stage.yields = [tensor for tensor in made if tensor.ref() in needed]
         self._stages[-1].yields = self._results
 
-    def _copy(self, stage: _Stage, earlier: _Values) -> list[tf.Tensor]:
-        target = tf.compat.v1.get_default_graph()
-        tf_internals.copy_functions(self._graph, target)
-        copies: dict[tf.Operation, tf.Operation] = {}
-
-        def value(tensor: tf.Tensor) -> tf.Tensor:
-            if tensor.op not in copies and tensor.ref() in earlier:
-                return earlier[tensor.ref()]
-            if _is_static_shape(tensor.op):
-                shape = tensor.op.inputs[tensor.value_index].shape
-                return tf.constant(shape.as_list(), tensor.dtype)
-            if tensor.op not in copies:
-                copy(tensor.op)
-            return copies[tensor.op].outputs[tensor.value_index]
-
-        def copy(operation: tf.Operation) -> None:
-            inputs = [value(tensor) for tensor in operation.inputs]
-            after = [copies[other] for other in operation.control_inputs if other in copies]
-            types = [tensor.dtype for tensor in operation.outputs]
-            attributes = tf_internals.without_colocation(operation)
-            with tf.control_dependencies(after), tf.device(operation.device):
-                copies[operation] = target.create_op(
-                    operation.type, inputs, types, name=operation.name, attrs=attributes
-                )
-            for old, new in zip(operation.outputs, copies[operation].outputs, strict=True):
-                new.set_shape(old.shape)
-
-        for operation in stage.operations:
-            copy(operation)
-        return [value(tensor) for tensor in stage.yields]
+    def _copy(self, stage: _Stage, earlier: graphs.Values) -> list[tf.Tensor]:
+        return list(map(graphs.copy(self._graph, stage.operations, earlier), stage.yields))
 
 
 def _host_operations(traced: Any) -> set[tf.Operation]:
@@ -163,7 +143,7 @@ def _sources(source: tf.Graph, on_host: set[tf.Operation]) -> dict[Any, frozense
     sources: dict[Any, frozenset[Any]] = {}
     for operation in source.get_operations():
         inputs = [sources[tensor.ref()] for tensor in operation.inputs]
-        joined = frozenset() if _is_fixed(operation) else frozenset().union(*inputs)
+        joined = frozenset() if is_fixed(operation) else frozenset().union(*inputs)
         pure = not operation.op_def.is_stateful and operation.type != "Placeholder"
         cheap = pure and operation not in on_host and (operation.type in _CHEAP or not joined)
         cost = sum(_bytes(each.deref()) for each in joined) if cheap else 0
@@ -171,28 +151,6 @@ def _sources(source: tf.Graph, on_host: set[tf.Operation]) -> dict[Any, frozense
             repeats = cheap and (not joined or cost <= _bytes(tensor) * _ALLOWANCE < float("inf"))
             sources[tensor.ref()] = joined if repeats else frozenset([tensor.ref()])
     return sources
-
-
-def _ancestors(
-    operations: Iterable[tf.Operation], through: set[tf.Operation] | None = None
-) -> set[tf.Operation]:
-    """With the operations themselves. The search goes on only `through` those, if given."""
-    found, waiting = set(), list(operations)
-    while waiting:
-        if (operation := waiting.pop()) not in found:
-            found.add(operation)
-            if not _is_fixed(operation) and (through is None or operation in through):
-                waiting += [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
-    return found
-
-
-def _is_fixed(operation: tf.Operation) -> bool:
-    return operation.type == "Const" or _is_static_shape(operation)
-
-
-def _is_static_shape(operation: tf.Operation) -> bool:
-    is_shape = operation.type in ("Shape", "ShapeN")
-    return is_shape and all(tensor.shape.is_fully_defined() for tensor in operation.inputs)
 
 
 def _bytes(tensor: tf.Tensor) -> float:

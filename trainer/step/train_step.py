@@ -170,6 +170,8 @@ class TrainStep:
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
         by_key = dict(zip(local.gradients, summed, strict=True))
+        if self._update.after_step:
+            self._update.after_step.level(self._gradients.micro_batch.written)
         norms, finite = self._update(by_key, loss, rates, objectives, self.plan.fusion)
         suspects = [local.sums[0], *own]
         if self._on_gpu and self.plan.fusion.update:  # a branch would wait for its condition

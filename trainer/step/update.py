@@ -11,7 +11,8 @@ from ringleader.configs.schema import Train
 from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw
-from ringleader.trainer.step.gradients import Gradients
+from ringleader.trainer.step.after_step import AfterStep
+from ringleader.trainer.step.micro_batch import Gradients
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
 
@@ -76,10 +77,16 @@ class MovingAverage:
 
 
 class UpdateStage:
-    def __init__(self, state: State, objectives: Sequence[ObjectiveState], train: Train) -> None:
+    def __init__(
+        self,
+        state: State,
+        objectives: Sequence[ObjectiveState],
+        train: Train,
+        after_step: AfterStep | None,
+    ) -> None:
         for objective in objectives:
             state.add_optimizer(objective.name, objective.optimizer, objective.variables)
-        self.state, self.objectives = state, objectives
+        self.state, self.objectives, self.after_step = state, objectives, after_step
         weights = [variable for objective in objectives for variable in objective.variables]
         self.average = MovingAverage(state, weights, train.moving_average)
         self.scale = LossScale(state) if train.precision == "mixed_float16" else None
@@ -116,7 +123,8 @@ class UpdateStage:
             for objective in objectives
             for x in (*objective.variables, *objective.optimizer.variables)
         ]
-        by_choosing = partial(_by_choosing, [*own, *self.average.variables])
+        others = self.after_step.written if self.after_step else []
+        by_choosing = partial(_by_choosing, [*own, *self.average.variables, *others])
         apply = partial(
             self._apply, objectives, by_choosing if _is_on_gpu(own[0]) else _by_branching
         )
@@ -152,6 +160,8 @@ class UpdateStage:
                     pairs = [(g * tf.cast(factor, g.dtype), variable) for g, variable in pairs]
                 raw(objective.optimizer.learning_rate).assign(rates[number])
                 objective.optimizer.apply_gradients(pairs)
+            if self.after_step:
+                self.after_step()
             self.average.update()
 
         only_if(finite, apply)

@@ -16,6 +16,14 @@ Milestones = Callable[[Sequence[tf.Tensor]], list[list[int]]]
 _ADDS_UP = re.compile(r"Sum$|^Mean$|Prod$|Cumsum|L2Loss|Norm|MatMul|Einsum|Conv|Softmax|Svd|Qr")
 
 
+class CannotPause(Exception):
+    """A function cannot wait halfway for a collective."""
+
+
+def specs_of(arguments: Any) -> Any:
+    return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
+
+
 def compiled(
     name: str, function: Callable[..., Any], *arguments: Any, milestones: Milestones | None = None
 ) -> Any:
@@ -25,12 +33,14 @@ def compiled(
         return function(*arguments)
 
     named.__name__ = name
-    specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
+    specs = specs_of(arguments)
     traced = graph(named, xla=True).get_concrete_function(*specs)
     for groups in (milestones(traced.outputs), []) if milestones else ([],):
         stages = Stages(traced, groups)
         if stages.are_needed and stages.are_possible:
             return graph(stages).get_concrete_function(*specs)
+    if stages.collectives:
+        raise CannotPause
     return traced
 
 

@@ -1,6 +1,7 @@
 """What trainer/compat assumes of each private name. tests/soak runs this on other versions."""
 
 import sys
+import traceback
 from types import SimpleNamespace
 
 import h5py
@@ -10,6 +11,9 @@ import pytest
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_files, keras_fit, keras_internals, tf_internals
+from ringleader.trainer.compat.autograph import call_converted
+from ringleader.trainer.step import graphs
+from ringleader.trainer.tracing import graph
 from tests.rigs.product import ringleader
 
 X = np.arange(12, dtype="float32").reshape(6, 2)
@@ -62,24 +66,43 @@ def test_a_graphs_functions_and_attributes_can_be_copied():
     assert len(greater.node_def.attr) == 2 and [*tf_internals.without_colocation(greater)] == ["T"]
 
 
-def test_autograph_converts_where_it_is_on():
+def test_converted_code_branches_on_tensors_and_fails_in_its_own_lines():
     def absolute(x):
         if x < 0:
             x = -x
         return x
 
-    assert tf.function(lambda x: tf_internals.with_autograph(absolute)(x))(tf.constant(-2)) == 2
+    def failing(x):
+        if x < 0:
+            raise MemoryError("as it was raised")
+
+    assert graph(lambda x: call_converted(absolute, x))(tf.constant(-2)) == 2
+    with pytest.raises(MemoryError, match=r"^as it was raised$") as caught:
+        graph(lambda x: call_converted(failing, x))(tf.constant(-2))
+    last = traceback.extract_tb(caught.tb)[-1]
+    assert (last.filename, last.line) == (__file__, 'raise MemoryError("as it was raised")')
+
+
+def test_a_write_is_seen_inside_a_loop_and_a_print_inside_a_branch():
+    read, changed = tf.Variable(1), tf.Variable(0)
+
+    def loop():
+        while changed < 3:
+            changed.assign_add(read)
+
+    def branch():
+        if read > 0:
+            tf.print("")
+
+    looping, branching = (tf.function(x).get_concrete_function().graph for x in (loop, branch))
+    (found,) = graphs.written(looping.get_operations(), [read, changed])
+    assert found is changed
+    assert not tf_internals.has_effects_beyond_variables(looping)
+    assert tf_internals.has_effects_beyond_variables(branching)
 
 
 def test_paths_come_in_the_order_of_the_leaves():
     assert tf_internals.leaf_paths({"b": (1, 2), "a": 3}) == [("a",), ("b", 0), ("b", 1)]
-
-
-def test_the_seeds_of_a_pipelines_shuffles_are_found():
-    tf.random.set_seed(None)
-    dataset = tf.data.Dataset.range(9).shuffle(9).map(abs).shuffle(9, seed=7).batch(2)
-    seeded, unseeded = tf_internals.shuffle_seeds(dataset)
-    assert (seeded[1], unseeded) == (7, (0, 0))
 
 
 def test_a_variable_can_be_made_untrainable():

@@ -1,0 +1,146 @@
+"""Noticing a loss that would train another model once its batch is split, and does not say so.
+
+A few real examples go through the loss twice, the second time with some of their neighbours
+replaced. Draws and batch-norm statistics are held fixed, so the others' losses must not move.
+"""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ringleader.trainer.building.built_task import BuiltTask
+from ringleader.trainer.compat.keras_internals import raw, recorded_moments
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.step import graphs
+from ringleader.trainer.step.outputs import Ratio, Term
+from ringleader.trainer.task import WholeBatch
+from ringleader.trainer.tracing import STATEFUL_DRAWS, graph, operation_types
+
+_MOST_ROWS = 8
+_ROUNDING = 1e-5
+_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+
+def coupling_warnings(built: BuiltTask) -> list[str]:
+    """With synchronised batch norm, a collective."""
+    whole = built.gradients.micro_batch.whole
+    if whole.size < 2 or built.feed.varying:
+        return []
+    try:
+        with _generators_kept():
+            probe = _Probe(built, min(whole.size, _MOST_ROWS))
+            coupled, fed_back = probe.coupled_terms(), probe.fed_back()
+    except Exception:  # a fault of the task's own will be reported when it trains
+        return []
+    depends = "what is trained depends on the number of ranks and on train.max_micro_batch"
+    found = [
+        f"an example's {'loss' if name == 'loss' else f'loss term {name}'} changes with the other "
+        f"examples in its batch, so {depends}; compute it in a WholeBatch, or return (sums, "
+        "counts) for a mean over tokens or pixels (docs/tasks.md)"
+        for name in coupled
+    ]
+    return found + [
+        f"loss() both updates and uses {key}, once for each rank and micro-batch, so {depends}; "
+        "update it in a WholeBatch's function or in after_step() (docs/tasks.md)"
+        for key in fed_back[:1]
+    ]
+
+
+class _Probe:
+    def __init__(self, built: BuiltTask, rows: int) -> None:
+        self._built, self._rows = built, rows
+        self._terms: dict[str, list[tf.Tensor]] = {}
+        layers = built.inventory.layers.values()
+        self._batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
+        with recorded_moments(self._batch_norms) as self._moments:
+            self._traced = graph(self._forward).get_concrete_function(built.feed.spec(rows))
+        self._pruned = graphs.Pruned(self._traced)
+
+    def _forward(self, batch: Nest) -> list[tf.Tensor]:
+        checked, _ = self._built.gradients.micro_batch.forward(batch, 0)
+        self._terms = {name: _tensors(term) for name, term in checked.terms.items()}
+        return list(tf.nest.flatten(self._terms))
+
+    def fed_back(self) -> list[str]:
+        """The variables that the loss depends on, and that a split batch updates in another way."""
+        weights = {key: raw(x) for key, x in self._built.inventory.weights.items()}
+        operations = self._traced.graph.get_operations()
+        if not self._built.accumulates:  # then only what the examples go into
+            tainted = {x.op for x in self._traced.graph.inputs if x.dtype != tf.resource}
+            for operation in operations:
+                if any(tensor.op in tainted for tensor in operation.inputs):
+                    tainted.add(operation)
+            operations = list(tainted)
+        changed = graphs.written(operations, weights.values())
+        needed = graphs.ancestors((x.op for x in graphs.results(self._traced)), controls=False)
+        statistics = {id(raw(x)) for layer in self._batch_norms for x in layer.weights}
+        found = {id(variable) for variable in graphs.used(needed, changed)} - statistics
+        return [key for key, variable in weights.items() if id(variable) in found]
+
+    def coupled_terms(self) -> list[str]:
+        if not self._can_be_held():
+            return []
+        (batch,) = self._built.feed.batches([np.arange(self._rows)], self._rows)
+        twice, places = graph(self._twice), np.arange(self._rows)
+
+        def moved(sources: np.ndarray) -> dict[str, float]:
+            other = tf.nest.map_structure(lambda x: tf.constant(x.numpy()[sources]), batch)
+            first, second = twice(batch, other)
+            kept = sources == places
+            return {
+                name: max(_change(a, b, kept) for a, b in zip(first[name], others, strict=True))
+                for name, others in second.items()
+            }
+
+        noise = moved(places)
+        trials = [moved(places // 2 * 2), moved(places % (self._rows // 2))]
+        return [x for x in self._terms if any(t[x] > _ROUNDING + 10 * noise[x] for t in trials)]
+
+    def _can_be_held(self) -> bool:
+        """Python may have effects, and statistics inside a nested function are out of reach."""
+        own = self._traced.graph
+        means = (raw(layer.moving_mean) for layer in self._batch_norms if layer.built)
+        moving = graphs.written(own.get_operations(), means)
+        seen = {id(raw(layer.moving_mean)) for layer, x in self._moments if x.graph is own}
+        nested = any(x.graph is not own for _, x in self._moments) or {*map(id, moving)} - seen
+        return not (nested or self._built.inventory.keras_2 or _PYTHON & operation_types(own))
+
+    def _twice(self, batch: Nest, other: Nest) -> Any:
+        draws = [x for x in self._pruned.operations if x.type in STATEFUL_DRAWS]
+        moments = [x for _, x in self._moments if x.op in self._pruned.operations]
+        with graphs.undone(self._pruned.written):
+            first = self._pruned.copy([batch], {})
+        held = {x.ref(): first(x) for x in (*moments, *(draw.outputs[0] for draw in draws))}
+        with graphs.undone(self._pruned.written):
+            second = self._pruned.copy([other], held)
+        return [tf.nest.map_structure(each, self._terms) for each in (first, second)]
+
+
+def _tensors(term: Term) -> list[tf.Tensor]:
+    if isinstance(term, WholeBatch):
+        return list(term.tensors)
+    return list(term) if isinstance(term, Ratio) else [term]
+
+
+def _change(before: tf.Tensor, after: tf.Tensor, rows: np.ndarray) -> float:
+    """The largest in those rows, relative to the largest value."""
+    old, new = (x.numpy()[rows].astype(np.float64) for x in (before, after))
+    finite = np.isfinite(old) & np.isfinite(new)
+    old, new = old[finite], new[finite]
+    return float(np.abs(new - old).max(initial=0) / (np.abs(old).max(initial=0) or 1))
+
+
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    """A trace may draw constants from them, and the step's own must find them as on every rank."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,106 @@
+"""The one sharded pass over a split, behind validation, the test, `evaluate` and `predict`.
+
+Every rank runs as many batches. Short ones are filled with real examples, since rows of zeros
+could give NaN, and the host drops those copies, so each example counts exactly once.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.cluster.guard.failures import summary
+from ringleader.configs.errors import ApiError
+from ringleader.configs.schema import Config
+from ringleader.trainer.control.stopping import Interrupted
+from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.order import Positions, scoring_positions
+from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.distributed.world import World
+from ringleader.trainer.process.devices import copied_ahead
+from ringleader.trainer.step.seeds import RankSeeds
+from ringleader.trainer.step.xla import compiled
+from ringleader.trainer.tracing import graph, operation_types
+
+_CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
+
+
+class ShardedPass:
+    """Applies a function of a batch to each example of a split, once, on some rank."""
+
+    def __init__(
+        self,
+        function: Callable[[Nest, int], Nest],
+        feed: Feed,
+        config: Config,
+        ranks: int,
+        seeds: RankSeeds,
+        counter: tf.Variable,
+        limit: int | None = None,
+    ) -> None:
+        """`function(batch, rows)` is traced at once, and returns tensors with that many rows."""
+        self._feed = feed
+        self.count = min(limit or feed.count, feed.count)
+        self._warm = False
+        whole = min(config.validation.batch_size or config.train.batch_size, self.count)
+        each = math.ceil(whole / ranks)
+        if config.validation.batch_size is None:
+            each = min(each, config.train.max_micro_batch or each)
+        self.each = 1 if feed.varying else each
+
+        def seeded(batch: Nest, number: tf.Tensor) -> Nest:
+            seeds.reseed(counter, number)
+            return function(batch, self.each)
+
+        self._seeded, self._specs = seeded, (feed.spec(self.each), tf.TensorSpec([], tf.int32))
+        self._function = graph(seeded).get_concrete_function(*self._specs)
+        self._warn_of_refusal: Callable[[str], None] | None = None
+
+    def use_xla(self, warn: Callable[[str], None]) -> None:
+        """From the next batch on. Examples of many shapes would each need a compile."""
+        if _CHECKS.isdisjoint(operation_types(self._function.graph)):
+            self._warn_of_refusal = None if self._feed.varying else warn
+        else:
+            warn(f"the {self._feed.split} data is scored without XLA, which would skip its asserts")
+
+    def run(self, world: World, stopping: Callable[[], bool]) -> Iterator[tuple[Positions, Nest]]:
+        """This rank's examples and results, batch by batch. `stopping` is a collective."""
+        count, phase = self.count, f"scoring the {self._feed.split} data"
+        plan = list(scoring_positions(count, self.each, world.rank, world.size))
+        world.heartbeat.at_work = True
+        wrapped = (positions % count for positions in plan)
+        batches = copied_ahead(self._feed.batches(wrapped, self.each))
+        for number, positions in enumerate(plan):
+            world.heartbeat.beat(phase, patient=not self._warm)
+            if stopping():
+                raise Interrupted
+            result = self._call(next(batches), tf.constant(number))
+            self._warm = True
+            real = positions[positions < count]
+            arrays = [self._rows(tensor)[: len(real)] for tensor in tf.nest.flatten(result)]
+            yield real, tf.nest.pack_sequence_as(result, arrays)
+        world.heartbeat.beat(phase, patient=True)
+        next(batches, None)  # lets the pipeline end its threads
+
+    def _call(self, *arguments: Nest) -> Nest:
+        warn, self._warn_of_refusal = self._warn_of_refusal, None
+        if warn is None:
+            return self._function(*arguments)
+        function = compiled("scoring", self._seeded, *self._specs)
+        try:
+            result = function(*arguments)
+        except tf.errors.OpError as error:
+            result = self._function(*arguments)
+            warn(f"the {self._feed.split} data is scored without XLA: {summary(error)}")
+        else:
+            self._function = function
+        return result
+
+    def _rows(self, tensor: tf.Tensor) -> np.ndarray:
+        if tensor.shape[:1] != [self.each]:  # tracing could not tell
+            raise ApiError(
+                f"for a batch of {self.each}, the task returned a tensor of shape {tensor.shape}; "
+                "it needs one row for each example"
+            )
+        return np.asarray(tensor.numpy())
