@@ -1,5 +1,8 @@
 """Existing Keras scripts on real ranks, which are seeded differently and read different shards."""
 
+import re
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -27,6 +30,12 @@ SCENES = [
     "logs_in_any_order",
     "fit_example",
     "tape_example",
+    "adapted_in_keras_3",
+    "adapted_and_trained",
+    "unlike_layers",
+    "orders",
+    "without_lockstep",
+    *["adapted_in_keras_2"] * bool(find_spec("tf_keras")),
 ]
 
 
@@ -90,6 +99,51 @@ def test_data_that_is_not_divided_gets_a_warning(two):
     assert "ranks 0 and 1 were given the same first batch" in two.said("writers")[0]
     assert "shuffle after sharding" in two.said("one_rank_stops")[0]
     assert "warning" not in two.said("adam")[0]
+
+
+@pytest.mark.parametrize("script", ["in_keras_3", "in_keras_2", "trained"])
+def test_layers_adapted_on_shards_or_on_the_whole_are_those_of_one_process(two, script):
+    from tests.fixtures.dropin import adapting, recipes
+
+    if script == "in_keras_2":
+        pytest.importorskip("tf_keras")
+    scene = "adapted_and_trained" if script == "trained" else f"adapted_{script}"
+    found, expected = two.agreed(scene), getattr(adapting, script)(recipes.Plain)
+    assert found.keys() == expected.keys()
+    for case, values in expected.items():
+        np.testing.assert_allclose(found[case], values, 1e-5, 1e-5, False, err_msg=case)
+    assert "warning" not in two.said(scene)[0]
+
+
+def test_a_layer_that_cannot_be_merged_is_named_unless_distribute_shares_it(two):
+    from tests.fixtures.dropin.adapting import NUMBERS
+
+    named = re.findall(r"warning: ranks 0 and 1 .* the layer (\w+)", two.said("unlike_layers")[0])
+    assert sorted(named) == ["alone", "by_hand", "own_on_shard", "reordered"]
+    expected = (NUMBERS[:2] - NUMBERS.mean(0)) / NUMBERS.std(0)
+    np.testing.assert_allclose(two.agreed("unlike_layers")["outputs"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["split", "names", "slices", "shuffle", "generator"])
+def test_data_that_differs_before_shard_is_named_with_its_line(two, way):
+    said = two.results("orders")[0]
+    assert said[f"{way} alike"] == ""
+    assert re.fullmatch(
+        r"warning: ranks 0 and 1 gave trainer.shard different .* scenes.py:\d+, .*\n",
+        said[f"{way} unlike"],
+    )
+
+
+def test_an_order_that_is_left_to_chance_is_named_and_watching_one_changes_nothing(two):
+    first, second = two.results("orders")
+    assert "shuffles the data in its own way" in first["unseeded"]
+    assert "in no fixed order" in first["unseeded"]
+    assert second["generated"] == np.random.default_rng(1).permutation(20)[1::2].tolist()
+
+
+def test_a_loop_without_lockstep_is_told_of_unlike_data_at_its_first_step(two):
+    two.agreed("without_lockstep")
+    assert "gave trainer.shard different data" in two.said("without_lockstep")[0]
 
 
 def test_a_callback_that_stops_one_rank_stops_all(two):

@@ -13,7 +13,7 @@ __all__ = ["stacks"]
 VERSION_BOUND = [
     *(
         f"tests/unit/trainer/test_{name}.py"
-        for name in ("compat", "importing", "stages", "compile_plan")
+        for name in ("compat", "compat_inputs", "importing", "stages", "compile_plan")
     ),
     *(f"tests/unit/trainer/test_{name}.py" for name in ("state", "warm_start", "export", "dropin")),
     *(f"tests/ranks/test_{name}.py" for name in ("equivalence", "existing_scripts", "release")),

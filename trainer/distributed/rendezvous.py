@@ -38,8 +38,8 @@ class Rendezvous:
             self._send(_ASKING)
         return len(set(self._gather(purpose, True, None)[0])) == 1
 
-    def leave(self) -> None:
-        self.all_gather(_LEAVING)
+    def leave(self, value: Any = None) -> list[Any]:
+        return self.all_gather(_LEAVING, value)
 
     def wait_for_rank_0(self, place: str) -> None:
         """Wait until rank 0 has passed this place. It never waits, so it may come here alone."""

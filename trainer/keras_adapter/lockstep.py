@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
-import xxhash
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.keras_adapter.agreement import Note
+from ringleader.trainer.keras_adapter.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.session import Session
 
 
@@ -33,6 +33,7 @@ class _Announcement(NamedTuple):
     new_shapes: bool = False
     quits: bool = False
     ballot: Sequence[float] = ()
+    notes: Sequence[Note] = ()
 
 
 class Voter(Protocol):
@@ -89,7 +90,9 @@ class Lockstep:
     def _announce(self, own: _Announcement) -> list[_Announcement]:
         purpose = "training" if self._training else "evaluating"
         ballot = self.voter.ballot().tolist() if self.voter else ()
-        heard = self._session.rendezvous.all_gather(purpose, own._replace(ballot=ballot))
+        own = own._replace(ballot=ballot, notes=self._session.agreement.take())
+        heard = self._session.rendezvous.all_gather(purpose, own)
+        self._session.compare([each.notes for each in heard])
         if self.voter:
             self.voter.count(np.sum([each.ballot for each in heard], 0))
         return heard
@@ -113,11 +116,7 @@ class Lockstep:
 
     def _warn_of_overlap(self, batch: Any) -> None:
         session = self._session
-        digest = None if batch is None else _digest(batch)
-        digests, seeds = zip(
-            *session.world.all_gather((digest, session.shuffle_seeds)), strict=True
-        )
-        session.shuffle_seeds = []
+        digests = session.world.all_gather(None if batch is None else fingerprint(batch))
         firsts: dict[int, int] = {}
         for rank, digest in enumerate(digests):
             if digest is not None and firsts.setdefault(digest, rank) != rank:
@@ -126,11 +125,6 @@ class Lockstep:
                     "repeat each other's work; pass the data through trainer.shard"
                 )
                 break
-        if (0, 0) in seeds[0] or any(other != seeds[0] for other in seeds):
-            session.warn(
-                "each rank shuffles the data in its own way before trainer.shard, so the shards "
-                "overlap and leave examples out; shuffle after sharding"
-            )
 
 
 def _shape(leaf: Any) -> tuple[int | None, ...]:
@@ -141,11 +135,3 @@ def _examples(batch: Any) -> int:
     for shape in filter(None, map(_shape, keras.tree.flatten(batch))):
         return shape[0] or 0
     raise ApiError("a batch must hold arrays or tensors with one row for each example")
-
-
-def _digest(batch: Any) -> int:
-    digest = xxhash.xxh3_64()
-    for leaf in tf.nest.flatten(keras.tree.flatten(batch), expand_composites=True):
-        array = np.asarray(leaf)
-        digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
-    return digest.intdigest()

@@ -1,11 +1,12 @@
-"""`init`: a script's process becomes a rank, until it exits."""
+"""A script's process becomes a rank, until it exits."""
 
 import atexit
 import os
 import sys
 from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.failures import as_failure
@@ -19,6 +20,7 @@ from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
 from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.distributed.world import Alone, World
+from ringleader.trainer.keras_adapter.agreement import Agreement, Note
 from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
 
 if TYPE_CHECKING:
@@ -39,8 +41,10 @@ class Session:
         self.folder = folder
         self.rendezvous = Rendezvous(self.world)
         self.finished_fits: Counter[RunFolder] = Counter()
-        # Of the shuffles that came before a `shard`, until the ranks have compared them.
-        self.shuffle_seeds: list[tuple[int, int]] = []
+        self.agreement = Agreement(self.warn)
+        self.shards: set[Hashable] = set()  # the identities of the arrays that `shard` has given
+        self.after_broadcast: list[Callable[[list[Any]], None]] = []  # given the variables
+        self._compared = False
         self._warnings: set[str] = set()
 
     @cached_property
@@ -55,12 +59,22 @@ class Session:
             self._warnings.add(text)
             print(f"warning: {text}", flush=True)
 
+    def compare(self, notes_by_rank: Sequence[Sequence[Note]]) -> None:
+        self._compared = True
+        if self.world.rank == 0:
+            self.agreement.compare(notes_by_rank)
+
+    def compare_once(self) -> None:
+        """A collective, for a loop whose steps have no messages for the notes to go along with."""
+        if not self._compared:
+            self.compare(self.rendezvous.all_gather("starting to train", self.agreement.take()))
+
     def end(self) -> None:
         error, heartbeat = getattr(sys, "last_value", None), self.world.heartbeat
         if error is None:
             # In this order, ranks that still need this one fail, wherever they are waiting.
             self.world.stand_down()
-            self.rendezvous.leave()
+            self.compare(self.rendezvous.leave(self.agreement.take(deferred=False)))
             return
         interrupted = isinstance(error, KeyboardInterrupt)
         if heartbeat.failure is None and not interrupted:
@@ -71,14 +85,11 @@ class Session:
         os._exit(Exit.STOPPED if interrupted else Exit.FAILED)
 
 
-def init() -> None:
-    """Join the other ranks, and take this one's GPU and cores. Call it before using TensorFlow.
-
-    A process that no launcher started stays a plain one: rank 0 of 1, without MPI or Horovod.
-    """
+def begin() -> Session | None:
+    """The process's session, unless it has one already."""
     global _session
     if _session is not None:
-        return
+        return None
     _refuse_if_late()
     path = os.environ.get(protocol.RUN_DIR)
     folder = RunFolder.at(path) if path else None
@@ -95,6 +106,7 @@ def init() -> None:
         runtime = _session.runtime
         check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, _session.warn)
     heartbeat.beat("running the script", patient=True)
+    return _session
 
 
 def rank() -> int:

@@ -1,13 +1,20 @@
-"""`shard`: this rank's part of the data."""
+"""`shard`: this rank's part of the data, which must be the same data on every rank."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.compat.tf_internals import shuffle_seeds
-from ringleader.trainer.keras_adapter.session import current
+from ringleader.trainer.compat.tf_data import Pipeline
+from ringleader.trainer.compat.tf_internals import is_deterministic
+from ringleader.trainer.keras_adapter.agreement import Agreement, CallSite
+from ringleader.trainer.keras_adapter.fingerprint import fingerprint, identity
+from ringleader.trainer.keras_adapter.session import Session, current
+
+# After how many elements the ranks compare a pipeline that must be read to be known.
+_SAMPLES = (4, 16, 64)
+_HARM = "so the shards may overlap and leave examples out"
 
 
 def shard(data: Any) -> Any:
@@ -16,23 +23,89 @@ def shard(data: Any) -> Any:
     `data` is a tf.data.Dataset, an array, a list of items such as file names, or a tuple, list or
     dict of arrays. It must be in the same order on every rank, so shuffle afterwards.
     """
-    session = current()
+    session, site = current(), CallSite.here()
+    compared = session.world.size > 1 and tf.executing_eagerly()
+    return _shard(session, data, session.agreement.new_key(site) if compared else None, site)
+
+
+def _shard(session: Session, data: Any, key: Hashable | None, site: CallSite) -> Any:
+    """Without a `key`, the ranks do not compare their data."""
     rank, size = session.world.rank, session.world.size
     if isinstance(data, tf.data.Dataset):
-        if size == 1:
-            return data
-        session.shuffle_seeds += shuffle_seeds(data)
-        return data.shard(size, rank)
+        watched = _note_pipeline(session, data, key, site) if key else data
+        return watched.shard(size, rank) if size > 1 else data
     if isinstance(data, Mapping):
-        return {key: shard(value) for key, value in data.items()}
+        return {name: _shard(session, x, key and (key, name), site) for name, x in data.items()}
     if isinstance(data, tuple) or (isinstance(data, list) and data and _is_array(data[0])):
-        parts = [None if part is None else shard(part) for part in data]
+        parts = [
+            None if part is None else _shard(session, part, key and (key, number), site)
+            for number, part in enumerate(data)
+        ]
         return tuple(parts) if isinstance(data, tuple) else parts
-    if isinstance(data, list | range) or _is_array(data):
-        return data[rank::size]
-    raise ApiError(
-        f"trainer.shard takes a tf.data.Dataset, arrays or a list, not {type(data).__name__}; "
-        "shard the items that it reads"
+    if not (isinstance(data, list | range) or _is_array(data)):
+        raise ApiError(
+            f"trainer.shard takes a tf.data.Dataset, arrays or a list, not {type(data).__name__}; "
+            "shard the items that it reads"
+        )
+    own = data[rank::size]
+    if key:
+        session.agreement.note(key, [fingerprint(data)], _complaint(site))
+        session.shards.add(identity(own))
+    return own
+
+
+def _note_pipeline(session: Session, dataset: Any, key: Hashable, site: CallSite) -> Any:
+    """Reading from it here would move its shuffles and generators on."""
+    pipeline = Pipeline.of(dataset)
+    session.agreement.note(key, [fingerprint(pipeline.values)], _complaint(site))
+    if pipeline.unseeded:
+        session.warn(
+            f"each rank shuffles the data in its own way before trainer.shard at {site.line}, "
+            f"{_HARM}; shuffle after sharding"
+        )
+    elif pipeline.unordered and not is_deterministic():
+        session.warn(
+            f"the data comes to trainer.shard at {site.line} in no fixed order, {_HARM}; shard "
+            "before the stage that has deterministic=False"
+        )
+    elif pipeline.opaque:
+        return _sampled(session.agreement, dataset, key, site)
+    return dataset
+
+
+def _sampled(agreement: Agreement, dataset: Any, key: Hashable, site: CallSite) -> Any:
+    """The same elements, of which the first are noted as they pass.
+
+    Each rank may augment them in its own way, so one field that agrees shows the order to be equal.
+    """
+    rows: list[list[int]] = []
+
+    def note(index: int, *fields: Any) -> bool:
+        if index == len(rows):  # and not of a later pass
+            rows.append([fingerprint(field) for field in fields])
+            if len(rows) in _SAMPLES:
+                telling = [column for column in zip(*rows, strict=True) if len(set(column)) > 1]
+                agreement.note((key, len(rows)), map(fingerprint, telling), _complaint(site))
+        return True
+
+    def tap(index: tf.Tensor, element: Any) -> Any:
+        leaves = tf.nest.flatten(element, expand_composites=True)
+        fields = [x for x in leaves if tf.is_tensor(x) and x.dtype.is_numpy_compatible]
+        tf.cond(
+            index < _SAMPLES[-1],
+            lambda: tf.numpy_function(note, [index, *fields], tf.bool),
+            lambda: tf.constant(True),
+        )
+        return element
+
+    return dataset.enumerate().map(tf.autograph.experimental.do_not_convert(tap))
+
+
+def _complaint(site: CallSite) -> str:
+    return (
+        f"gave trainer.shard different data, or another order, at {site.line}, {_HARM}, and a "
+        "split may train on its validation rows; give what is random before it one seed on all "
+        "ranks, sort file names and sets, or shuffle after sharding"
     )
 
 

@@ -10,6 +10,7 @@ import pytest
 from ringleader.cluster.guard.failures import RunFailure
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.trainer.distributed.rendezvous import Rendezvous
+from ringleader.trainer.keras_adapter.agreement import Agreement
 from ringleader.trainer.keras_adapter.fit.logs import mean_logs, merge_metrics, split_metrics
 from ringleader.trainer.keras_adapter.lockstep import Lockstep
 
@@ -50,6 +51,8 @@ def on_three(script):
         world, shares = ThreadWorld(rank, queues), []
         averager = SimpleNamespace(weigh=shares.append, shares=shares)
         session = SimpleNamespace(world=world, rendezvous=Rendezvous(world), averager=averager)
+        session.agreement = Agreement(print)
+        session.compare = session.agreement.compare
         try:
             return script(session)
         except RunFailure as error:

@@ -1,0 +1,1 @@
+"""Layers that learn from data outside training, by `adapt`, or are given a vocabulary."""
