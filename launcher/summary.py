@@ -10,6 +10,7 @@ from typing import Any
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import latest_fit
 from ringleader.cluster.run.records import Failure
 from ringleader.cluster.run.tables import POSITION_COLUMNS
 from ringleader.cluster.supervision.status import Activity, read_status
@@ -29,6 +30,10 @@ def program(name: str) -> str:
     return short(own) if own.exists() and shutil.which(name) != str(own) else name
 
 
+def position(step: int, fit: int) -> str:
+    return f"step {step}" + f" of fit {fit}" * (fit > 1)
+
+
 def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
     """The last words of a job."""
     if failure := outcome.failure:
@@ -37,8 +42,7 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
             log = folder.logs if failure.rank is None else folder.log(failure.rank)
             tell(f"full output: {short(log)}")
     elif outcome.exit != Exit.FINISHED:
-        steps = folder.checkpoint_steps()
-        kept = f"; the newest checkpoint is at step {steps[-1]}" if steps else ""
+        kept = _newest_checkpoint(folder)
         say(f"stopped ({outcome.stop_reason or 'as asked'}){kept}")
         if trains:
             say(f"to go on: {program('ringleader')} resume {short(folder.path)}")
@@ -48,11 +52,11 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
 
 def result(folder: RunFolder) -> str:
     status = read_status(folder, Activity("over"))
-    rows = [*_scores(status), ("run folder", short(folder.path))]
+    rows = [*_fit(status), *_scores(status), ("run folder", short(folder.path))]
     if status["metrics"]:
         rows.append(("report", f"{program('ringleader')} report {short(folder.path)}"))
-    if folder.tensorboard.is_dir():
-        rows.append(("curves", f"{program('tensorboard')} --logdir {short(folder.tensorboard)}"))
+    if (curves := folder.fit(status["fit"]).tensorboard).is_dir():
+        rows.append(("curves", f"{program('tensorboard')} --logdir {short(curves)}"))
     return table(rows)
 
 
@@ -64,6 +68,7 @@ def status_text(status: dict[str, Any]) -> str:
         ("description", status["description"]),
         ("state", status["state"] + _aside(status["stop_reason"])),
         ("Slurm job", slurm + _aside(status["slurm_reason"])),
+        *_fit(status),
         ("step", status["step"] if status["attempts"] or status["step"] else None),
         ("ranks", status["world_size"]),
         ("attempts", status["attempts"] or None),
@@ -81,6 +86,18 @@ def score_names(columns: Collection[str]) -> list[str]:
     objectives = {"", *(suffix for suffix in suffixes if f"grad_norm{suffix}" in columns)}
     optimizers = {name + suffix for name in ("lr", "grad_norm") for suffix in objectives}
     return [name for name in columns if name not in (*POSITION_COLUMNS, *optimizers)]
+
+
+def _newest_checkpoint(folder: RunFolder) -> str:
+    latest, _ = latest_fit(folder)
+    for number in range(latest, 0, -1):
+        if steps := folder.fit(number).checkpoint_steps():
+            return f"; the newest checkpoint is at {position(steps[-1], number)}"
+    return ""
+
+
+def _fit(status: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("fit", str(status["fit"]))] if status["fit"] > 1 else []
 
 
 def _scores(status: dict[str, Any]) -> list[tuple[str, str]]:

@@ -124,9 +124,13 @@ class Controller:
 
     def record_validation(self, split: str, scores: Row) -> None:
         """The scores that decide the best checkpoints and early stopping."""
+        self.record(split, scores, best=self.rank_step(scores))
+
+    def rank_step(self, scores: Row) -> bool:
+        """Place this step among those scored so far. Returns whether it is the best."""
         place = self.early_stopping.add(self.progress.step, scores)
         self.checkpoints.note_scores(scores, place)
-        self.record(split, scores, best=place == 0)
+        return place == 0
 
     @contextmanager
     def paused(self, purpose: str) -> Iterator[None]:

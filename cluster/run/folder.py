@@ -72,6 +72,10 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"cannot make the run folder {self.path}: {error.strerror}") from None
 
+    def fit(self, number: int) -> "RunFolder":
+        """Where a script's first, second or later `fit` is kept."""
+        return self if number == 1 else RunFolder(self.path / f"fit-{number}")
+
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:09}"
 

@@ -81,9 +81,23 @@ def read_manifests(folder: RunFolder) -> list[Manifest]:
     return list(filter(None, manifests))
 
 
+def latest_fit(folder: RunFolder) -> tuple[int, RunFolder]:
+    """The `fit` that a script began last, and its folder. Any other run is its own first."""
+    last = [attempts[-1].launch for attempts in _attempts_by_fit(folder)]
+    number = max(last.count(last[0]) if last else 0, 1)  # every launch goes through the first
+    return number, folder.fit(number)
+
+
+def _attempts_by_fit(folder: RunFolder) -> list[list[AttemptRecord]]:
+    fits: list[list[AttemptRecord]] = []
+    while (run := RunRecord.read(folder.fit(len(fits) + 1).record)) and run.attempts:
+        fits.append(run.attempts)
+    return fits
+
+
 def _attempts(folder: RunFolder) -> dict[str, AttemptRecord]:
-    run = RunRecord.read(folder.record)
-    return {attempt.launch: attempt for attempt in run.attempts} if run else {}
+    """Each launch's last."""
+    return {attempt.launch: attempt for fit in _attempts_by_fit(folder) for attempt in fit}
 
 
 def _launch(folder: RunFolder, launch: str, attempts: dict[str, AttemptRecord]) -> Launch:

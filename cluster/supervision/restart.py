@@ -107,7 +107,7 @@ def _keeps_allocation(failure: Failure | None, scheduler: Scheduler) -> bool:
 
 
 def _advanced(launch: Launch) -> bool:
-    # No checkpoint tells, or only those of a script's first fit, which is over.
+    # No checkpoint tells, or only those of a script's fit that is over.
     if launch.attempt is None or launch.attempt.exit == Exit.FINISHED:
         had_time = launch.stop_reason is not None or launch.seconds >= _PROGRESS_SECONDS
         return bool(launch.exits) and (had_time or not launch.is_command)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs, read_launches, read_manifests
+from ringleader.cluster.run.history import latest_fit, read_jobs, read_launches, read_manifests
 from ringleader.cluster.run.ownership import config_file, own_tables
 from ringleader.cluster.run.records import Failure, JobRecord, RunRecord
 from ringleader.cluster.run.resume_rules import best_checkpoint
@@ -54,13 +54,14 @@ def last_outcome(folder: RunFolder, activity: Activity) -> Outcome:
 
 def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
     """The status JSON. `activity` is the back end's word on the run's newest job."""
-    run, jobs, manifests = RunRecord.read(folder.record), read_jobs(folder), read_manifests(folder)
-    config = load(config_file(folder)).config if folder.config.is_file() else None
+    number, fit = latest_fit(folder)
+    run, jobs, manifests = RunRecord.read(fit.record), read_jobs(folder), read_manifests(fit)
+    config = load(config_file(fit)).config if fit.config.is_file() else None
     attempt = run.attempts[-1] if run and run.attempts else None
-    rows = {path.stem: read_rows(path) for path in own_tables(folder)}
+    rows = {path.stem: read_rows(path) for path in own_tables(fit)}
     step = manifests[-1].step if manifests else 0
 
-    owner, outcome = lease.owner(folder), None
+    owner, outcome = lease.owner(fit), None
     if owner and jobs and job_of(owner.launch) == jobs[-1].id and activity.state == "over":
         owner = None if activity.scheduled else owner  # a lost node's lease lingers
     state: State
@@ -76,13 +77,14 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
         outcome = last_outcome(folder, activity)
         state = _STATES.get(outcome.exit, "failed")
 
-    best = best_checkpoint(folder, config.validation, manifests) if config else None
+    best = best_checkpoint(fit, config.validation, manifests) if config else None
     failure = outcome.failure if outcome else None
     status = {
         "path": str(folder.path),
         "name": config.name if config else folder.path.name,
         "description": config.description if config else "",
         "state": state,
+        "fit": number,
         "step": step,
         "world_size": attempt.world_size if attempt else jobs[-1].ranks if jobs else None,
         "attempts": len(run.attempts) if run else 0,

@@ -6,13 +6,14 @@ from typing import Any
 from ringleader.cluster.protocol import job_of
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.history import latest_fit, read_jobs
 from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.run.stop_requests import request_stop
 from ringleader.cluster.supervision.status import Activity, read_status
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.registry import backend_named
 from ringleader.launcher.messages import say
+from ringleader.launcher.summary import position
 
 
 def activity(folder: RunFolder, sparing: bool = False) -> Activity:
@@ -28,7 +29,7 @@ def status(folder: RunFolder, sparing: bool = False) -> dict[str, Any]:
 
 
 def is_active(folder: RunFolder) -> bool:
-    return bool(lease.owner(folder)) or activity(folder).state in ("pending", "running")
+    return bool(_owner(folder)) or activity(folder).state in ("pending", "running")
 
 
 def refuse_if_active(folder: RunFolder) -> None:
@@ -38,7 +39,7 @@ def refuse_if_active(folder: RunFolder) -> None:
             f"{folder.path} already has Slurm job {now.job_id}, which is {now.state}; end that "
             "with `ringleader stop`, or choose another --run-dir"
         )
-    if owner := lease.owner(folder):
+    if owner := _owner(folder):
         raise owner.refusal(folder)
     if now.state == "pending":
         raise UsageError(f"{folder.path} is in use by another job; `ringleader stop` ends that")
@@ -54,7 +55,7 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
         return
     newest = read_jobs(folder)[-1:]
     names = {job.id for job in newest}
-    if owner := lease.owner(folder):
+    if owner := _owner(folder):
         names.add(job_of(owner.launch))
     for name in names:
         request_stop(folder, name, "ringleader stop")
@@ -68,4 +69,9 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
         time.sleep(pause)
     if wait:
         now = status(folder)
-        say(f"{now['state']} at step {now['step']}")
+        say(f"{now['state']} at {position(now['step'], now['fit'])}")
+
+
+def _owner(folder: RunFolder) -> lease.Owner | None:
+    _, fit = latest_fit(folder)
+    return lease.owner(fit)

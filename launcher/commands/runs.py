@@ -91,7 +91,8 @@ def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
     keyed = []
     for folder in folders:
         try:
-            status, config = control.status(folder, sparing=True), load(config_file(folder)).config
+            status = control.status(folder, sparing=True)
+            config = load(config_file(folder.fit(status["fit"]))).config
         except UsageError as error:
             tell(f"warning: {error}")
             continue

@@ -99,13 +99,14 @@ class RunPage:
 
 def read_run(status: dict[str, Any]) -> RunPage:
     folder = RunFolder.at(status["path"])
-    record = RunRecord.read(folder.record)
+    fit = folder.fit(status["fit"])
+    record = RunRecord.read(fit.record)
     splits = sorted(status["metrics"], key=lambda name: (name != "train", name == "test"))
     return RunPage(
         folder,
         status,
-        load(config_file(folder)).config,
-        {split: rows for split in splits if (rows := read_rows(folder.table(split)))},
+        load(config_file(fit)).config,
+        {split: rows for split in splits if (rows := read_rows(fit.table(split)))},
         record.attempts if record else [],
         read_attempts(folder, status["state"] in ("pending", "running")),
     )

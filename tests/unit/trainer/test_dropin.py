@@ -62,7 +62,7 @@ def test_shard_takes_every_nth_example_of_each_part(alone):
     [
         (lambda: trainer.RunCallback(checkpoint_every="5 mins later"), "is not a duration"),
         (lambda: trainer.RunCallback(checkpoint_every=0), "more than zero"),
-        (lambda: trainer.RunCallback(monitor="accuracy"), "such as val_accuracy"),
+        (lambda: trainer.RunCallback(monitor=len), "the name of a metric"),
         (lambda: trainer.RunCallback(mode="up"), "auto, min or max"),
         (lambda: trainer.shard(iter([1])), "not list_iterator"),
         (lambda: trainer.distribute(keras.layers.Dense(1)), "takes a Keras 3 model, not Dense"),

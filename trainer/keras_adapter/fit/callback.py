@@ -16,6 +16,11 @@ MARK = "_ringleader"
 VALIDATION = "val_"
 
 
+def score_name(log: str) -> str:
+    """What the run folder calls one of Keras's logs, where it chooses the best checkpoints."""
+    return log.removeprefix(VALIDATION) if log.startswith(VALIDATION) else f"train_{log}"
+
+
 @dataclass(frozen=True)
 class RunSettings:
     run_dir: str | None
@@ -34,7 +39,7 @@ class RunSettings:
                     f"RunCallback: is a higher {self.monitor} better? Check that name, or pass "
                     'mode="max" or mode="min"'
                 ) from None
-            rule = {"metric": self.monitor.removeprefix(VALIDATION), "mode": mode}
+            rule = {"metric": score_name(self.monitor), "mode": mode}
         sections = {
             "train": {"length": Duration.parse(f"{max(epochs, 1)} epochs")},
             "checkpoint": {"every": self.every} if self.every else {},
@@ -67,10 +72,8 @@ class RunCallback(keras.callbacks.Callback):
             raise ApiError(f"RunCallback: checkpoint_every: {error}") from None
         if every is not None and not every.amount:
             raise ApiError("RunCallback: checkpoint_every must be more than zero")
-        if monitor is not None and not str(monitor).startswith(VALIDATION):
-            raise ApiError(
-                f"RunCallback: monitor must be a validation metric, such as {VALIDATION}{monitor}"
-            )
+        if monitor is not None and not isinstance(monitor, str):
+            raise ApiError('RunCallback: monitor must be the name of a metric, such as "val_loss"')
         if mode not in ("auto", "min", "max"):
             raise ApiError(f"RunCallback: mode must be auto, min or max, not {mode!r}")
         folder = None if run_dir is None else os.fspath(run_dir)

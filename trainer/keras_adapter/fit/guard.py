@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Collection
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -26,10 +27,13 @@ class StopExit(SystemExit):
 
 
 class FitGuard(AbstractContextManager["FitGuard"]):
-    def __init__(self, world: World, folder: RunFolder) -> None:
-        """From now on the watchdog applies, and a stop signal only sets the flag."""
+    def __init__(self, world: World, folders: Collection[RunFolder]) -> None:
+        """From now on the watchdog applies, and a stop signal only sets the flag.
+
+        `folders` are the script's and this `fit`'s, since `stop` and `status` may be given either.
+        """
         self._world = world
-        self._folder = folder
+        self._folders = folders
         self._guarded = protocol.HEARTBEAT in os.environ
         self._started = time.time()
         self._next_poll = 0.0
@@ -50,8 +54,9 @@ class FitGuard(AbstractContextManager["FitGuard"]):
         world = self._world
         if not self._guarded and world.rank == 0 and time.monotonic() > self._next_poll:
             self._next_poll = time.monotonic() + _POLL_SECONDS
-            if asked := read_request(self._folder, world.launch):
-                world.heartbeat.ask_to_stop(*asked)
+            for folder in self._folders:
+                if asked := read_request(folder, world.launch):
+                    world.heartbeat.ask_to_stop(*asked)
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
         """A script that is exiting on a stop is left in peace by its guard."""
@@ -79,8 +84,9 @@ class FitGuard(AbstractContextManager["FitGuard"]):
             ended=time.time(),
             failure=failure,
         )
-        with suppress(OSError):
-            record.write(self._folder.failure_record(world.launch, world.rank))
+        for folder in self._folders:
+            with suppress(OSError):
+                record.write(folder.failure_record(world.launch, world.rank))
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._world.heartbeat.stop == Exit.STOPPED and not self._guarded:

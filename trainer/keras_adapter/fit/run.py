@@ -25,7 +25,7 @@ from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.controller import begin_attempt
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.replicas import broadcast
-from ringleader.trainer.keras_adapter.fit.callback import VALIDATION, RunSettings
+from ringleader.trainer.keras_adapter.fit.callback import VALIDATION, RunSettings, score_name
 from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
 from ringleader.trainer.keras_adapter.fit.fit_state import EpochPosition, FitState, Phase
 from ringleader.trainer.keras_adapter.fit.guard import FitGuard, StopExit
@@ -57,7 +57,7 @@ class FitRun:
         self._counted: Execution | None = None
         world, runtime = session.world, session.runtime
         config, self._root, folder = _locate(session, settings.run_dir)
-        self._guard = cleanup.enter_context(FitGuard(world, folder))
+        self._guard = cleanup.enter_context(FitGuard(world, {self._root, folder}))
         cleanup.callback(set_initial_epoch, model, None)
 
         if (first := iterator.peek()) is None:
@@ -110,9 +110,7 @@ class FitRun:
         self._advance()
         self._position.end_epoch(epoch)
         self._log({name: x for name, x in scores.items() if not name.startswith(VALIDATION)})
-        self._record_validation(
-            {n.removeprefix(VALIDATION): x for n, x in scores.items() if n.startswith(VALIDATION)}
-        )
+        self._record_scores(scores)
         if self._model.stop_training or epoch + 1 >= self._epochs.stop:
             self._save("between epochs")
         else:
@@ -129,6 +127,10 @@ class FitRun:
     def _resume(self, saved: dict[str, Any]) -> None:
         epoch, last = self._position.epoch, self._epochs.stop
         self._state.restore(saved)
+        if lost := self._state.recurrent.restore(saved.get("recurrent")):
+            self._session.warn(lost)
+        for text in self._state.overridden_rates():
+            self.controller.claim.say(text)
         self._iterator.logs = {name: float(x) for name, x in saved["logs"].items()}
         over = max(epoch, saved["given_up"]) >= last
         set_initial_epoch(self._model, last if over else epoch)
@@ -183,14 +185,19 @@ class FitRun:
         self.controller.find_stragglers()
         self.controller.did(self._logging)
 
-    def _record_validation(self, scores: Row) -> None:
-        if self.controller.claim.config.validation.metric in scores:
-            self.controller.record_validation("validation", scores)
-        elif scores and self._monitor:
-            hint = suggestion(self._monitor, [VALIDATION + name for name in scores])
-            raise ApiError(f"RunCallback: there is no {self._monitor} to monitor; {hint}")
-        elif scores:
-            self.controller.record("validation", scores)
+    def _record_scores(self, logs: Row) -> None:
+        controller, monitor = self.controller, self._monitor
+        validation = {score_name(n): x for n, x in logs.items() if n.startswith(VALIDATION)}
+        scores, best = dict(validation), False
+        if monitor and monitor in logs:
+            scores[score_name(monitor)] = logs[monitor]
+        elif monitor and (validation or not monitor.startswith(VALIDATION)):
+            hint = suggestion(monitor, logs)
+            raise ApiError(f"RunCallback: there is no {monitor} to monitor; {hint}")
+        if controller.claim.config.validation.metric in scores:
+            best = controller.rank_step(scores)
+        if validation:
+            controller.record("validation", validation, best)
 
     def _must_stop(self) -> bool:
         """By the vote that came with the last batch. A request noticed here joins the next."""
@@ -227,9 +234,8 @@ def _locate(session: Session, run_dir: str | None) -> tuple[Config, RunFolder, R
     elif run_dir and RunFolder.at(run_dir) != session.folder:
         session.warn(f"the run folder is the launcher's, not {run_dir}; --run-dir chooses it")
     path = Path(run_dir or session.loaded.runs / folder_name(config))
-    root = folder = world.broadcast(session.folder or RunFolder.at(path))
-    if earlier := session.finished_fits[root]:
-        folder = RunFolder(root.path / f"fit-{earlier + 1}")
+    root = world.broadcast(session.folder or RunFolder.at(path))
+    folder = root.fit(session.finished_fits[root] + 1)
     refuse_if_foreign(folder)
     folder.create()
     return config, root, folder
