@@ -5,6 +5,8 @@ from typing import Any
 
 import keras
 from keras.src.callbacks.monitor_callback import MonitorCallback
+from keras.src.trainers.compile_utils import CompileMetrics
+from keras.src.trainers.data_adapters import array_slicing
 from keras.src.utils.python_utils import pythonify_logs
 
 __all__ = ["MonitorCallback", "pythonify_logs"]
@@ -53,6 +55,24 @@ def initial_epoch(model: keras.Model) -> int | None:
 
 def set_initial_epoch(model: keras.Model, epoch: int | None) -> None:
     model._initial_epoch = epoch
+
+
+def inner_metrics(metric: keras.Metric) -> list[keras.Metric]:
+    """Those that it holds. The metrics given to `compile` are all held by one."""
+    return [*metric._metrics, *(metric.metrics if isinstance(metric, CompileMetrics) else ())]
+
+
+def can_cut(arrays: Any) -> bool:
+    """Whether `validation_split` takes them."""
+    return all(map(array_slicing.can_slice_array, keras.tree.flatten(arrays)))
+
+
+def cut(arrays: Any, rows: slice) -> Any:
+    """Some rows of each, as `validation_split` would take them."""
+    return keras.tree.map_structure(
+        lambda each: None if each is None else each[rows],
+        array_slicing.convert_to_sliceable(arrays),
+    )
 
 
 def higher_is_better(model: keras.Model, monitor: str, mode: str) -> bool:

@@ -1,17 +1,22 @@
 """Means over the ranks, each weighted by its share of the current step's examples."""
 
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat.keras_internals import optimized_variables
 from ringleader.trainer.distributed.exchange import Exchange, Gradient
+from ringleader.trainer.keras_adapter.sparse import Lookups, keep_updates_identical, only_adds
 from ringleader.trainer.process.runtime import Runtime
+
+Own = Gradient | Lookups | None  # one rank's gradient, as it enters the exchange
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class DeferredUpdate:
     """A call of `optimizer.apply` that has yet to be made."""
 
     optimizer: keras.Optimizer
-    gradients: list[Gradient | None]
+    gradients: list[Own]
     variables: list[Any]
 
 
@@ -34,6 +39,9 @@ class Averager:
             self.share = tf.Variable(self._weight, dtype=tf.float64, trainable=False)
         self._deferred: list[DeferredUpdate] | None = None
         self._averaged = False
+        self._joined_rows: WeakValueDictionary[int, tf.Tensor] = WeakValueDictionary()
+        if self._size > 1 and runtime.on_gpu:
+            keep_updates_identical()
 
     def weigh(self, share: float | None) -> None:
         """None gives every rank the same weight."""
@@ -45,8 +53,25 @@ class Averager:
     def gradients(
         self, gradients: Sequence[Gradient | None], variables: Sequence[Any]
     ) -> list[Any]:
+        """For any of Keras 3's optimizers. Keras 2's add up a row's slices themselves."""
+        keras_2 = "tf_keras" in sys.modules and not any(
+            isinstance(variable, keras.Variable) for variable in variables
+        )
+        return self.exchange(self._own(gradients, sum_slices=keras_2), variables)
+
+    def exchange(self, gradients: Sequence[Own], variables: Sequence[Any]) -> list[Any]:
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
-        return self._mean(self._for_gradients, gradients, shapes)
+        apart = {n: each for n, each in enumerate(gradients) if self._stays_sparse(each)}
+        summed: list[Any] = [None if n in apart else each for n, each in enumerate(gradients)]
+        means = self._mean(self._for_gradients, summed, shapes)
+        for n, each in apart.items():
+            means[n] = self._join(each, shapes[n]) if isinstance(each, Lookups) else each
+        return means
+
+    def total(self, counts: tf.Tensor) -> tf.Tensor:
+        """The plain sum over the ranks."""
+        with self._collectives.named("total"):
+            return tf.ensure_shape(self._collectives.sum_group([counts])[0], counts.shape)
 
     def values(self, tensors: Sequence[tf.Tensor]) -> list[Any]:
         return self._mean(self._for_values, tensors, [tensor.shape for tensor in tensors])
@@ -74,9 +99,10 @@ class Averager:
                 return apply(grads, trainable_variables)
             given = None if trainable_variables is None else list(trainable_variables)
             variables = optimized_variables(optimizer) if given is None else given
+            own = self._own(grads, sum_slices=only_adds(optimizer))
             if self._deferred is not None:
-                return self._deferred.append(DeferredUpdate(optimizer, list(grads), variables))
-            means = self.gradients(list(grads), variables)
+                return self._deferred.append(DeferredUpdate(optimizer, own, variables))
+            means = self.exchange(own, variables)
             with self.already_averaged():
                 return apply(means, given)
 
@@ -100,6 +126,30 @@ class Averager:
             yield self._deferred
         finally:
             self._deferred = None
+
+    def _own(self, gradients: Sequence[Gradient | None], sum_slices: bool) -> list[Own]:
+        if sum_slices or self._size == 1:
+            return list(gradients)
+        return [
+            Lookups.of(each)
+            if isinstance(each, tf.IndexedSlices) and not self._stays_sparse(each)
+            else each
+            for each in gradients
+        ]
+
+    def _stays_sparse(self, gradient: Own) -> bool:
+        """A step that calls `average_gradients` hands its optimizer slices that are joined."""
+        if isinstance(gradient, tf.IndexedSlices):
+            return id(gradient.indices) in self._joined_rows
+        return isinstance(gradient, Lookups)
+
+    def _join(self, own: Lookups, shape: tf.TensorShape) -> tf.IndexedSlices:
+        weighted = _times(own.values, self.share.read_value())
+        with self._collectives.named(f"slices_{zlib.crc32(str(shape).encode())}"):
+            joined = Lookups(weighted, own.rows, own.places).joined(self._collectives, shape)
+        self._joined_rows[id(joined.indices)] = joined.indices
+        values = tf.cast(joined.values, own.values.dtype)
+        return tf.IndexedSlices(values, joined.indices, joined.dense_shape)
 
     def _mean(
         self,

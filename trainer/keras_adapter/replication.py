@@ -23,7 +23,12 @@ _DRIFT_ADVICE = (
 
 
 def weights_of(model: keras.Model) -> State:
-    return State(Inventory.of({"model": model}).weights)
+    return _shared_weights({"model": model})
+
+
+def recurrent_states(objects: Mapping[str, Any]) -> dict[str, keras.Variable]:
+    """Those of stateful layers. They belong to this rank's examples, and so are never shared."""
+    return _recurrent_states(Inventory.of(objects))
 
 
 def optimizers_in(objects: Mapping[str, Any]) -> dict[str, keras.Optimizer]:
@@ -37,7 +42,7 @@ def optimizers_in(objects: Mapping[str, Any]) -> dict[str, keras.Optimizer]:
 
 def state_of(objects: Mapping[str, Any]) -> State:
     """An optimizer that has not been built has nothing that could differ or be lost."""
-    state = State(Inventory.of(objects).weights)
+    state = _shared_weights(objects)
     for key, optimizer in optimizers_in(objects).items():
         if optimizer.built:
             name = "main" if key == "model/optimizer" else key.removeprefix("model/")
@@ -66,6 +71,8 @@ def broadcast_state(session: Session, state: State) -> None:
     """Give every rank rank 0's values."""
     compare_shapes(session, state)
     broadcast(session.runtime.collectives, list(state.variables.values()))
+    for refresh in session.after_broadcast:
+        refresh(list(state.variables.values()))
 
 
 def separate_seeds(session: Session, objects: Mapping[str, Any]) -> None:
@@ -76,6 +83,19 @@ def separate_seeds(session: Session, objects: Mapping[str, Any]) -> None:
 def compare_replicas(session: Session, state: State) -> None:
     by_rank = session.rendezvous.all_gather("comparing the replicas", digests(state))
     check_drift(state.variables, by_rank, _DRIFT_ADVICE)
+
+
+def _shared_weights(objects: Mapping[str, Any]) -> State:
+    inventory = Inventory.of(objects)
+    own = _recurrent_states(inventory)
+    return State({key: weight for key, weight in inventory.weights.items() if key not in own})
+
+
+def _recurrent_states(inventory: Inventory) -> dict[str, keras.Variable]:
+    layers = [layer for layer in inventory.layers.values() if getattr(layer, "stateful", False)]
+    states = keras.tree.flatten([getattr(layer, "states", None) for layer in layers])
+    own = set(map(id, states))
+    return {key: x for key, x in inventory.weights.items() if id(x) in own and not x.trainable}
 
 
 def _optimizers(prefix: str, value: Any) -> Iterator[tuple[str, keras.Optimizer]]:

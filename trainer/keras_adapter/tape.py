@@ -36,12 +36,14 @@ def broadcast(*objects: Any) -> None:
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def average_gradients(gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-    """Each variable's mean gradient over the ranks. None stays None; sparse becomes dense."""
+    """Each variable's mean gradient over the ranks. None stays None, and sparse stays sparse."""
     gradients, variables = list(gradients), list(variables)
     if len(gradients) != len(variables):
         raise ApiError(
             f"trainer.average_gradients: {len(gradients)} gradients for {len(variables)} variables"
         )
+    with tf.init_scope():
+        current().compare_once()
     return current().averager.gradients(gradients, variables)
 
 

@@ -1,11 +1,17 @@
-"""The arguments of `fit`, `evaluate` and `predict`, with Keras's output left to rank 0."""
+"""The arguments of `fit`, `evaluate` and `predict`, as one rank passes them on to Keras."""
 
+import bisect
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import callbacks
+
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.keras_fit import can_cut, cut
+from ringleader.trainer.keras_adapter.session import Session
 
 _WRITERS = (
     callbacks.BackupAndRestore,
@@ -37,3 +43,36 @@ def for_rank(
             if isinstance(callback, _TALKERS):
                 callback.verbose = 0
     return args, kwargs
+
+
+def split_off_validation(session: Session, options: dict[str, Any]) -> dict[str, Any]:
+    """A collective: `fit`'s options, with `validation_split` cut where Keras would cut all data."""
+    names = ("x", "y", "sample_weight")
+    fraction, arrays = options.get("validation_split"), tuple(map(options.get, names))
+    if not fraction or options.get("validation_data") is not None or arrays[0] is None:
+        return options
+    if not can_cut(arrays):
+        return options  # for Keras to refuse
+    own = next(each for each in keras.tree.flatten(arrays) if each is not None).shape[0]
+    counts = session.rendezvous.all_gather("splitting off validation data", int(own))
+    kept = math.floor(sum(counts) * (1.0 - fraction))
+    if not 0 < kept < sum(counts):
+        raise ApiError(
+            f"validation_split={fraction} of {sum(counts)} examples leaves none for training or "
+            "none for validation"
+        )
+    at = _own_rows(counts, session.world.rank, kept)
+    training = {n: x for n, x in zip(names, cut(arrays, slice(0, at)), strict=True) if n in options}
+    validation = cut(arrays, slice(at, own))
+    return options | training | {"validation_split": 0.0, "validation_data": validation}
+
+
+def _own_rows(counts: list[int], rank: int, first: int) -> int:
+    """How many of the first rows of all data are this rank's, if they were dealt as by `shard`."""
+
+    def dealt(rounds: int) -> int:
+        return sum(min(count, rounds) for count in counts)
+
+    rounds = bisect.bisect_right(range(max(counts)), first, key=dealt) - 1
+    in_last_round = [other for other, count in enumerate(counts) if count > rounds]
+    return min(counts[rank], rounds) + (rank in in_last_round[: first - dealt(rounds)])

@@ -17,7 +17,7 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat import keras_fit
 from ringleader.trainer.compat.keras_internals import is_keras_2
 from ringleader.trainer.distributed.replicas import broadcast
-from ringleader.trainer.keras_adapter.fit.arguments import for_rank
+from ringleader.trainer.keras_adapter.fit.arguments import for_rank, split_off_validation
 from ringleader.trainer.keras_adapter.fit.callback import MARK, RunCallback
 from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
 from ringleader.trainer.keras_adapter.fit.logs import Logs
@@ -99,6 +99,8 @@ class _DistributedModel:
         if session.world.size == 1 and not asking:
             with self._during(_Call(together=False)):
                 return fit(*args, **options)
+        if session.world.size > 1:
+            options = split_off_validation(session, options)
 
         def begin_run(epochs: int) -> FitRun | None:
             if not asking or call.iterator is None:

@@ -1,13 +1,12 @@
-"""Keras's logs and metrics as sums and counts, which make them the same on every rank."""
+"""Keras's logs, made the same on every rank."""
 
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from ringleader.trainer.compat.keras_fit import pythonify_logs
-from ringleader.trainer.distributed.world import World
+from ringleader.trainer.keras_adapter.fit.metrics import assign_metrics, merge_metrics, read_metrics
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.tracking.means import merge
 
@@ -35,8 +34,7 @@ def epoch_logs(session: Session, model: keras.Model, last: Logs, examples: int) 
     `last` are this rank's own logs of the last step, which may hold values that are no metric's.
     """
     own = pythonify_logs(model.get_metrics_result())
-    for variable, total in zip(_variables(model), merge_metrics(session.world, model), strict=True):
-        _assign(variable, total)
+    assign_metrics(model, merge_metrics(session.world, model))
     whole = pythonify_logs(model.get_metrics_result())
     if last.keys() != whole.keys():  # as Keras decides
         same = [name for name in own if name in last and _close(own[name], last[name])]
@@ -44,35 +42,12 @@ def epoch_logs(session: Session, model: keras.Model, last: Logs, examples: int) 
     return mean_logs(session, whole, examples)
 
 
-def merge_metrics(world: World, model: keras.Model) -> list[np.ndarray]:
-    """A collective: the metric variables joined over the ranks, as their `aggregation` asks."""
-    sums, once = {}, world.rank == 0
-    for number, variable in enumerate(_variables(model)):
-        adds = once or variable.aggregation in ("sum", "mean")
-        value = variable.numpy().reshape(-1) if adds else 0
-        sums[str(number)] = (value, once or variable.aggregation == "mean")
-    return world.broadcast(list(merge(world.gather(sums)).values()))
-
-
-def split_metrics(world: World, model: keras.Model, merged: list[Any]) -> None:
-    """The inverse of `merge_metrics`."""
-    variables = _variables(model)
-    if [np.size(total) for total in merged] != [np.prod(v.shape) for v in variables]:
-        return  # the script has other metrics now
-    for variable, total in zip(variables, merged, strict=True):
-        part = np.array(total, np.float64)
-        if variable.aggregation == "sum":
-            whole_numbers = (part + world.rank) // world.size
-            part = np.where(part % 1 == 0, whole_numbers, part / world.size)
-        _assign(variable, part)
-
-
-def _variables(model: keras.Model) -> list[keras.Variable]:
-    return list({id(variable): variable for variable in model.metrics_variables}.values())
-
-
-def _assign(variable: keras.Variable, value: np.ndarray) -> None:
-    variable.assign(tf.cast(value.reshape(variable.shape), variable.dtype))
+def batch_logs(session: Session, model: keras.Model, last: Logs, examples: int) -> Logs:
+    """As `epoch_logs`, but the metrics keep this rank's own state, for more steps to add to."""
+    own = read_metrics(model)
+    logs = epoch_logs(session, model, last, examples)
+    assign_metrics(model, own)
+    return logs
 
 
 def _is_numeric(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """What takes the place of a model's `train_function` and `test_function`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,22 +11,20 @@ import tensorflow as tf
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
-from ringleader.trainer.keras_adapter.averaging import DeferredUpdate
-from ringleader.trainer.keras_adapter.fit.logs import Logs, mean_logs
+from ringleader.trainer.keras_adapter.fit.joint_step import JointStep, Method, traced
+from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, mean_logs
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
 from ringleader.trainer.keras_adapter.replication import (
     broadcast_state,
     compare_replicas,
     optimizers_in,
+    recurrent_states,
     separate_seeds,
     state_of,
     weights_of,
 )
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.step.batch_norm import synchronise, synchronised_layers
-from ringleader.trainer.step.xla import adds_up, is_tuned_by_each_rank
-
-Method = Callable[[Any], Any]
 
 
 @dataclass
@@ -52,7 +51,10 @@ class StepFunction:
         self.shared = False  # whether the ranks are known to hold one model
         self._session = session
         self._model = model
+        self._method = method
+        self._objects = {"model": model}
         self._plain = plain_function(model, method)
+        self._function: Any = None
 
     def __call__(self, execution: Any) -> Any:
         if not isinstance(execution, Execution):
@@ -63,7 +65,8 @@ class StepFunction:
                 "compiling the step" if slow else "computing a step", slow
             )
             self.prepare(batch.local)
-            logs, means = (self._run if batch.own else self._run_unmeasured)(batch.local)
+            self._function = self._function or self._compile()
+            logs, means = (self._function if batch.own else self._stand_in)(batch.local)
             execution.steps += 1
             execution.examples += batch.total
             execution.input_seconds += batch.input_seconds
@@ -78,21 +81,34 @@ class StepFunction:
         """Have Keras make whatever variables it has put off, and give every rank rank 0's."""
         if not self.shared:
             if not self._is_built():
-                self._run(batch)
+                with _undoing(self._recurrent_states):
+                    self._plain(iter([batch]))
                 self._model.reset_metrics()
             broadcast_state(self._session, weights_of(self._model))
             self.shared = True
 
-    def _run(self, batch: Any) -> Any:
-        """This rank's logs, and their means over the ranks if the step has exchanged them."""
-        return self._plain(iter([batch])), None
+    def _compile(self) -> Any:
+        """A function for this rank's logs, and their means over the ranks if it exchanges them."""
+        session, model = self._session, self._model
+        several = session.world.size > 1
+        method = JointStep(session, model, self._method, self.xla) if several else self._method
 
-    def _run_unmeasured(self, batch: Any) -> Any:
-        before = {id(variable): variable.numpy() for variable in self._model.metrics_variables}
-        result = self._run(batch)
-        for variable in self._model.metrics_variables:  # the first step makes some
-            variable.assign(before.get(id(variable), tf.zeros_like(variable)))
-        return result
+        def step(batch: Any) -> Any:
+            with session.runtime.collectives.named("step"):
+                logs = method(batch)
+                return logs, session.averager.scalars(logs) if self.training else None
+
+        return step if model.run_eagerly else traced(step, self.xla and not several)
+
+    def _stand_in(self, batch: Any) -> Any:
+        """A step that is run only for the collectives in it."""
+        if not self._model.run_eagerly:
+            self._function.get_concrete_function(batch)  # which may make metrics
+        with _undoing(lambda: [*self._model.metrics_variables, *self._recurrent_states()]):
+            return self._function(batch)
+
+    def _recurrent_states(self) -> list[keras.Variable]:
+        return list(recurrent_states(self._objects).values())
 
     def _is_built(self) -> bool:
         return all(layer.built for layer in (self._model, *sublayers(self._model)))
@@ -103,15 +119,15 @@ class TrainFunction(StepFunction):
 
     def __init__(self, session: Session, model: keras.Model, method: Method) -> None:
         super().__init__(session, model, method)
-        self._method = method
-        self._objects = {"model": model}
-        self._function: Any = None
         self._compared = False
 
     def __call__(self, execution: Any) -> Any:
-        if not isinstance(execution, Execution) and self._session.world.size > 1:  # train_on_batch
-            execution = Execution(Lockstep(self._session, execution, self.training, self.shapes))
-        logs = super().__call__(execution)
+        if isinstance(execution, Execution) or self._session.world.size == 1:
+            logs = super().__call__(execution)
+        else:  # train_on_batch
+            one = Execution(Lockstep(self._session, execution, self.training, self.shapes))
+            super().__call__(one)
+            logs = batch_logs(self._session, self._model, one.own_logs, one.own_examples)
         if not self._compared and self._session.world.size > 1:
             self._compared = True
             compare_replicas(self._session, state_of(self._objects))
@@ -125,7 +141,7 @@ class TrainFunction(StepFunction):
             session.averager.hook(optimizer)
         unbuilt = [optimizer for optimizer in optimizers if not optimizer.built]
         synchronised = self._synchronise()
-        self._function = self._function or self._compile(synchronised)
+        self._function = self._function or self._compile()
         if not self._model.run_eagerly:
             self._function.get_concrete_function(batch)
         elif unbuilt or not self._is_built():
@@ -133,13 +149,10 @@ class TrainFunction(StepFunction):
         # That trace took the first loss scale for a constant, and missed layers made during it.
         scaled = any(isinstance(each, keras.optimizers.LossScaleOptimizer) for each in unbuilt)
         if self._synchronise() != synchronised or scaled:
-            self._function = self._compile(self._synchronise())
+            self._function = self._compile()
         broadcast_state(session, state_of(self._objects))
         separate_seeds(session, self._objects)
         self.shared = True
-
-    def _run(self, batch: Any) -> Any:
-        return self._function(batch)
 
     def _synchronise(self) -> int:
         """Make good on Keras's `synchronized=True`. Returns how many layers have it."""
@@ -150,62 +163,19 @@ class TrainFunction(StepFunction):
             synchronise(layer, session.runtime.collectives, session.averager.share)
         return len(asking)
 
-    def _compile(self, synchronised: int) -> Any:
-        """XLA cannot compile a collective, so the exchange must lie between compiled parts."""
-        model, method, session = self._model, self._method, self._session
-        several = session.world.size > 1
-        is_own = getattr(method, "__func__", None) is not keras.Model.train_step
-        if self.xla and several and (is_own or synchronised):
+    def _compile(self) -> Any:
+        """Only Keras's own step is known to need no collective but those between the stages."""
+        is_own = getattr(self._method, "__func__", None) is not keras.Model.train_step
+        if self.xla and self._session.world.size > 1 and (is_own or self._synchronise()):
             self.xla = False
             reason = "has its own train_step" if is_own else "synchronises batch norm"
-            session.warn(f"{model.name} trains without XLA, because it {reason}")
-        elif self.xla and several:
-            method = self._in_stages()
-
-        def step(batch: Any) -> Any:
-            with session.runtime.collectives.named("step"):
-                logs = method(batch)
-                return logs, session.averager.scalars(logs)
-
-        return step if model.run_eagerly else _graph(step, self.xla and not several)
-
-    def _in_stages(self) -> Method:
-        session, averager = self._session, self._session.averager
-        tuned_apart = is_tuned_by_each_rank(session.world.size, session.runtime.on_gpu)
-        updates: list[DeferredUpdate] = []
-
-        def differentiate(batch: Any) -> tuple[Any, list[Any]]:
-            with averager.deferring() as noted:
-                logs = self._method(batch)
-            updates[:] = noted
-            return logs, [update.gradients for update in updates]
-
-        def apply(means: list[Any]) -> None:
-            with averager.already_averaged():
-                for update, gradients in zip(updates, means, strict=True):
-                    update.optimizer.apply(gradients, update.variables)
-
-        first, last = _graph(differentiate, xla=True), _graph(apply, xla=True)
-
-        def step(batch: Any) -> Any:
-            logs, own = first(batch)
-            means = [averager.gradients(g, u.variables) for g, u in zip(own, updates, strict=True)]
-            if tuned_apart and adds_up(last.get_concrete_function(means).graph):
-                session.warn(
-                    f"{self._model.name}'s update runs without XLA, because its optimizer or its "
-                    "clipping sums over a weight, which XLA does in another order on each GPU"
-                )
-                apply(means)
-            else:
-                last(means)
-            return logs
-
-        return step
+            self._session.warn(f"{self._model.name} trains without XLA, because it {reason}")
+        return super()._compile()
 
     def _rehearse(self, batch: Any) -> None:
         """An eager step makes its variables only by running, so it runs once without an update."""
         before = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
-        with self._session.averager.deferring() as updates:
+        with _undoing(self._recurrent_states), self._session.averager.deferring() as updates:
             self._method(batch)
         for variable, value in before:
             variable.assign(value)
@@ -215,5 +185,10 @@ class TrainFunction(StepFunction):
                 update.optimizer.build(update.variables)
 
 
-def _graph(function: Callable[..., Any], xla: bool) -> Any:
-    return tf.function(function, autograph=False, reduce_retracing=True, jit_compile=xla)
+@contextmanager
+def _undoing(variables: Callable[[], list[keras.Variable]]) -> Iterator[None]:
+    """Afterwards they are as they were, and any that the block has made are zero."""
+    before = {id(variable): variable.numpy() for variable in variables()}
+    yield
+    for variable in variables():
+        variable.assign(before.get(id(variable), tf.zeros_like(variable)))
