@@ -71,6 +71,11 @@ def set_quantile_summary(discretization: Any, summary: np.ndarray) -> None:
         discretization.summary = summary
 
 
+def attributes(layer: Any) -> dict[str, Any]:
+    """Without the shapes that it was built for, which have the length of this rank's data."""
+    return {name: value for name, value in vars(layer).items() if not name.startswith("_build")}
+
+
 def learned_state(layer: Any) -> list[Any]:
     """What the `call` of a Normalization, a Discretization or a lookup goes by."""
     names = ("input_mean", "input_variance", "mean", "variance", "bin_boundaries", "lookup_table")

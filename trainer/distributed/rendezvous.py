@@ -33,10 +33,16 @@ class Rendezvous:
                 raise _parted(purposes)
 
     def all_come(self, purpose: str) -> bool:
-        """Whether every rank does this now. If not, the others wait for this one to catch up."""
+        """Whether every rank does this now. If not, the others wait for this one to catch up.
+
+        Where rank 0 has come for another such thing, it is the one that goes on alone.
+        """
         if self._world.rank == 0:
             self._send(_ASKING)
-        return len(set(self._gather(purpose, True, None)[0])) == 1
+        while True:
+            purposes, optional, _ = self._gather(purpose, True, None)
+            if purposes[0] == purpose or not optional[0]:
+                return len(set(purposes)) == 1
 
     def leave(self, value: Any = None) -> list[Any]:
         return self.all_gather(_LEAVING, value)

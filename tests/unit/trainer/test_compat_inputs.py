@@ -103,6 +103,15 @@ def test_a_normalization_uses_its_variables_only_once_it_is_finalized(layers):
     assert fingerprint(internals.learned_state(layer)) != before
 
 
+def test_a_layers_attributes_do_not_tell_how_many_rows_it_was_built_on(layers):
+    def after(rows):
+        layer = layers.Normalization(name="same")
+        layer.adapt(np.ones((rows, 2), "float32"))
+        return {k: str(x) for k, x in internals.attributes(layer).items() if "shape" in k}
+
+    assert after(3) == after(4) != {}
+
+
 def test_a_discretization_takes_its_edges_from_a_summary_of_any_length(layers):
     layer = layers.Discretization(num_bins=2)
     layer.adapt(np.array([3.0, 1.0]))

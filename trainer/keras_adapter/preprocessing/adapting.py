@@ -37,7 +37,7 @@ def meet(session: Session, data: Any) -> "JointAdapt | None":
     timer.daemon = True
     timer.start()
     try:
-        came = session.rendezvous.all_come(f"adapting a layer at {site.line}")
+        came = session.rendezvous.all_come(f"adapting a layer, by way of {site.stack:x}")
     finally:
         timer.cancel()
     return JointAdapt(session, data) if came else None

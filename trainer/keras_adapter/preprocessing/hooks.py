@@ -212,7 +212,7 @@ def _subclasses(base: type) -> Iterator[type]:
 
 
 def _attributes(layer: Any) -> set[tuple[str, int]]:
-    return {(name, fingerprint(value)) for name, value in vars(layer).items()}
+    return {(name, fingerprint(value)) for name, value in internals.attributes(layer).items()}
 
 
 def _caller() -> tuple[int, int]:
