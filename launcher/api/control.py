@@ -1,6 +1,7 @@
 """Asking about a run and stopping it, from its folder alone."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from ringleader.cluster.protocol import job_of
@@ -73,5 +74,6 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
 
 
 def _owner(folder: RunFolder) -> lease.Owner | None:
-    _, fit = latest_fit(folder)
-    return lease.owner(fit)
+    with suppress(UsageError):  # --fresh must get past a record that cannot be read
+        _, folder = latest_fit(folder)
+    return lease.owner(folder)
