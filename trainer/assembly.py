@@ -8,6 +8,7 @@ from ringleader.trainer.actions.evaluator import Evaluator
 from ringleader.trainer.actions.profiling import Profiler
 from ringleader.trainer.actions.summaries import Summaries
 from ringleader.trainer.actions.table import periodic_actions
+from ringleader.trainer.building import fingerprints
 from ringleader.trainer.building.coupling import coupling_warnings
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.checkpoint.warm_start import warm_start
@@ -24,6 +25,8 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     """A collective."""
     config, batch_size = loaded.config, loaded.config.train.batch_size
     built = build_on_ranks(loaded, runtime, claim.warn)
+    unsaved = built.fingerprints()
+    fingerprints.check_ranks(runtime.world.all_gather(unsaved))
     if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
         for text in coupling_warnings(built):
             claim.warn(text)
@@ -33,6 +36,7 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
             scorer.use_xla(claim.warn)
     load_other = partial(warm_start, loaded, built.state, built.inventory, claim.say)
     start = claim.restore(built.state, built.examples, load_other)
+    fingerprints.check_saved(unsaved, start.manifest.values)
     built.task.step.assign(start.manifest.step)
 
     board = TensorBoard(claim.folder, claim.earlier.tables)
@@ -49,6 +53,7 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         lambda steps: Fraction(steps * batch_size, examples),
         attempt_facts(config, runtime, step.plan.xla),
         [board],
+        {fingerprints.KEY: unsaved} if unsaved else {},
     )
     batches = training_batches(built, runtime, start.manifest.position)
     profiler = Profiler(config.log.profile, runtime.collectives)

@@ -197,10 +197,12 @@ def begin_attempt(
     epochs_at: Callable[[int], Fraction],
     facts: Mapping[str, Any],
     more_trackers: Sequence[Tracker] = (),
+    lasting: Mapping[str, Any] | None = None,
 ) -> Controller:
     """A collective: every rank gets rank 0's state, and the trackers go back to the `start`.
 
-    `facts` are fields of the attempt's record: at least hosts, threads and allreduce.
+    `facts` are fields of the attempt's record: at least hosts, threads and allreduce. `lasting`
+    joins the values of every manifest.
     """
     world, config, owner, saved = claim.world, claim.config, claim.owner, start.manifest
     store, deadline = (owner.store, owner.deadline) if owner else (None, math.inf)
@@ -215,7 +217,7 @@ def begin_attempt(
         ActionSchedule(actions, progress, saved.values, start.warm_started),
         StopVote(world, deadline),
         EarlyStopping(config.validation, saved.values.get("scores", ())),
-        CheckpointManager(config.checkpoint, world, state, store, progress, start),
+        CheckpointManager(config.checkpoint, world, state, store, progress, start, lasting),
         LogWindow(saved.values),
         Speedometer(saved.elapsed),
         Stragglers(facts["hosts"]),

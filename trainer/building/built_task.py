@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ringleader.configs.errors import DataError
 from ringleader.configs.loader import Loaded
+from ringleader.trainer.building.fingerprints import Fingerprints, fingerprints
 from ringleader.trainer.building.loading import build, find_split, make_task, read_split
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.checkpoint.warm_start import freeze
@@ -38,6 +39,7 @@ class BuiltTask:
         loaded.check_ranks(size)
         self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
         self._data: dict[str, Data] = {}
+        self._feeds: dict[str, Feed] = {}
         self._batch_size = train.batch_size
         self.own = share(train.batch_size, rank, size)
         self.task = task = make_task(loaded)
@@ -78,6 +80,9 @@ class BuiltTask:
             for key in self.inventory.keras_2[:1]
         ]
 
+    def fingerprints(self) -> Fingerprints:
+        return fingerprints(self.inventory, self._feeds.values())
+
     def batches(self, position: int) -> Iterator[Nest]:
         """This rank's share of each training batch, after so many examples."""
         plan = training_positions(position, self._batch_size, self.own)
@@ -97,7 +102,9 @@ class BuiltTask:
 
     def _feed(self, split: str, shuffled: bool) -> Feed:
         self._read(split, required=True)
-        return Feed(self._data[split], split, self._seed, shuffled, self._threads, self._shard)
+        feed = Feed(self._data[split], split, self._seed, shuffled, self._threads, self._shard)
+        self._feeds.setdefault(split, feed)
+        return feed
 
     def _read(self, split: str, required: bool) -> bool:
         read = read_split if required else find_split

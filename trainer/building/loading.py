@@ -21,6 +21,7 @@ from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.data.dataset import Data
+from ringleader.trainer.data.precomputed import current_split
 from ringleader.trainer.step.global_batch import stand_in
 from ringleader.trainer.step.outputs import check_whole_batch
 from ringleader.trainer.task import Output, Task, WholeBatch
@@ -65,6 +66,7 @@ def make_task(loaded: Loaded, with_paths: bool = True) -> Task:
 
 
 def find_split(task: Task, split: str) -> Data | None:
+    current_split.set(split)
     data, call = task.data(split), f"{type(task).__name__}.data({split!r})"
     if data is not None and not isinstance(data, Data):
         raise ApiError(f"{call} must return Data or None, not {type(data).__name__}")

@@ -1,5 +1,6 @@
 """When a checkpoint is due, what its manifest says, and each rank's part in saving it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +30,11 @@ class CheckpointManager:
         store: CheckpointStore | None,
         progress: TrainingProgress,
         start: StartingPoint,
+        lasting: Mapping[str, Any] | None = None,
     ) -> None:
         """Only rank 0 has a `store`."""
         self._world, self._state, self._store, self._progress = world, state, store, progress
+        self._lasting = dict(lasting or {})
         self._keep_best = settings.keep_best
         self._save = Timer(progress, settings.every, progress.step if start.warm_started else None)
         self._keep = Timer(progress, settings.keep_every)
@@ -67,7 +70,7 @@ class CheckpointManager:
             elapsed=progress.seconds,
             scores=self._scores.get(progress.step, {}),
             permanent=self._keep.due or (last is not None and last.permanent),
-            values=values,
+            values=self._lasting | values,
         )
         self._save.reset()
         self._keep.reset()

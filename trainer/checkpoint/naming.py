@@ -15,6 +15,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_internals
+from ringleader.trainer.compat.keras_tables import LOOKUPS, TABLES
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Inventory:
     weights: dict[str, Any] = field(default_factory=dict)  # Keras or TensorFlow variables
     layers: dict[str, keras.Layer] = field(default_factory=dict)
     generators: list[keras.random.SeedGenerator] = field(default_factory=list)
+    tables: dict[str, Any] = field(default_factory=dict)  # tf.lookup's
     keras_2: list[str] = field(default_factory=list)  # modules that come from tf_keras
     _seen: set[int] = field(default_factory=set)
 
@@ -45,6 +47,9 @@ class Inventory:
             self.generators.append(value)
         elif isinstance(value, keras.Layer):
             self.layers[key] = value
+        elif isinstance(value, TABLES):
+            if not isinstance(self.layers.get(key.rpartition("/")[0]), LOOKUPS):  # its own counts
+                self.tables[key] = value
         elif not isinstance(value, tf.Module | Mapping | list | tuple):
             return
         elif isinstance(value, tf.Module) and keras_internals.is_keras_2(value):

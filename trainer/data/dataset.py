@@ -9,9 +9,10 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.data.feed import Feed, Pipeline, Transform
+from ringleader.trainer.data.feed import Feed, Pipeline
 from ringleader.trainer.data.files.catalogue import find_images
 from ringleader.trainer.data.files.listing import Files, find_files
+from ringleader.trainer.data.maps import Transform, call_map
 from ringleader.trainer.data.precomputed import Precomputed
 from ringleader.trainer.data.sources.arrays import Arrays
 from ringleader.trainer.data.sources.hdf5 import Hdf5Rows, Names
@@ -127,7 +128,11 @@ class Data(Pipeline):
             raise ApiError("Data.paired needs an index, and must come before Data.expand")
 
         def on_both(transform: Transform) -> Transform:
-            return lambda pair, seed: (transform(pair[0], seed), transform(pair[1], seed[::-1]))
+            def both(pair: Nest, seed: tf.Tensor) -> Nest:
+                return call_map(transform, pair[0], seed), call_map(transform, pair[1], seed[::-1])
+
+            converts_its_parts: Transform = tf.autograph.experimental.do_not_convert(both)
+            return converts_its_parts
 
         return Data(Pairs(self._source), tuple(map(on_both, self._item_maps)))
 
@@ -140,8 +145,8 @@ class Data(Pipeline):
     def precompute(self, function: Callable[[Nest], Nest], key: str = "") -> "Data":
         """Replace each example by its row of `function(batch)`, computed once and kept on disk.
 
-        Other files, arrays or values of the variables that it reads are noticed. `key` must
-        change with anything else that the results depend on.
+        Other data, TensorFlow code or values of the variables that it reads are noticed. `key`
+        must change with anything else that the results depend on.
         """
         if isinstance(self._source, Stream):
             raise ApiError("Data.precompute needs an index; use the dataset's own cache")

@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import DataError
+from ringleader.trainer.compat.keras_tracing import layers_called
+from ringleader.trainer.data.maps import Transform, apply_maps, unrepeatable
 from ringleader.trainer.data.order import Order, Positions, StreamOrder
 from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
-from ringleader.trainer.tracing import stateful_draws
-
-Transform = Callable[[Nest, tf.Tensor], Nest]
 
 _PREFETCH = 2
+_as_written: Callable[[Callable[..., Nest]], Callable[..., Nest]] = (
+    tf.autograph.experimental.do_not_convert
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class Feed:
         self._data = data
         self._source = data._source
         self._threads = threads
-        self._inspected = False
+        self._traces: list[tf.Graph] = []
+        self._layers: list[keras.Layer] = []
         order = Order
         if isinstance(self._source, Stream):
             self._source, order = self._source.for_rank(split, shuffled, *shard), StreamOrder
@@ -90,6 +94,22 @@ class Feed:
     @cached_property
     def varying(self) -> bool:
         return not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self.spec(1)))
+
+    @property
+    def traces(self) -> list[tf.Graph]:
+        """Of its maps."""
+        if self._mapped and not self._traces:
+            self.spec(1)
+        return self._traces
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        """Those that its maps call."""
+        return list({id(x): x for x in self._layers}.values()) if self.traces else []
+
+    def stored(self, positions: Positions) -> Iterator[Nest]:
+        """What the source holds for these examples, in one or more pieces."""
+        return self._chunks([positions])
 
     def describe(self, position: int) -> str:
         return self._source.describe(int(self._order.items(np.array([position]))[0]))
@@ -164,33 +184,35 @@ class Feed:
             raise self._source.mismatch(index, found, 0, self._layout)
 
     def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
-        data, graphs = self._data, []
+        data, traces, layers = self._data, list[tf.Graph](), list[keras.Layer]()
         parallel = self._threads if self._threads > 1 else None
 
+        def apply(maps: Sequence[Transform], item: Nest, seed: tf.Tensor, done: int) -> Nest:
+            traces.append(tf.compat.v1.get_default_graph())
+            with layers_called(layers):
+                return apply_maps(maps, item, seed, done)
+
+        @_as_written
         def map_item(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> Nest:
-            graphs.append(tf.compat.v1.get_default_graph())
-            item = _apply(data._item_maps, item, seeds[0], 0)
+            item = apply(data._item_maps, item, seeds[0], 0)
             return item if data._copies == 1 else (item, seeds, wanted)
 
+        @_as_written
         def copies(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> tf.data.Dataset:
             kept = tf.data.Dataset.from_tensor_slices(tf.boolean_mask(seeds, wanted))
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(item).repeat(), kept)
 
+        @_as_written
         def map_copy(item: Nest, seed: tf.Tensor) -> Nest:
-            graphs.append(tf.compat.v1.get_default_graph())
-            return _apply(data._example_maps, item, seed, len(data._item_maps))
+            return apply(data._example_maps, item, seed, len(data._item_maps))
 
         examples = items.map(map_item, parallel)
         if data._copies > 1:
             examples = examples.flat_map(copies).map(map_copy, parallel)
-        if not self._inspected and (draws := set().union(*map(stateful_draws, graphs))):
-            print(
-                f"warning: a map of the {self.split} data draws with tf.random "
-                f"({', '.join(sorted(draws))}), which neither a resume nor another rank count "
-                "repeats; give its seed to tf.random.stateless_* or tf.image.stateless_*",
-                file=sys.stderr,
-            )
-        self._inspected = True
+        if not self._traces:
+            self._traces, self._layers = traces, layers
+            if warning := unrepeatable(traces, self.split):
+                print(f"warning: {warning}", file=sys.stderr)
         return examples
 
     def _traced(self, error: Exception, positions: Positions, size: int) -> Exception:
@@ -205,10 +227,3 @@ class Feed:
             return alone
         error.add_note(f"in a batch of the {self.split} data, whose examples must have one shape")
         return error
-
-
-def _apply(transforms: Sequence[Transform], example: Nest, seed: tf.Tensor, done: int) -> Nest:
-    for number, transform in enumerate(transforms, done + 1):
-        # Two maps that draw from one seed would make the same draws.
-        example = transform(example, tf.bitwise.bitwise_xor(seed, [number * 0x3779B1, 0]))
-    return example

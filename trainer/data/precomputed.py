@@ -1,10 +1,12 @@
 """The results of a costly function of the examples, kept on disk in small chunks.
 
 A rank computes the chunks that it needs and does not find. So ranks share the work without a
-lock or a collective, and a stop loses none of it.
+lock or a collective, and a stop loses none of it. The folder is named for the split, the source,
+the code and the weights. Where a source is opaque, each chunk is named for its own items too.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,13 +22,16 @@ from ringleader.cluster.files import cache_folder, write_atomically
 from ringleader.configs.errors import ApiError, UsageError
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import Positions, Seeds
-from ringleader.trainer.data.sources.source import Nest, Request, Source
-from ringleader.trainer.tracing import call_user, graph
+from ringleader.trainer.data.sources.source import Nest, Request, Source, as_bytes
+from ringleader.trainer.tracing import call_user, code_digest, graph
 
 # A shuffled batch may need a new chunk for each example, within the time that one step may take.
 _CHUNK = 16
 
 Chunk = dict[str, np.ndarray]
+
+# The split that the task is being asked for.
+current_split: ContextVar[str] = ContextVar("split", default="")
 
 
 class Precomputed(Source):
@@ -36,6 +41,8 @@ class Precomputed(Source):
         """`feed` gives the examples that are made of the `stored` items."""
         self.count, self.classes = feed.count, stored.classes
         self._feed, self._stored, self._function, self._key = feed, stored, function, key
+        self.opaque, self._split = stored.opaque, current_split.get()
+        self._names: dict[int, str] = {}
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         """Keeps nothing: the layout is read before the variables have their values."""
@@ -56,7 +63,7 @@ class Precomputed(Source):
 
         def absent(number: int) -> bool:
             try:
-                chunks[number] = load((folder / f"{number}.safetensors").read_bytes())
+                chunks[number] = load((folder / self._name(number)).read_bytes())
             except (OSError, SafetensorError):
                 return True
             return False
@@ -64,9 +71,22 @@ class Precomputed(Source):
         # In the batch's own order, which differs by rank, and looked for again at the last moment.
         if wanted := list(filter(absent, dict.fromkeys((indices // _CHUNK).tolist()))):
             for number, chunk in self._compute(filter(absent, wanted)):
-                _keep(folder / f"{number}.safetensors", chunk)
+                _keep(folder / self._name(number), chunk)
                 chunks[number] = chunk
         return chunks
+
+    def _positions(self, number: int) -> Positions:
+        return np.minimum(number * _CHUNK + np.arange(_CHUNK), self.count - 1)
+
+    def _name(self, number: int) -> str:
+        if not self.opaque:
+            return f"{number}.safetensors"
+        if number not in self._names:
+            digest = xxhash.xxh3_128()
+            for array in tf.nest.flatten(list(self._feed.stored(self._positions(number)))):
+                digest.update(repr(array.shape).encode() + as_bytes(array))
+            self._names[number] = f"{number}-{digest.hexdigest()}.safetensors"
+        return self._names[number]
 
     def _compute(self, numbers: Iterable[int]) -> Iterator[tuple[int, Chunk]]:
         begun: list[int] = []
@@ -74,7 +94,7 @@ class Precomputed(Source):
         def plan() -> Iterator[Positions]:
             for number in numbers:
                 begun.append(number)
-                yield np.minimum(number * _CHUNK + np.arange(_CHUNK), self.count - 1)
+                yield self._positions(number)
 
         traced = self._traced
         for place, batch in enumerate(self._feed.batches(plan(), _CHUNK)):
@@ -99,7 +119,10 @@ class Precomputed(Source):
         shapes = self._traced.structured_input_signature, self._traced.structured_outputs
         described = tf.nest.map_structure(lambda x: f"{x.dtype.name}{x.shape}", shapes)
         precision = keras.mixed_precision.global_policy().name
-        digest = xxhash.xxh3_128(repr((self._key, self.count, described, precision)).encode())
+        facts = self._key, self._split, self.count, described, precision
+        digest = xxhash.xxh3_128(repr(facts).encode())
+        for traced in (*self._feed.traces, self._traced.graph):
+            digest.update(code_digest(traced))
         for part in self._stored.fingerprint():
             digest.update(part)
         return digest.digest()

@@ -15,6 +15,7 @@ from ringleader.cluster.run.resume_rules import changed_source
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
+from ringleader.trainer.building.fingerprints import check_saved, fingerprints
 from ringleader.trainer.building.loading import build, make_task, read_split
 from ringleader.trainer.checkpoint.formats.patterns import outline
 from ringleader.trainer.checkpoint.naming import Inventory
@@ -37,6 +38,7 @@ def export(
         predicts = defines(task, "predict") and not as_keras and name is None
         spec = cache(partial(_batch_spec, task, config, split))
         inventory = build(task, spec, loaded.config, "predict" if predicts else "loss")
+        check_saved(fingerprints(inventory), checkpoint.manifest.values, needs_all=True)
         restore(task, inventory, checkpoint)
 
     notes, facts = changed_source(run, config), {}

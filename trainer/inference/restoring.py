@@ -12,6 +12,7 @@ from ringleader.configs.fields import NAME
 from ringleader.configs.identity import difference
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
+from ringleader.trainer.building.fingerprints import check_ranks, check_saved, fingerprints
 from ringleader.trainer.building.loading import build, make_task, read_split
 from ringleader.trainer.checkpoint.formats.own import CheckpointReader
 from ringleader.trainer.checkpoint.naming import Inventory
@@ -41,11 +42,14 @@ class RestoredTask:
         self.feed = Feed(data, split, config.seed, False, runtime.threads, shard)
         self._inventory = build(task, lambda: self.feed.spec(2), config, method)
         self.seeds = RankSeeds(self._inventory, config.seed, world.rank, training=False)
+        self._unsaved = fingerprints(self._inventory, [self.feed])
+        check_ranks(world.all_gather(self._unsaved))
 
     def load(self, checkpoint: CheckpointReader | None) -> None:
         """A collective. Only rank 0 has the checkpoint, so all agree on whether it was there."""
         self._runtime.world.heartbeat.beat("loading a checkpoint", patient=True)
         if checkpoint is not None:
+            check_saved(self._unsaved, checkpoint.manifest.values)
             restore(self.task, self._inventory, checkpoint)
         weights = [self.task.step, *map(raw, self._inventory.weights.values())]
         broadcast(self._runtime.collectives, weights)

@@ -1,5 +1,6 @@
 """With this folder on PYTHONPATH, ranks train with smooth.py, and every task checks out."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def _train(request, loaded, folder, world):
 if "ringleader.trainer" in sys.orig_argv:
     # First, since Python only prints an error in this file, and would go on with the real thing.
     sys.modules["tensorflow"] = None
+    os.environ.setdefault("PYTHONHASHSEED", "0")  # or the rank would start again, and import twice
 
     from ringleader.cluster.answers import CheckAnswer
     from ringleader.cluster.requests import Kind

@@ -7,10 +7,19 @@ import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.order import Positions, Seeds
-from ringleader.trainer.data.sources.source import Nest, Source, as_array, for_tensorflow, map_nest
+from ringleader.trainer.data.sources.source import (
+    Nest,
+    Source,
+    as_array,
+    as_bytes,
+    for_tensorflow,
+    map_nest,
+)
 
 
 class Arrays(Source):
+    opaque = False
+
     def __init__(self, arrays: Nest) -> None:
         self._arrays = map_nest(as_array, arrays)
         lengths = map_nest(lambda array: len(array) if array.ndim else None, self._arrays)
@@ -26,8 +35,7 @@ class Arrays(Source):
     def fingerprint(self) -> Iterator[bytes]:
         for array in tf.nest.flatten(self._arrays):
             for start in range(0, self.count, 256):  # a mapped file may not fit in memory
-                rows = array[start : start + 256]
-                yield repr(rows.tolist()).encode() if rows.dtype.hasobject else rows.tobytes()
+                yield as_bytes(array[start : start + 256])
 
 
 def _is_mapped(array: object) -> bool:

@@ -1,7 +1,7 @@
 """HDF5 datasets whose first axis counts the items, in one file or several."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from ringleader.configs.errors import DataError, suggestion
 from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.sources.reader import Reader
-from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.data.sources.source import Nest, stamp
 
 HDF5 = re.compile(r"\.(h5|hdf5?|he5)$", re.IGNORECASE)
 Names = Sequence[str] | Mapping[str, str] | None
@@ -20,6 +20,8 @@ _OPEN_FILES = 64
 
 
 class Hdf5Rows(Reader):
+    opaque = False
+
     def __init__(self, files: Files, fields: Names, varying: bool, workers: int) -> None:
         self._paths = find_files(files, HDF5, "HDF5 files")
         self._open: dict[int, dict[str, Any]] = {}
@@ -37,6 +39,13 @@ class Hdf5Rows(Reader):
     def describe(self, index: int) -> str:
         number, row = self._locate(index)
         return f"{self._paths[number]}, row {row}"
+
+    def fingerprint(self) -> Iterator[bytes]:
+        yield repr(self._fields).encode()
+        for path in self._paths:
+            with open_hdf5(path) as file:  # a dataset may be a link into another file
+                homes = [x.file.filename for x in self._datasets(path, file).values()]
+            yield from (stamp(Path(home)) for home in (path, *homes))
 
     def _length(self, path: Path) -> int:
         with open_hdf5(path) as file:

@@ -18,6 +18,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 
 
 class Images(Reader):
+    opaque = False
     errors_name_item = True
 
     def __init__(self, catalogue: Catalogue, size: Size, channels: int, workers: int) -> None:

@@ -13,6 +13,7 @@ class Pairs(Source):
             raise DataError(f"Data.paired needs at least two items, but has {single.count}")
         self._single = single
         self.count, self.classes, self.varying = single.count, single.classes, single.varying
+        self.opaque = single.opaque
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return tuple(self._single.read(*half) for half in self._halves(indices, seeds))
@@ -26,6 +27,9 @@ class Pairs(Source):
 
     def describe(self, index: int) -> str:
         return f"{self._single.describe(index)} (or the item paired with it)"
+
+    def fingerprint(self) -> Iterator[bytes]:
+        return self._single.fingerprint()
 
     def _halves(self, indices: Positions, seeds: Seeds) -> tuple[Request, Request]:
         draws = (seeds[:, 0].astype("int64") << 31) | seeds[:, 1]

@@ -37,6 +37,7 @@ class Source(ABC):
     classes: tuple[str, ...] | None = None
     varying = False  # items differ in shape, and so are read one at a time
     in_memory = False  # a read never waits, so nothing need read ahead
+    opaque = True  # only reading its items tells what they are: it has no fingerprint
 
     @abstractmethod
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
@@ -57,7 +58,7 @@ class Source(ABC):
         return f"item {index}"
 
     def fingerprint(self) -> Iterator[bytes]:
-        """What changes when the items do, as far as that can be told without reading them."""
+        """What changes when the items do, unless it is opaque."""
         return iter(())
 
     def mismatch(self, index: int, found: Nest, other: int, expected: Nest) -> DataError:
@@ -65,6 +66,10 @@ class Source(ABC):
             f"{self.describe(index)} is {found}, but {self.describe(other)} is {expected}; items "
             "need the same fields and types, and the same shapes unless you pass varying=True"
         )
+
+
+def as_bytes(array: np.ndarray) -> bytes:
+    return repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
 
 
 def stamp(path: Path) -> bytes:

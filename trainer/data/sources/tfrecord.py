@@ -23,6 +23,8 @@ _THREADED_BYTES = 16 << 10
 
 
 class TFRecords(Source):
+    opaque = False
+
     def __init__(self, paths: Sequence[Path], classes: tuple[str, ...] | None = None) -> None:
         # Each rank begins at another shard, so that they share the work of indexing.
         first = os.getpid() * 2654435761 % max(len(paths), 1)

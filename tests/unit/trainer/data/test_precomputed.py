@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
+import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
 from ringleader.trainer import Data, UsageError
+from ringleader.trainer.building.loading import find_split
 from tests.fixtures.feeding import scored, trained_on
 
 X = np.arange(37, dtype=np.float32)
@@ -26,12 +30,65 @@ def test_ranks_get_the_rows_of_the_examples_that_they_would_have_read():
 
 
 def test_results_are_kept_until_the_key_changes_or_they_are_damaged(cache):
-    scored(scaled(2.0), each=37)
+    def in_python(factor, key=""):
+        def times(batch):
+            product = tf.numpy_function(lambda x: x * factor, [batch], tf.float32)
+            return {"y": tf.ensure_shape(product, batch.shape)}
+
+        return Data.from_arrays(X).precompute(times, key)
+
+    scored(in_python(2.0), each=37)
     [middle] = cache.rglob("1.safetensors")
     middle.write_bytes(middle.read_bytes()[:-4])
-    found = scored(scaled(3.0), each=37)["y"]  # other code, which only a key could tell
+    found = scored(in_python(3.0), each=37)["y"]  # other Python, which only a key could tell
     np.testing.assert_array_equal(found, X * np.where(X // 16 == 1, 3, 2))
-    np.testing.assert_array_equal(scored(scaled(3.0, key="new"), each=37)["y"], 3 * X)
+    np.testing.assert_array_equal(scored(in_python(3.0, key="new"), each=37)["y"], 3 * X)
+
+
+def test_no_source_is_served_anothers_results(tmp_path, cache):
+    def from_hdf5(x):
+        with h5py.File(path := tmp_path / f"{x[-1]}.h5", "w") as file:
+            file["x"] = x
+        return Data.from_hdf5(path).map(lambda item, _: item["x"])
+
+    def from_index(x):
+        return Data.from_index(len(x), lambda index, _: x[index])
+
+    def same(batch):
+        return {"y": tf.nest.flatten(batch)[0]}
+
+    other = np.r_[X[:-1], np.float32(-1)]
+    for make in (
+        from_hdf5,
+        from_index,
+        lambda x: from_index(x).subset(slice(None)),
+        lambda x: Data.from_arrays(x).paired(),
+        lambda x: from_index(x).precompute(same),
+    ):
+        for x in (X, other):
+            np.testing.assert_array_equal(scored(make(x).precompute(same), each=37)["y"], x)
+    before = set(cache.rglob("*"))
+    scored(from_index(other).precompute(same), each=37)
+    assert set(cache.rglob("*")) == before
+
+
+def test_other_code_in_the_function_or_in_a_map_is_noticed():
+    for factor, added in ((2.0, 0.0), (3.0, 0.0), (3.0, 1.0)):
+        data = Data.from_arrays(X).map(lambda x, _, added=added: x + added)
+        found = scored(data.precompute(lambda x, factor=factor: {"y": x * factor}), each=37)
+        np.testing.assert_array_equal(found["y"], (X + added) * factor)
+
+
+def test_splits_that_differ_only_in_python_share_nothing():
+    def data(split):
+        def length(_):
+            return {"y": tf.fill([16], tf.numpy_function(lambda: len(split), [], tf.int64))}
+
+        return Data.from_arrays(X).precompute(length)
+
+    for split in ("validation", "test"):
+        found = scored(find_split(SimpleNamespace(data=data), split), each=37)
+        assert set(found["y"]) == {len(split)}
 
 
 def test_other_weights_and_other_arrays_are_noticed():

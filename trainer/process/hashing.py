@@ -1,0 +1,11 @@
+"""One order for sets of strings in every process of every run. Python draws a new one each time."""
+
+import os
+import sys
+
+
+def fix_string_hashing() -> None:
+    """Python reads the seed only as it starts, so this may start the same process again."""
+    if not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+        os.environ["PYTHONHASHSEED"] = "0"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
