@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_losses
+from ringleader.trainer.keras_adapter.coupling import coupling
 from ringleader.trainer.keras_adapter.graphs import is_from_batch, spoils_mean
 from ringleader.trainer.keras_adapter.session import Session
 
@@ -107,6 +108,7 @@ class Reductions:
         kinds = keras.Variable | tf.Variable
         trains = any(isinstance(source, kinds) for source in keras.tree.flatten(sources))
         if trains and output_gradients is None and isinstance(target, tf.Tensor):
+            self._check_neighbours(target)
             if target.shape.rank == 0:
                 self._check(target)
             elif self._may_have_rows(target) and self._is_in_reach("a loss that is not reduced"):
@@ -120,6 +122,14 @@ class Reductions:
                 f"{self._model.name}'s loss is no mean over examples (see its operation "
                 f"{culprit.name}) and each rank computes it from its own batch, {_DEPENDS}; "
                 f"{_ADVICE}, or write a task with WholeBatch"
+            )
+
+    def _check_neighbours(self, loss: tf.Tensor) -> None:
+        if tf.is_symbolic_tensor(loss) and (mixing := coupling(loss, self._batch, self._model)):
+            self._session.warn(
+                f"{self._model.name}'s loss mixes the examples of a batch (see its operation "
+                f"{mixing.name}) and each rank has only its own, {_DEPENDS}; for a loss over the "
+                "joined batch, write a task with WholeBatch"
             )
 
     def _is_in_reach(self, what: str) -> bool:

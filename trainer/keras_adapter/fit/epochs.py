@@ -23,6 +23,7 @@ class JointIterator:
         """`step` gives the model's present one, which a callback may replace by compiling."""
         self.step = step
         self.last: Execution | None = None
+        self.upcoming: GlobalBatch | None = None  # between executions, the next one's first batch
         self.logs: Logs = {}  # of the last whole pass
         self.steps = self.examples = 0  # in this pass, before `last`
         self._session = session
@@ -83,6 +84,7 @@ class JointIterator:
     def _executions(self) -> Iterator[tuple[int, int, Execution]]:
         batches, at_once = self._open(), self._source.steps_per_execution
         for first in batches:
+            self.upcoming = first
             self._between()
             if self.last is not None:
                 self.steps += self.last.steps

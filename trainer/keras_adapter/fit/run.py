@@ -31,6 +31,7 @@ from ringleader.trainer.keras_adapter.fit.fit_state import EpochPosition, FitSta
 from ringleader.trainer.keras_adapter.fit.guard import FitGuard, StopExit
 from ringleader.trainer.keras_adapter.fit.logs import Logs
 from ringleader.trainer.keras_adapter.fit.steps import Execution
+from ringleader.trainer.keras_adapter.fit.unrestored import Unrestored
 from ringleader.trainer.keras_adapter.replication import compare_shapes, optimizers_in
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.tracking.facts import attempt_facts
@@ -65,6 +66,7 @@ class FitRun:
         iterator.step().prepare(first.local)
         config = settings.apply(config, model, epochs.stop)
         self._state = FitState(world, model, callbacks)
+        self._unrestored = Unrestored(world, model, callbacks, first)
         state, optimizers = self._state.state, optimizers_in({"model": model}).values()
         compare_shapes(session, state)
         self._scales_loss = any(hasattr(each, "dynamic_scale") for each in optimizers)
@@ -136,6 +138,11 @@ class FitRun:
         set_initial_epoch(self._model, last if over else epoch)
         if not over and any(self._must_stop() for _ in self._replay(epoch - self._epochs.start)):
             self._exit()
+        if not over and "unrestored" in saved:
+            upcoming = self._iterator.peek() if saved["phase"] == "training" else None
+            step = self._iterator.step().graph
+            for text in self._unrestored.warnings(saved["unrestored"], upcoming, step):
+                self._session.warn(text)
 
     def _replay(self, epochs: int) -> Iterator[None]:
         """Bring the data to where it was."""
@@ -214,6 +221,8 @@ class FitRun:
 
     def _save(self, phase: Phase) -> None:
         values = self._position.state() | self._state.gather(phase)
+        upcoming = self._iterator.upcoming if phase == "training" else None
+        values["unrestored"] = self._unrestored.gather(upcoming)
         values["logs"] = _scalars(self._iterator.logs)
         # The length that a callback has cut short. Only a greater one goes on.
         values["given_up"] = self._epochs.stop if self._model.stop_training else 0

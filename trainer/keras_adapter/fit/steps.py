@@ -13,6 +13,7 @@ from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
 from ringleader.trainer.keras_adapter.fit.joint_step import JointStep, Method, traced
 from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, mean_logs
+from ringleader.trainer.keras_adapter.fit.unshared import warn_of_unshared
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
 from ringleader.trainer.keras_adapter.replication import (
     broadcast_state,
@@ -55,6 +56,7 @@ class StepFunction:
         self._objects = {"model": model}
         self._plain = plain_function(model, method)
         self._function: Any = None
+        self.graph: tf.Graph | None = None  # of a training step, unless it runs eagerly
 
     def __call__(self, execution: Any) -> Any:
         if not isinstance(execution, Execution):
@@ -131,6 +133,7 @@ class TrainFunction(StepFunction):
         if not self._compared and self._session.world.size > 1:
             self._compared = True
             compare_replicas(self._session, state_of(self._objects))
+            warn_of_unshared(self._session, self._model, self.graph)
         return logs
 
     def prepare(self, batch: Any) -> None:
@@ -143,7 +146,7 @@ class TrainFunction(StepFunction):
         synchronised = self._synchronise()
         self._function = self._function or self._compile()
         if not self._model.run_eagerly:
-            self._function.get_concrete_function(batch)
+            self.graph = self._function.get_concrete_function(batch).graph
         elif unbuilt or not self._is_built():
             self._rehearse(batch)
         # That trace took the first loss scale for a constant, and missed layers made during it.
