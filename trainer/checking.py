@@ -14,6 +14,8 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, expand_path, load
 
 _GPU_DRIVERS = ("libcuda.so", "libnvidia-ml", "libamdhip")
+# The probe for coupling computes, which for a large model may take an hour on a login node.
+_PROBE_SECONDS = 20
 
 
 def check(question: CheckQuestion) -> CheckAnswer:
@@ -72,7 +74,11 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
 
     weights = built.inventory.weights.values()
     found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
-    found.examples, found.warnings = built.examples, built.warnings + coupling_warnings(built)
+    found.examples, found.warnings = built.examples, built.warnings
+    try:
+        found.warnings += coupling_warnings(built, _PROBE_SECONDS)
+    except TimeoutError:
+        found.unchecked.append("whether the loss couples examples, which takes too long here")
     if train.length.unit != "seconds":
         per_epoch = Fraction(built.examples["train"], train.batch_size)
         found.steps = math.ceil(train.length.in_steps(per_epoch))

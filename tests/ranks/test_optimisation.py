@@ -46,6 +46,11 @@ CASES = {
         },
     },
     "embedded": {"task": "optimisation.py:Embedded", "train": {"optimizer": {"lr": 0.01}}},
+    # On 3 ranks only the first accumulates, and so cannot keep its gradient sparse.
+    "embedded unevenly": {
+        "task": "optimisation.py:Embedded",
+        "train": {"optimizer": {"lr": 0.01}, "max_micro_batch": 5},
+    },
     "normalised": {
         "task": "optimisation.py:Normalised",
         "train": {"optimizer": {"name": "sgd", "lr": 0.05}, "sync_batch_norm": True},
@@ -65,7 +70,7 @@ CASES = {
     },
 }
 OVERLAP = {"in turn": (False, False), "overlapped": (False, True), "in stages": (True, True)}
-UNBROKEN = ("bfloat16", "compressed")  # they add no state
+UNBROKEN = ("bfloat16", "compressed", "embedded unevenly")  # they add no state
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["1 rank", "3 ranks"])
@@ -153,9 +158,8 @@ def test_sparse_gradients_and_a_variable_without_one(runs):
             rows += tf.gather(weights["model/small"], batch["id"] % 3)
             loss = tf.reduce_mean(plain.errors(weights, batch | {"x": batch["x"] + rows}) ** 2)
         adam.apply(weights, tape.gradient(loss, weights), 0.01)
-    assert_close(
-        runs["embedded"].tensors(), plain.as_arrays(weights) | {"model/unused": np.ones(2)}
-    )
+    for name in ("embedded", "embedded unevenly"):
+        assert_close(runs[name].tensors(), plain.as_arrays(weights) | {"model/unused": np.ones(2)})
     assert "no gradient reaches model/unused" in runs["embedded"].said
 
 

@@ -62,7 +62,7 @@ class BuiltTask:
         scale = self.update.scale.value if self.update.scale else None
         whole = GlobalBatch(train.batch_size, self.own, collectives)
         micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, seeds, scale)
-        self.gradients = GradientStage(micro_batch, train.max_micro_batch)
+        self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
         self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_seeds)

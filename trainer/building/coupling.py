@@ -6,6 +6,7 @@ replaced. Draws and batch-norm statistics are held fixed, so the others' losses 
 
 import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,20 +22,23 @@ from ringleader.trainer.step.outputs import Ratio, Term
 from ringleader.trainer.task import WholeBatch
 from ringleader.trainer.tracing import STATEFUL_DRAWS, graph, operation_types
 
-_MOST_ROWS = 8
+_FEWEST_ROWS, _MOST_ROWS = 4, 8
 _ROUNDING = 1e-5
 _PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 
-def coupling_warnings(built: BuiltTask) -> list[str]:
-    """With synchronised batch norm, a collective."""
+def coupling_warnings(built: BuiltTask, seconds: float | None = None) -> list[str]:
+    """With synchronised batch norm, a collective. After `seconds` of computing, TimeoutError."""
     whole = built.gradients.micro_batch.whole
     if whole.size < 2 or built.feed.varying:
         return []
+    fitting = min(len(whole.own), built.gradients.max_micro_batch or whole.size)
     try:
         with _generators_kept():
-            probe = _Probe(built, min(whole.size, _MOST_ROWS))
-            coupled, fed_back = probe.coupled_terms(), probe.fed_back()
+            probe = _Probe(built, min(whole.size, _MOST_ROWS, max(fitting, _FEWEST_ROWS)))
+            coupled, fed_back = probe.coupled_terms(seconds), probe.fed_back()
+    except TimeoutError:
+        raise
     except Exception:  # a fault of the task's own will be reported when it trains
         return []
     depends = "what is trained depends on the number of ranks and on train.max_micro_batch"
@@ -82,11 +86,14 @@ class _Probe:
         found = {id(variable) for variable in graphs.used(needed, changed)} - statistics
         return [key for key, variable in weights.items() if id(variable) in found]
 
-    def coupled_terms(self) -> list[str]:
+    def coupled_terms(self, seconds: float | None) -> list[str]:
         if not self._can_be_held():
             return []
         (batch,) = self._built.feed.batches([np.arange(self._rows)], self._rows)
-        twice, places = graph(self._twice), np.arange(self._rows)
+        twice, places = (
+            graph(self._twice).get_concrete_function(batch, batch),
+            np.arange(self._rows),
+        )
 
         def moved(sources: np.ndarray) -> dict[str, float]:
             other = tf.nest.map_structure(lambda x: tf.constant(x.numpy()[sources]), batch)
@@ -97,8 +104,11 @@ class _Probe:
                 for name, others in second.items()
             }
 
-        noise = moved(places)
-        trials = [moved(places // 2 * 2), moved(places % (self._rows // 2))]
+        orders = places, places // 2 * 2, places % (self._rows // 2)
+        if seconds is None:
+            noise, *trials = map(moved, orders)
+        else:
+            noise, *trials = ThreadPoolExecutor(1).map(moved, orders, timeout=seconds)
         return [x for x in self._terms if any(t[x] > _ROUNDING + 10 * noise[x] for t in trials)]
 
     def _can_be_held(self) -> bool:

@@ -38,10 +38,12 @@ class LocalGradients:
 
 
 class GradientStage:
-    def __init__(self, micro_batch: MicroBatch, max_micro_batch: int | None) -> None:
+    def __init__(self, micro_batch: MicroBatch, max_micro_batch: int | None, dense: bool) -> None:
+        """Sparse gradients are made `dense` if any rank accumulates, since all must send alike."""
+        self._dense = dense
         self.counter = micro_batch.task.step
         self.micro_batch = micro_batch
-        self._max_micro_batch = max_micro_batch
+        self.max_micro_batch = max_micro_batch
         self._compilations = Compilations()
         self._orders: dict[Hashable, list[tuple[str, int]]] = {}
         self._features_alone: dict[str, graphs.Pruned] = {}
@@ -55,7 +57,7 @@ class GradientStage:
     ) -> LocalGradients:
         """With `groups`, the gradients of each group are finished before the next are begun."""
         examples = rows(batch)
-        micro_batches = math.ceil(examples / (self._max_micro_batch or examples))
+        micro_batches = math.ceil(examples / (self.max_micro_batch or examples))
         passes = partial(self._passes, batch, micro_batches, objectives, xla, groups)
         try:
             gradients, sums = passes([])
@@ -83,7 +85,7 @@ class GradientStage:
         def compute(joined: list[tf.Tensor], part: Nest, number: Any = 0, first: Any = 0) -> Any:
             join = (lambda _: joined) if joined else pause
             gradients, sums = self.micro_batch.gradients(part, number, first, objectives, join)
-            if xla or accumulates:
+            if xla or self._dense:
                 gradients = {key: tf.convert_to_tensor(x) for key, x in gradients.items()}
             return gradients, sums
 

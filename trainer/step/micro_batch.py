@@ -84,18 +84,20 @@ class MicroBatch:
             values = self._whole_batches(checked, joined, batch, first)
             terms = global_batch.per_example(checked.terms, joined, values, examples)
             # Weighted like a loss that every example has, so that it counts once in all.
-            added = penalties(self._inventory, self._weight_decay)
-            added = {name: value * examples for name, value in added.items()}
+            once = penalties(self._inventory, self._weight_decay)
+            added = {name: value * examples for name, value in once.items()}
             means, coupled = {}, {}
             for names in passes:
                 totals = [tf.reduce_sum(terms[name]) for name in names or terms]
                 means[names] = self._scaled(tf.add_n([*totals, *added.values()]) / self.whole.size)
-                coupled[names] = [self._scaled(values[x]) for x in names or terms if x in values]
+                # A layer in a WholeBatch's function may have called add_loss.
+                parts = [*(values[x] for x in names or terms if x in values), *once.values()]
+                coupled[names] = list(map(self._scaled, parts)) if live else []
 
         gradients: Gradients = {}
         for names, sharers in passes.items():
             targets, upstream = [means[names]], [tf.constant(1.0)]
-            of_wholes = tape.gradient(coupled[names], wholes) if coupled[names] and live else []
+            of_wholes = tape.gradient(coupled[names], wholes) if coupled[names] else []
             for feature, gradient in zip(live, of_wholes, strict=False):
                 if gradient is not None:
                     own = self.whole.own.start + first + tf.range(examples)
@@ -119,12 +121,13 @@ class MicroBatch:
             return {}
         self._seeds.reseed_alike(self.task.step, 0)
         accumulates = rows(batch) < len(self.whole.own)
-        state = [x for x in self._weights.values() if accumulates and not x.trainable]
+        weights = self._inventory.weights
+        state = [raw(x) for x in weights.values() if accumulates and not x.trainable]
         before = {id(variable): variable.read_value() for variable in state}
         with graphs.recorded() as operations:
             values = global_batch.compute_whole_batches(checked, joined, batch)
         changed = {id(x) for x in graphs.written(operations, self._weights.values())}
-        for key, weight in self._inventory.weights.items():
+        for key, weight in weights.items():
             if weight.trainable and id(raw(weight)) in changed:
                 raise ApiError(
                     f"the function of a WholeBatch assigns to {key}, which is trained; make it "

@@ -48,7 +48,7 @@ class CheckedOutput:
         elif len(terms) == 1:
             found["loss"] = terms[0]
         return {
-            name: Ratio(value, tf.ones(value.shape)) if tf.is_tensor(value) else value
+            name: value if isinstance(value, Ratio) else Ratio(value, tf.ones(value.shape))
             for name in self.names
             if (value := found.get(name)) is not None and not isinstance(value, WholeBatch)
         }

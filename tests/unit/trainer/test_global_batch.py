@@ -84,7 +84,7 @@ def centred(task, z, _):
 def test_only_a_loss_that_couples_examples_is_warned_of(built, loss, warning):
     model = built(loss)
     before = {key: x.numpy() for key, x in model.state.variables.items()}
-    found = coupling_warnings(model)
+    found = coupling_warnings(model, seconds=900)
     assert [warning in text and "WholeBatch" in text for text in found] == [True] * bool(warning)
     for key, variable in model.state.variables.items():
         np.testing.assert_array_equal(variable, before[key], key)
