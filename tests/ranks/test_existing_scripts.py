@@ -18,6 +18,10 @@ RECIPES = [
     "overflow",
     "patient_callbacks",
     "tape",
+    "reductions",
+    "masked_xla",
+    "repeated_rows",
+    "extremes",
 ]
 SCENES = [
     "writers",
@@ -26,6 +30,7 @@ SCENES = [
     "unlike_models",
     "not_finite",
     "resumed",
+    "resumed_stateful",
     "stopped_as_an_epoch_begins",
     "logs_in_any_order",
     "fit_example",
@@ -35,6 +40,8 @@ SCENES = [
     "unlike_layers",
     "orders",
     "without_lockstep",
+    "unshared",
+    "unrestored",
     *["adapted_in_keras_2"] * bool(find_spec("tf_keras")),
 ]
 
@@ -179,6 +186,17 @@ def test_a_fit_that_is_stopped_twice_ends_bit_for_bit_as_an_unbroken_one(two):
     assert [row["examples"] for row in resumed.rows("train")][:3] == [37, 74, 111]
 
 
+def test_each_ranks_recurrent_state_and_a_maximum_last_through_epochs_and_a_stop(two):
+    two.assert_as_plain_keras("resumed_stateful", recipe="stateful")
+    attempts = Run(two.folder / "stateful").record()["attempts"]
+    assert [attempt["first_step"] for attempt in attempts] == [0, 3]
+
+
+@pytest.mark.parametrize("recipe", ["reductions", "masked_xla", "repeated_rows", "extremes"])
+def test_what_is_joined_rightly_gets_no_warning(two, recipe):
+    assert "warning" not in two.said(recipe)[0]
+
+
 def test_a_stop_as_an_epoch_begins_leaves_the_best_checkpoint_as_it_was_scored(two):
     played, run = two.agreed("stopped_as_an_epoch_begins"), Run(two.folder / "begun")
     assert (played["code"], run.steps(), run.status()["best"]["step"]) == (75, [3], 3)
@@ -205,3 +223,29 @@ def test_the_tape_example_learns(two):
     losses = [float(line.split()[-1]) for line in two.said("tape_example")[0].splitlines()]
     assert len(losses) == 10
     assert losses[-1] < losses[0] / 5
+
+
+@pytest.mark.parametrize(
+    ("loss", "operation"),
+    [("contrast", "matmul"), ("correlation", "einsum/Einsum"), ("centred", "sub")],
+)
+def test_a_loss_that_mixes_examples_is_named_with_its_operation(two, loss, operation):
+    (warning,) = two.results("unshared")[0][loss]
+    assert f"mixes the examples of a batch (see its operation {operation})" in warning
+
+
+def test_what_each_rank_has_for_itself_is_named_until_the_advice_is_followed(two):
+    found = two.results("unshared")[0]
+    causes = ["batch norm (norm)", "updates model/queue", "differ in model/mask", "the same noise"]
+    for warning, cause in zip(found["apart"], causes, strict=True):
+        assert cause in warning
+    assert found["alike"] == []
+
+
+def test_a_resume_names_what_it_cannot_bring_back(two):
+    found = two.results("unrestored")[0]
+    stopped, resumed = found["inexact"]
+    causes = ["other batches", "draws with tf.random", "model/mask", "restore Stop.steps;"]
+    for warning, cause in zip(resumed, causes, strict=True):
+        assert cause in warning
+    assert [stopped, *found["exact"]] == [[], [], []]

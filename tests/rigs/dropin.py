@@ -34,8 +34,8 @@ class Played:
         assert all(other == first for other in others), "the ranks differ"
         return first
 
-    def assert_as_plain_keras(self, name, tolerance=1e-5):
-        found, expected = self.agreed(name), reference(name)
+    def assert_as_plain_keras(self, name, tolerance=1e-5, recipe=None):
+        found, expected = self.agreed(name), reference(recipe or name)
         assert found.keys() == expected.keys(), found
         for key, values in expected.items():
             pairs = (

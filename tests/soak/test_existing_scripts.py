@@ -24,6 +24,22 @@ RECIPES = [
     "on_batch",
     "evaluated_first",
     "tape",
+    "reductions",
+    "reductions_xla",
+    "reductions_eager",
+    "class_weights",
+    "unreduced",
+    "repeated_rows",
+    "repeated_rows_xla",
+    "repeated_rows_eager",
+    "repeated_rows_scaled",
+    "repeated_rows_tape",
+    "repeated_rows_run_out",
+    "clipped_by_hand",
+    "stateful_twice",
+    "extremes",
+    "one_to_validate",
+    "one_to_train",
 ]
 # Each rank rounds its own gradients to 11 or 8 bits.
 ROUNDED = {"half_precision": 1e-3, "half_precision_xla": 1e-3, "bfloat16": 3e-2}

@@ -13,7 +13,14 @@ __all__ = ["stacks"]
 VERSION_BOUND = [
     *(
         f"tests/unit/trainer/test_{name}.py"
-        for name in ("compat", "compat_inputs", "importing", "stages", "compile_plan")
+        for name in (
+            "compat",
+            "compat_inputs",
+            "compat_losses",
+            "importing",
+            "stages",
+            "compile_plan",
+        )
     ),
     *(f"tests/unit/trainer/test_{name}.py" for name in ("state", "warm_start", "export", "dropin")),
     *(f"tests/ranks/test_{name}.py" for name in ("equivalence", "existing_scripts", "release")),

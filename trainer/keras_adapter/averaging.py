@@ -144,9 +144,10 @@ class Averager:
         return isinstance(gradient, Lookups)
 
     def _join(self, own: Lookups, shape: tf.TensorShape) -> tf.IndexedSlices:
-        weighted = _times(own.values, self.share.read_value())
+        share = self.share.read_value()
+        weighted = Lookups(_times(own.values, share), own.rows, own.places)
         with self._collectives.named(f"slices_{zlib.crc32(str(shape).encode())}"):
-            joined = Lookups(weighted, own.rows, own.places).joined(self._collectives, shape)
+            joined = weighted.joined(self._collectives, shape, share > 0)
         self._joined_rows[id(joined.indices)] = joined.indices
         values = tf.cast(joined.values, own.values.dtype)
         return tf.IndexedSlices(values, joined.indices, joined.dense_shape)

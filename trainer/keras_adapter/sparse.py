@@ -37,11 +37,19 @@ class Lookups(NamedTuple):
         """In the graph that has computed the gradient."""
         return cls(gradient.values, tf.cast(gradient.indices, tf.int64), _places(gradient.indices))
 
-    def joined(self, collectives: Collectives, shape: tf.TensorShape) -> tf.IndexedSlices:
-        """A collective: the slices of all ranks."""
-        values, rows = collectives.concatenate(self.values), collectives.concatenate(self.rows)
+    def joined(
+        self, collectives: Collectives, shape: tf.TensorShape, counts: tf.Tensor
+    ) -> tf.IndexedSlices:
+        """A collective: the slices of all ranks. `counts` is false for a batch that stands in."""
+
+        def gathered(numbers: tf.Tensor) -> tf.Tensor:
+            # TensorFlow would gather a constant while it optimises a graph, which one rank may do
+            # alone. A value that is only known in the step prevents that.
+            return collectives.concatenate(tf.where(counts, numbers, tf.zeros_like(numbers)))
+
+        values, rows = collectives.concatenate(self.values), gathered(self.rows)
         if self.places is not None:
-            places = collectives.concatenate(self.places)
+            places = gathered(self.places)
             places = tf.where(places < 0, -1 - _count(places), places)
             keys, slots = tf.unique(places * shape[0] + rows)
             values, rows = sum_rows(values, slots, tf.size(keys)), keys % shape[0]

@@ -92,7 +92,7 @@ OWN = Own(name="own")
 
 def test_means_and_penalties_on_weights_get_no_warning(told):
     terms = [ops.mean, lambda x: 0.1 * ops.sum(x) / ops.cast(ops.shape(x)[0], "float32")]
-    dense = layers.Dense(2, kernel_regularizer="l2", activity_regularizer=lambda x: ops.mean(x))
+    dense = layers.Dense(2, kernel_regularizer="l2", activity_regularizer="l2")
     middle = [dense, *map(Adding, terms)]
     assert told(lambda truth, guess: ops.mean(OWN(truth, guess)), middle, metrics=["mae"]) == ""
 
