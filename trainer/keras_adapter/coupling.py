@@ -19,8 +19,8 @@ _BROADCASTING = {
 }
 
 
-def coupling(loss: tf.Tensor, batch: Any, model: keras.Model) -> tf.Operation | None:
-    """The first operation on the way to `loss` that mixes examples, batch norm aside."""
+def coupling(loss: tf.Tensor, batch: Any, model: keras.Model) -> str | None:
+    """The name of the first operation before `loss` that mixes examples, batch norm aside."""
     given = [x for x in keras.tree.flatten(batch) if tf.is_symbolic_tensor(x) and x.shape.rank]
     if not given:
         return None
@@ -39,7 +39,8 @@ def coupling(loss: tf.Tensor, batch: Any, model: keras.Model) -> tf.Operation | 
         # What no weight goes into is a count, such as the one by which Keras scales a mask.
         spread = (x.op in learned and _is_spread(x, operation, rows) for x in carrying)
         if _multiplies_rows(operation) or any(spread):
-            return operation
+            # The model's own scope is numbered anew in each trace.
+            return re.sub(rf"^{re.escape(model.name)}(_\d+)?/", "", operation.name)
     return None
 
 

@@ -128,7 +128,7 @@ class Reductions:
         if tf.is_symbolic_tensor(loss) and (mixing := coupling(loss, self._batch, self._model)):
             self._session.warn(
                 f"{self._model.name}'s loss mixes the examples of a batch (see its operation "
-                f"{mixing.name}) and each rank has only its own, {_DEPENDS}; for a loss over the "
+                f"{mixing}) and each rank has only its own, {_DEPENDS}; for a loss over the "
                 "joined batch, write a task with WholeBatch"
             )
 
