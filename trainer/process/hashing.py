@@ -6,6 +6,7 @@ import sys
 
 def fix_string_hashing() -> None:
     """Python reads the seed only as it starts, so this may start the same process again."""
-    if not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+    is_ours = any(word.startswith("ringleader.trainer") for word in sys.orig_argv)
+    if is_ours and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
         os.environ["PYTHONHASHSEED"] = "0"
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
