@@ -38,6 +38,7 @@ ORPHAN_SECONDS = 20.0
 STARTER_EXIT_SECONDS = 1.0
 # The record is overwritten in place, in room taken at the start, so it survives a full disk.
 _RECORD_BYTES = 16384
+_STDERR = 2
 
 
 def heed_signals(heartbeat: Heartbeat, rank: int) -> None:
@@ -49,8 +50,9 @@ def heed_signals(heartbeat: Heartbeat, rank: int) -> None:
 
     for number in protocol.STOP_SIGNALS:
         signal.signal(number, handle)
-    faulthandler.enable()
-    faulthandler.register(protocol.STACK_SIGNAL, all_threads=True)
+    # The guard reads the descriptor, whatever a script has put in the place of sys.stderr.
+    faulthandler.enable(_STDERR)
+    faulthandler.register(protocol.STACK_SIGNAL, _STDERR, all_threads=True)
     heartbeat.watched = heartbeat.heeds_stops = True
     signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
 

@@ -1,5 +1,7 @@
 """What a run folder and its readers know of a script's `fit`s."""
 
+import contextlib
+import io
 import logging
 import os
 import signal
@@ -103,3 +105,9 @@ def test_a_training_metric_chooses_the_best_checkpoint(tmp_path, validation):
 def test_a_training_metric_that_does_not_exist_is_named(tmp_path):
     with pytest.raises(ApiError, match=r"there is no los to monitor; did you mean loss"):
         fit(model(), trainer.RunCallback(tmp_path, monitor="los", mode="min"))
+
+
+def test_a_fit_needs_no_file_behind_sys_stderr(tmp_path):
+    with contextlib.redirect_stderr(io.StringIO()):
+        fit(model(), trainer.RunCallback(tmp_path))
+    assert control.status(RunFolder(tmp_path))["state"] == "finished"
