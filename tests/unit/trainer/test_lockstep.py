@@ -11,7 +11,8 @@ from ringleader.cluster.guard.failures import RunFailure
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.keras_adapter.agreement import Agreement
-from ringleader.trainer.keras_adapter.fit.logs import mean_logs, merge_metrics, split_metrics
+from ringleader.trainer.keras_adapter.fit.logs import mean_logs
+from ringleader.trainer.keras_adapter.fit.metrics import merge_metrics, split_metrics
 from ringleader.trainer.keras_adapter.lockstep import Lockstep
 
 RANKS = range(3)
@@ -98,7 +99,7 @@ def test_metric_variables_merge_as_their_aggregation_asks_and_split_back():
         own = [session.world.rank**2 + 1.0]
         kinds = ("sum", "mean", "only_first_replica")
         model = SimpleNamespace(
-            metrics_variables=[keras.Variable(own, aggregation=k) for k in kinds]
+            metrics=[], metrics_variables=[keras.Variable(own, aggregation=k) for k in kinds]
         )
         merged = merge_metrics(session.world, model)
         split_metrics(session.world, model, merged)
