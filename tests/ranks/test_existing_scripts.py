@@ -38,6 +38,8 @@ SCENES = [
     "adapted_in_keras_3",
     "adapted_and_trained",
     "unlike_layers",
+    "adapted_alone",
+    "adapted_apart",
     "orders",
     "without_lockstep",
     "unshared",
@@ -129,6 +131,20 @@ def test_a_layer_that_cannot_be_merged_is_named_unless_distribute_shares_it(two)
     assert sorted(named) == ["alone", "by_hand", "own_on_shard", "reordered"]
     expected = (NUMBERS[:2] - NUMBERS.mean(0)) / NUMBERS.std(0)
     np.testing.assert_allclose(two.agreed("unlike_layers")["outputs"], expected, atol=1e-5)
+
+
+def test_a_rank_adapts_alone_while_the_others_wait_at_a_barrier_of_their_own(two):
+    for rank, found in enumerate(two.results("adapted_alone")):
+        assert (found["by 0"], found["by 1"]) == (["a"], ["b"])
+        assert found["0 first"] == found["1 first"] == found["own column"] == ["ab"[rank]]
+        assert sorted(found["together"]) == ["a", "b"]
+        notice = rf"rank {rank} waits up to .* the adapt in scenes.py:\d+, and then adapts alone"
+        assert any(re.fullmatch(notice, line) for line in found["notices"])
+    assert "warning" not in two.said("adapted_alone")[0]
+
+
+def test_ranks_that_adapt_to_folds_or_features_of_their_own_keep_their_results(two):
+    assert two.results("adapted_apart") == [[[0], [1]], [[1], [1, 1]]]
 
 
 @pytest.mark.parametrize("way", ["split", "names", "slices", "shuffle", "generator"])

@@ -15,6 +15,7 @@ from ringleader.configs.schema import Config
 Value = TypeVar("Value")
 
 _SENTRY_SECONDS = 0.25
+_NOTICE_TAG, _POST_TAG = 0, 1
 
 
 class World:
@@ -26,6 +27,7 @@ class World:
         # Tells, from another thread, whether a compiled step has reached its all-reduce.
         self.at_exchange: Callable[[], bool] | None = None
         self.on_leaving: list[Callable[[], None]] = []
+        self._posted: list[Any] = []  # requests, which hold their messages until they are sent
         tune(config)
         heartbeat.beat("starting MPI", patient=True, library="MPI")
         with heartbeat.waiting_for_others():
@@ -85,11 +87,21 @@ class World:
     def notify(self, notice: str) -> None:
         """Rank 0 only. It waits for nobody; each other rank must in time `await_notice`."""
         for rank in range(1, self.size):
-            self._control.send(notice, dest=rank)
+            self._control.send(notice, dest=rank, tag=_NOTICE_TAG)
 
     def await_notice(self) -> str:
         with self.heartbeat.waiting_for_others():
-            return str(self._control.recv(source=0))
+            return str(self._control.recv(source=0, tag=_NOTICE_TAG))
+
+    def post(self, rank: int, message: Any) -> None:
+        """It waits for nobody, and that rank need never `collect` it."""
+        self._posted = [request for request in self._posted if not request.Test()]
+        self._posted.append(self._control.isend(message, dest=rank, tag=_POST_TAG))
+
+    def collect(self) -> Any:
+        """The next message that was posted to this rank, or None. Each sender's are in order."""
+        message = self._control.improbe(tag=_POST_TAG)
+        return message.recv() if message else None
 
     def leave(self, how: Exit) -> None:
         """Wait for every rank, since one that exits early gets rank 0 killed in mid-save."""

@@ -43,7 +43,7 @@ class Agreement:
         self._warn = warn
         self._calls: Counter[int] = Counter()
         self._unsent: deque[Note] = deque()
-        self._deferred: dict[Hashable, tuple[Callable[[], int], str]] = {}
+        self._deferred: dict[Hashable, tuple[Callable[[], int | None], str]] = {}
         self._heard: dict[Hashable, dict[int, frozenset[int]]] = defaultdict(dict)
 
     def new_key(self, site: CallSite) -> Hashable | None:
@@ -55,15 +55,16 @@ class Agreement:
     def note(self, key: Hashable, digests: Iterable[int], complaint: str) -> None:
         self._unsent.append(Note(key, frozenset(digests), complaint))
 
-    def defer(self, key: Hashable, digest: Callable[[], int], complaint: str) -> None:
-        """For what the script may yet change before its next step."""
+    def defer(self, key: Hashable, digest: Callable[[], int | None], complaint: str) -> None:
+        """For what the script may yet change before its next step. None is not compared."""
         self._deferred[key] = (digest, complaint)
 
     def take(self, deferred: bool = True) -> list[Note]:
         """The notes that the other ranks have not had."""
         for key in list(self._deferred) if deferred else ():
             digest, complaint = self._deferred.pop(key)
-            self.note(key, [digest()], complaint)
+            if (found := digest()) is not None:
+                self.note(key, [found], complaint)
         return [self._unsent.popleft() for _ in range(len(self._unsent))]
 
     def compare(self, by_rank: Sequence[Sequence[Note]]) -> None:

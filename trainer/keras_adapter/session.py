@@ -19,6 +19,7 @@ from ringleader.configs.errors import ApiError, UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
 from ringleader.trainer.distributed.rendezvous import Rendezvous
+from ringleader.trainer.distributed.roll_call import RollCall
 from ringleader.trainer.distributed.world import Alone, World
 from ringleader.trainer.keras_adapter.agreement import Agreement, Note
 from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
@@ -40,8 +41,10 @@ class Session:
         self.loaded = loaded
         self.folder = folder
         self.rendezvous = Rendezvous(self.world)
+        self.roll_call = RollCall(self.world)
         self.finished_fits: Counter[RunFolder] = Counter()
         self.agreement = Agreement(self.warn)
+        self.has_sharded = False
         self.shards: set[Hashable] = set()  # the identities of the arrays that `shard` has given
         self.after_broadcast: list[Callable[[list[Any]], None]] = []  # given the variables
         self._compared = False
@@ -75,6 +78,7 @@ class Session:
             # In this order, ranks that still need this one fail, wherever they are waiting.
             self.world.stand_down()
             self.compare(self.rendezvous.leave(self.agreement.take(deferred=False)))
+            self.roll_call.discard()
             return
         interrupted = isinstance(error, KeyboardInterrupt)
         if heartbeat.failure is None and not interrupted:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
@@ -24,6 +25,7 @@ def shard(data: Any) -> Any:
     dict of arrays. It must be in the same order on every rank, so shuffle afterwards.
     """
     session, site = current(), CallSite.here()
+    session.has_sharded = True
     compared = session.world.size > 1 and tf.executing_eagerly()
     return _shard(session, data, session.agreement.new_key(site) if compared else None, site)
 
@@ -35,7 +37,10 @@ def _shard(session: Session, data: Any, key: Hashable | None, site: CallSite) ->
         watched = _note_pipeline(session, data, key, site) if key else data
         return watched.shard(size, rank) if size > 1 else data
     if isinstance(data, Mapping):
-        return {name: _shard(session, x, key and (key, name), site) for name, x in data.items()}
+        return {
+            name: _shard(session, part, key and (key, str(name)), site)
+            for name, part in data.items()
+        }
     if isinstance(data, tuple) or (isinstance(data, list) and data and _is_array(data[0])):
         parts = [
             None if part is None else _shard(session, part, key and (key, number), site)
@@ -54,9 +59,17 @@ def _shard(session: Session, data: Any, key: Hashable | None, site: CallSite) ->
     return own
 
 
+def pipeline_of(dataset: Any) -> Pipeline:
+    """Nothing is known of one that cannot be looked into, as with a thousand stages in a row."""
+    try:
+        return Pipeline.of(dataset)
+    except Exception:
+        return Pipeline()
+
+
 def _note_pipeline(session: Session, dataset: Any, key: Hashable, site: CallSite) -> Any:
     """Reading from it here would move its shuffles and generators on."""
-    pipeline = Pipeline.of(dataset)
+    pipeline = pipeline_of(dataset)
     session.agreement.note(key, [fingerprint(pipeline.values)], _complaint(site))
     if pipeline.unseeded:
         session.warn(
@@ -80,25 +93,26 @@ def _sampled(agreement: Agreement, dataset: Any, key: Hashable, site: CallSite) 
     """
     rows: list[list[int]] = []
 
-    def note(index: int, *fields: Any) -> bool:
+    def note(index: int, *fields: Any) -> np.int64:
         if index == len(rows):  # and not of a later pass
             rows.append([fingerprint(field) for field in fields])
             if len(rows) in _SAMPLES:
                 telling = [column for column in zip(*rows, strict=True) if len(set(column)) > 1]
                 agreement.note((key, len(rows)), map(fingerprint, telling), _complaint(site))
-        return True
+        return np.int64(index + 1)
 
     def tap(index: tf.Tensor, element: Any) -> Any:
         leaves = tf.nest.flatten(element, expand_composites=True)
         fields = [x for x in leaves if tf.is_tensor(x) and x.dtype.is_numpy_compatible]
-        tf.cond(
+        following = tf.cond(
             index < _SAMPLES[-1],
-            lambda: tf.numpy_function(note, [index, *fields], tf.bool),
-            lambda: tf.constant(True),
+            lambda: tf.numpy_function(note, [index, *fields], tf.int64, stateful=False),
+            lambda: index,
         )
-        return element
+        return tf.reshape(following, []), element
 
-    return dataset.enumerate().map(tf.autograph.experimental.do_not_convert(tap))
+    # A stateful function would bar iterator checkpoints, and a stateless `map` is made parallel.
+    return dataset.scan(np.int64(0), tf.autograph.experimental.do_not_convert(tap))
 
 
 def _complaint(site: CallSite) -> str:

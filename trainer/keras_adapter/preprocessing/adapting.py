@@ -1,9 +1,8 @@
 """An `adapt` that all ranks make together, each on its own data."""
 
-import os
-import threading
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,48 +11,54 @@ import tensorflow as tf
 
 from ringleader.trainer.compat import keras_preprocessing as internals
 from ringleader.trainer.compat.keras_internals import is_keras_2
-from ringleader.trainer.compat.tf_data import Pipeline
 from ringleader.trainer.keras_adapter.agreement import CallSite
 from ringleader.trainer.keras_adapter.fingerprint import fingerprint, identity
 from ringleader.trainer.keras_adapter.preprocessing import merging
 from ringleader.trainer.keras_adapter.session import Session
+from ringleader.trainer.keras_adapter.sharding import pipeline_of
 
 Part = TypeVar("Part")
 Merged = TypeVar("Merged")
 
 # A Discretization's values, of all ranks, that rank 0 may have to hold.
 _MOST_KEPT = 1 << 24
-_NOTICE_SECONDS = 60.0
+_WAIT_SECONDS = 60.0
 
 
-def meet(session: Session, data: Any) -> "JointAdapt | None":
-    """None if some rank does not come to this `adapt`."""
-    site = CallSite.here()
-    notice = (
-        f"rank {session.world.rank} is waiting for the others at the adapt in {site.line}; call it "
-        "on every rank if they wait for its result\n"
-    )
-    timer = threading.Timer(_NOTICE_SECONDS, os.write, (2, notice.encode()))
-    timer.daemon = True
-    timer.start()
-    try:
-        came = session.rendezvous.all_come(f"adapting a layer, by way of {site.stack:x}")
-    finally:
-        timer.cancel()
-    return JointAdapt(session, data) if came else None
+def meet(session: Session, layer: Hashable, data: Any) -> "JointAdapt | None":
+    """None if this rank is to adapt alone. `layer` is what every rank calls it."""
+    is_dataset = isinstance(data, tf.data.Dataset)
+    of_shard = pipeline_of(data).sharded if is_dataset else identity(data) in session.shards
+    # What is made of a shard cannot be told from other data. Until there is one, data that differs
+    # may be meant to, as with a fold for each rank.
+    if not (of_shard or session.has_sharded):
+        return None
+    site, heartbeat, seconds = CallSite.here(), session.world.heartbeat, _WAIT_SECONDS
+    if heartbeat.watched:  # and so are the ranks that wait for this one
+        seconds = min(seconds, session.loaded.config.watchdog.timeout / 4)
+
+    def say(limit: float) -> None:
+        print(
+            f"rank {session.world.rank} waits up to {limit:.0f} s for the other ranks at the adapt "
+            f"in {site.line}, and then adapts alone",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    heartbeat.beat(heartbeat.phase, heartbeat.patient)
+    came = session.roll_call.all_come((site.stack, layer), seconds, say)
+    heartbeat.beat(heartbeat.phase, heartbeat.patient)
+    return JointAdapt(session, of_shard) if came else None
 
 
 class JointAdapt:
     """Each method but `keep_batch` is a collective. One call may adapt many layers."""
 
-    def __init__(self, session: Session, data: Any) -> None:
+    def __init__(self, session: Session, of_shard: bool) -> None:
         self._session = session
+        self._of_shard = of_shard
         self._batches: dict[int, list[np.ndarray]] = defaultdict(list)  # by layer
         self._room: dict[int, int] = defaultdict(lambda: _MOST_KEPT // session.world.size)
-        if isinstance(data, tf.data.Dataset):
-            self._of_shard = Pipeline.of(data).sharded
-        else:
-            self._of_shard = identity(data) in session.shards
 
     def adapt_normalization(self, layer: Any, adapt: Callable[[Any], None], data: Any) -> None:
         count: Callable[[], int] = partial(internals.values_counted, layer)

@@ -6,22 +6,25 @@ Keras's own layers adapt jointly. What any layer has learned is compared at the 
 import functools
 import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import keras
+import tensorflow as tf
 
+from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat import keras_preprocessing as internals
 from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.keras_adapter.agreement import CallSite
 from ringleader.trainer.keras_adapter.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.preprocessing.adapting import JointAdapt, meet
-from ringleader.trainer.keras_adapter.session import Session
+from ringleader.trainer.keras_adapter.session import Session, current
 
 Method = Callable[..., Any]
 
@@ -33,6 +36,7 @@ class _Origin(NamedTuple):
     key: Hashable | None
     site: CallSite
     name: str
+    outer: Callable[[], Any]  # a weak reference to the layer that the script calls
 
 
 class LayerHooks:
@@ -56,7 +60,8 @@ class LayerHooks:
     def _refresh(self, variables: list[Any]) -> None:
         """These have new values, of which a Normalization would go on using its old copy."""
         changed = set(map(id, variables))
-        for layer in list(self._made):
+        layers: list[Any] = [alive() for alive in self._made.keyrefs()]  # a thread may add one
+        for layer in layers:
             if any(id(raw(variable)) in changed for variable in internals.moment_variables(layer)):
                 layer.finalize_state()
 
@@ -75,24 +80,23 @@ class LayerHooks:
             _wrap(kind, "finalize_state", self._change)
         for kind in (*learners, layers.TextVectorization, library.utils.FeatureSpace):
             _wrap(kind, "adapt", self._adapt)
-        _for_subclasses(layers.Layer, self._wrap_own_adapt)
-
-    def _wrap_own_adapt(self, kind: type) -> None:
-        adapt = inspect.getattr_static(kind, "adapt", None)
-        is_keras = kind.__module__.partition(".")[0] in ("keras", _KERAS_2)
-        if inspect.isfunction(adapt) and not is_keras and not hasattr(adapt, _WRAPPED):
-            _wrap(kind, "adapt", self._adapt_unknown)
+        _for_subclasses(layers.Layer, _wrap_own_adapt)
 
     def _adapt(self, adapt: Method, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The outermost decides for the layers in it. A data worker cannot talk to other ranks."""
         if self._adapting or _caller() != self._caller:
             return adapt(layer, *args, **kwargs)
         data = args[0] if args else kwargs.get("data", kwargs.get("dataset"))
-        self._joint, self._adapting = meet(self._session, data), True
+        self._joint, self._adapting = meet(self._session, self._identify(layer), data), True
         try:
             return adapt(layer, *args, **kwargs)
         finally:
             self._joint, self._adapting = None, False
+
+    def _identify(self, layer: Any) -> Hashable:
+        """One line may adapt another layer on each rank. Each process numbers its own names."""
+        origin = self._made.get(layer)
+        return re.sub(r"_\d+$", "", layer.name), origin and origin.key
 
     def _adapt_normalization(
         self, adapt: Method, layer: Any, /, data: Any, *args: Any, **kwargs: Any
@@ -129,35 +133,61 @@ class LayerHooks:
     ) -> None:
         make(layer, *args, **kwargs)
         lookup = internals.inner_lookup(layer)
-        self._made[lookup] = self._made[lookup]._replace(name=layer.name)
+        origin = self._made[lookup]._replace(name=layer.name, outer=ref(layer))
+        self._made[lookup] = self._made[layer] = origin
         self._compare_later(lookup)
 
     def _compare_later(self, layer: Any) -> None:
         if layer not in self._made:
-            site = CallSite.here()
-            self._made[layer] = _Origin(self._session.agreement.new_key(site), site, layer.name)
-        key, site, name = self._made[layer]
+            site, in_order = CallSite.here(), _caller() == self._caller
+            key = self._session.agreement.new_key(site) if in_order else None
+            self._made[layer] = _Origin(key, site, layer.name, ref(layer))
+        key, site, name, outer = self._made[layer]
         complaint = (
             f"have different vocabularies or statistics in the layer {name}, made at {site.line}, "
-            "so they do not train one model; call its adapt on every rank, or give it the same "
-            "values in the same order"
+            "so they do not train one model; adapt it on every rank at once, to data from "
+            "trainer.shard, or give it the same values in the same order"
         )
         if key:
-            self._session.agreement.defer(
-                key, lambda: fingerprint(internals.learned_state(layer)), complaint
-            )
+            self._session.agreement.defer(key, lambda: _learned(layer, outer()), complaint)
 
-    def _adapt_unknown(self, adapt: Method, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """How to merge what a script's own layer learns, only the script knows."""
-        site, before = CallSite.here(), _attributes(layer)
-        result = adapt(layer, *args, **kwargs)
-        if key := self._session.agreement.new_key(site):
-            complaint = (
-                f"adapted the layer {layer.name} to different values at {site.line}, and only "
-                "Keras's own layers can be merged; adapt it to all the data, not to a shard"
-            )
-            self._session.agreement.note(key, [fingerprint(_attributes(layer) - before)], complaint)
-        return result
+
+def _learned(layer: Any, outer: Any) -> int | None:
+    """None for one that is blank and was never called, as if only another rank needs it."""
+    state = internals.learned_state(layer)
+    blank = all(part is None for part in state)
+    if internals.counts_tokens(layer):
+        size = layer.lookup_table.size()
+        blank = tf.is_symbolic_tensor(size) or not size
+    return None if blank and not getattr(outer, "built", False) else fingerprint(state)
+
+
+def _wrap_own_adapt(kind: type) -> None:
+    adapt = inspect.getattr_static(kind, "adapt", None)
+    is_keras = kind.__module__.partition(".")[0] in ("keras", _KERAS_2)
+    if inspect.isfunction(adapt) and not is_keras and not hasattr(adapt, _WRAPPED):
+        _wrap(kind, "adapt", _adapt_unknown)
+
+
+def _adapt_unknown(adapt: Method, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """How to merge what a script's own layer learns, only the script knows.
+
+    This is no method of the hooks, since cloudpickle sends it along with a script's class.
+    """
+    try:
+        agreement = current().agreement
+    except ApiError:  # the class has been sent to a process that is no rank
+        return adapt(layer, *args, **kwargs)
+    site, before = CallSite.here(), _attributes(layer)
+    result = adapt(layer, *args, **kwargs)
+    if key := agreement.new_key(site):
+        learned = fingerprint(_attributes(layer) - before)
+        complaint = (
+            f"adapted the layer {layer.name} to different values at {site.line}, and only "
+            "Keras's own layers can be merged; adapt it to all the data, not to a shard"
+        )
+        agreement.defer(key, lambda: learned, complaint)  # ranks that take no step may differ
+    return result
 
 
 class _AfterImport:

@@ -22,7 +22,10 @@ class Quantiles(NamedTuple):
     batches: list[np.ndarray] | None  # that it sums up, if they were kept
 
 
-def merge_moments(parts: Sequence[Moments]) -> Moments:
+def merge_moments(parts: Sequence[Moments]) -> Moments | None:
+    """None if the ranks have read different features."""
+    if len({part.mean.shape for part in parts}) > 1:
+        return None
     parts = [part for part in parts if part.values] or parts[:1]
     weights = [part.values or 1 for part in parts]
     means = np.array([part.mean for part in parts], np.float64)
