@@ -41,7 +41,8 @@ def info_nce(weights, data):
     left, right = hidden(weights, data["x"]), hidden(weights, _second_view(data))
     logits = tf.exp(weights[SCALE]) * _unit(left) @ tf.transpose(_unit(right))
     contrast = -tf.reduce_mean(tf.linalg.diag_part(tf.nn.log_softmax(logits)))
-    return {"contrast": contrast, "fit": tf.reduce_mean((head(weights, left) - data["y"]) ** 2)}
+    fit = tf.reduce_mean((head(weights, left) - data["y"]) ** 2)
+    return {"contrast": contrast, "fit": fit, "small": tf.reduce_mean(left**2)}
 
 
 def dice(weights, data):

@@ -16,7 +16,7 @@ from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.evaluation.splits import make_splits
 from ringleader.trainer.step.after_step import AfterStep
 from ringleader.trainer.step.batch_norm import synchronised_layers
-from ringleader.trainer.step.global_batch import GlobalBatch
+from ringleader.trainer.step.global_batch import BatchShare
 from ringleader.trainer.step.gradients import GradientStage
 from ringleader.trainer.step.micro_batch import MicroBatch
 from ringleader.trainer.step.objectives import make_objectives
@@ -60,7 +60,7 @@ class BuiltTask:
         after_step = AfterStep(task, seeds, collectives) if defines(task, "after_step") else None
         self.update = UpdateStage(self.state, objectives, train, after_step)
         scale = self.update.scale.value if self.update.scale else None
-        whole = GlobalBatch(train.batch_size, self.own, collectives)
+        whole = BatchShare(train.batch_size, self.own, collectives, task.step)
         micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, seeds, scale)
         self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 

@@ -16,7 +16,7 @@ _SMALLEST_TABLE = 5
 
 
 @dataclass
-class Pipeline:
+class PipelineFacts:
     values: list[Any] = field(default_factory=list)  # its arrays, file names, seeds and counts
     unseeded: bool = False  # it shuffles or samples with a seed that is drawn as it runs
     unordered: bool = False  # it gives parallel results as they come
@@ -24,7 +24,7 @@ class Pipeline:
     sharded: bool = False
 
     @classmethod
-    def of(cls, dataset: tf.data.Dataset) -> "Pipeline":
+    def of(cls, dataset: tf.data.Dataset) -> "PipelineFacts":
         pipeline = cls()
         relaxed = ("false", "default") if dataset.options().deterministic is False else ("false",)
         for stage in _stages(dataset, set()):

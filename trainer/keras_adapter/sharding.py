@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.compat.tf_data import Pipeline
+from ringleader.trainer.compat.tf_data import PipelineFacts
 from ringleader.trainer.compat.tf_internals import is_deterministic
 from ringleader.trainer.keras_adapter.agreement import Agreement, CallSite
 from ringleader.trainer.keras_adapter.fingerprint import fingerprint, identity
@@ -59,12 +59,12 @@ def _shard(session: Session, data: Any, key: Hashable | None, site: CallSite) ->
     return own
 
 
-def pipeline_of(dataset: Any) -> Pipeline:
+def pipeline_of(dataset: Any) -> PipelineFacts:
     """Nothing is known of one that cannot be looked into, as with a thousand stages in a row."""
     try:
-        return Pipeline.of(dataset)
+        return PipelineFacts.of(dataset)
     except Exception:
-        return Pipeline()
+        return PipelineFacts()
 
 
 def _note_pipeline(session: Session, dataset: Any, key: Hashable, site: CallSite) -> Any:

@@ -10,6 +10,7 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.keras_adapter.lockstep import Lockstep
 from ringleader.trainer.keras_adapter.replication import broadcast_state, separate_seeds, state_of
 from ringleader.trainer.keras_adapter.session import current
+from ringleader.trainer.keras_adapter.sparse_gradient import with_arithmetic
 
 Batch = TypeVar("Batch")
 
@@ -44,7 +45,7 @@ def average_gradients(gradients: Sequence[Any], variables: Sequence[Any]) -> lis
         )
     with tf.init_scope():
         current().compare_once()
-    return current().averager.gradients(gradients, variables)
+    return list(map(with_arithmetic, current().averager.gradients(gradients, variables)))
 
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]

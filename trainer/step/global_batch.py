@@ -23,10 +23,11 @@ _WIDER = {tf.bfloat16: tf.float32, tf.uint32: tf.int64, tf.uint64: tf.int64}
 
 
 @dataclass(frozen=True)
-class GlobalBatch:
+class BatchShare:
     size: int
     own: range  # this rank's rows
     collectives: Collectives | None  # None where the step is only traced
+    step: tf.Variable
 
     def join(self, features: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         features = list(map(tf.stop_gradient, features))
@@ -39,6 +40,8 @@ class GlobalBatch:
         with self.collectives.named("features"):
             for own in features:
                 sent = tf.cast(own, _WIDER.get(own.dtype, own.dtype))
+                # TensorFlow would gather a constant only once, as it optimises this rank's graph.
+                sent = tf.where(self.step < 0, tf.zeros_like(sent), sent)
                 whole = tf.cast(self.collectives.concatenate(sent), own.dtype)
                 joined.append(tf.ensure_shape(whole, [self.size, *own.shape[1:]]))
         return joined

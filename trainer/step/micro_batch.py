@@ -14,7 +14,7 @@ from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
 from ringleader.trainer.step import global_batch, graphs
-from ringleader.trainer.step.global_batch import GlobalBatch
+from ringleader.trainer.step.global_batch import BatchShare
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.outputs import CheckedOutput, check_output
 from ringleader.trainer.step.penalties import forget_losses, penalties
@@ -32,7 +32,7 @@ class MicroBatch:
         self,
         task: Task,
         inventory: Inventory,
-        whole: GlobalBatch,
+        whole: BatchShare,
         weight_decay: float | None,
         seeds: RankSeeds,
         scale: tf.Variable | None,

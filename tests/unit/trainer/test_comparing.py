@@ -65,7 +65,7 @@ def test_a_pipeline_that_cannot_be_looked_into_is_still_sharded(session, monkeyp
     def too_deep(dataset):
         raise RecursionError
 
-    monkeypatch.setattr("ringleader.trainer.compat.tf_data.Pipeline.of", too_deep)
+    monkeypatch.setattr("ringleader.trainer.compat.tf_data.PipelineFacts.of", too_deep)
     assert list(shard(tf.data.Dataset.range(4))) == [0, 2]
 
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_preprocessing as internals
-from ringleader.trainer.compat.tf_data import Pipeline
+from ringleader.trainer.compat.tf_data import PipelineFacts
 from ringleader.trainer.keras_adapter.fingerprint import fingerprint
 
 Dataset = tf.data.Dataset
@@ -39,7 +39,7 @@ def relaxed(dataset):
 )
 def test_what_decides_a_pipelines_order_is_found_and_its_tuning_is_not(make):
     def found(n, buffer):
-        return fingerprint(Pipeline.of(make(n).prefetch(buffer).cache(f"{buffer}")).values)
+        return fingerprint(PipelineFacts.of(make(n).prefetch(buffer).cache(f"{buffer}")).values)
 
     assert found(1, buffer=1) == found(1, buffer=2) != found(2, buffer=1)
 
@@ -63,7 +63,7 @@ def test_what_decides_a_pipelines_order_is_found_and_its_tuning_is_not(make):
 )
 def test_a_pipelines_traits_are_found(make, trait):
     tf.random.set_seed(None)
-    found = vars(Pipeline.of(make(Dataset.range(9))))
+    found = vars(PipelineFacts.of(make(Dataset.range(9))))
     assert [name for name, value in found.items() if value is True] == [trait] * bool(trait)
 
 

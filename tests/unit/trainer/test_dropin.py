@@ -80,6 +80,18 @@ def test_a_mistake_is_named(alone, mistake, message):
         mistake()
 
 
+def test_a_sparse_gradient_serves_a_loop_that_was_written_for_a_dense_one(alone):
+    table = tf.Variable(tf.ones([3, 1]))
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(tf.gather(table, [0, 2, 2]))
+    (gradient,) = trainer.average_gradients(tape.gradient(total, [table]), [table])
+    assert isinstance(gradient, tf.IndexedSlices)
+    table.assign_sub(0.5 * gradient + gradient**2 / 2 - gradient[0])
+    np.testing.assert_array_equal(table, [[1], [2], [-1]])
+    assert gradient.numpy().tolist() == np.asarray(gradient).tolist() == [[1], [0], [2]]
+    assert float(tf.function(tf.norm)(gradient)) == pytest.approx(5**0.5)
+
+
 def test_a_keras_2_model_is_refused_with_both_ways_out(alone):
     tf_keras = pytest.importorskip("tf_keras")
     with pytest.raises(ApiError, match=r"`import keras`, or stay with Keras 2"):
