@@ -71,9 +71,10 @@ def test_nccl_carried_the_gradients(runs, nccl_logs):
 
 def test_fit_ends_where_plain_keras_does(nccl_logs, tmp_path, monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG_FILE", str(tmp_path / "%p.log"))
-    played = Played(tmp_path, RANKS, ["sgd_clipped", "adam"])
-    played.assert_as_plain_keras("sgd_clipped")
-    played.assert_as_plain_keras("adam")
+    recipes = ["sgd_clipped", "adam", "masked_xla", "reductions", "repeated_rows_xla"]
+    played = Played(tmp_path, RANKS, recipes)
+    for recipe in recipes:
+        played.assert_as_plain_keras(recipe)
     assert sum(map(bool, gradient_messages(tmp_path))) == RANKS
 
 
