@@ -1,6 +1,6 @@
-"""SimCLR (Chen et al., 2020) on Fashion-MNIST: each view must find its twin in the global batch.
+"""CLIP's loss (Radford et al., 2021) on Fashion-MNIST: two towers pair an image's two halves.
 
-Labels train only a linear probe, which measures the features and sends them no gradient.
+Each top half must pick its own bottom half from the whole global batch, and the other way round.
 """
 
 import keras
@@ -8,71 +8,54 @@ import tensorflow as tf
 
 from ringleader.trainer import Data, Output, Task, WholeBatch, read_idx
 
-HELD_OUT = 5000
+PARTS = {"train": slice(-5000), "validation": slice(-5000, None), "test": slice(None)}
 
 
-class SimClr(Task):
+def tower(width: int) -> keras.Model:
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input((12, 28)),
+            layers.Rescaling(1 / 255),
+            layers.Flatten(),
+            layers.Dense(4 * width, "gelu"),
+            layers.Dense(4 * width, "gelu"),
+            layers.Dense(width),
+            layers.UnitNormalization(dtype="float32"),
+        ]
+    )
+
+
+class Halves(Task):
     class Params(Task.Params):
-        temperature: float = 0.2
+        width: int = 64
 
     def build(self):
-        layers = keras.layers
-        convolutions = [layers.Conv2D(n, 3, 2, "same", activation="relu") for n in (16, 32, 64)]
-        self.encoder = keras.Sequential(
-            [
-                keras.Input((28, 28, 1)),
-                layers.Rescaling(1 / 255),
-                *convolutions,
-                layers.Flatten(),
-                layers.Dense(128, "relu"),
-                layers.LayerNormalization(),
-            ]
-        )
-        self.projector = keras.Sequential([layers.Dense(128, "relu"), layers.Dense(64)])
-        self.probe = layers.Dense(10, dtype="float32")
+        self.top, self.bottom = tower(self.params.width), tower(self.params.width)
+        self.log_scale = keras.Variable(2.7)
 
     def data(self, split):
-        if split not in ("train", "validation", "test"):
+        if split not in PARTS:
             return None
-        files = self.paths["data"] / ("t10k" if split == "test" else "train")
-        images = read_idx(f"{files}-images-idx3-ubyte.gz")[..., None]
-        data = Data.from_arrays(
-            {"image": images, "label": read_idx(f"{files}-labels-idx1-ubyte.gz")}
-        )
-        if split != "test":
-            data = data.subset(slice(-HELD_OUT) if split == "train" else slice(-HELD_OUT, None))
-        return data.map(with_two_views)
+        name = "t10k" if split == "test" else "train"
+        images = read_idx(self.paths["data"] / f"{name}-images-idx3-ubyte.gz")
+        return Data.from_arrays(images[PARTS[split]])
 
     def loss(self, batch, training):
-        one, other = (self.projector(self.encoder(view)) for view in batch["views"])
-        logits = self.probe(tf.stop_gradient(self.encoder(tf.cast(batch["image"], tf.float32))))
-        labels = tf.cast(batch["label"], tf.int64)
+        images = tf.cast(batch, tf.float32)
+        # Four rows are left out, so that the halves cannot simply be matched along the cut.
+        tops, bottoms = self.top(images[:, :12]), self.bottom(images[:, 16:])
         return Output(
-            loss={
-                "contrast": WholeBatch(self.info_nce, one, other),
-                "probe": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
-            },
-            metrics={"probe_accuracy": tf.argmax(logits, 1) == labels},
+            loss=WholeBatch(self.info_nce, tops, bottoms),
+            metrics={"recall_at_1": WholeBatch(recall_at_1, tops, bottoms)},
         )
 
-    def info_nce(self, one, other):
-        views = tf.math.l2_normalize(tf.cast(tf.concat([one, other], 0), tf.float32), 1)
-        count = len(views)
-        logits = tf.matmul(views, views, transpose_b=True) / self.params.temperature
-        twins = (tf.range(count) + count // 2) % count
-        but_itself = logits - 1e9 * tf.eye(count)
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(twins, but_itself))
+    def info_nce(self, tops, bottoms):
+        logits = tf.exp(self.log_scale) * tf.matmul(tops, bottoms, transpose_b=True)
+        both_ways = tf.nn.log_softmax(logits, axis=0) + tf.nn.log_softmax(logits, axis=1)
+        return -tf.reduce_mean(tf.linalg.diag_part(both_ways)) / 2
 
 
-def with_two_views(example, _):
-    """keras.random, like Keras's random layers, draws from the example's seed."""
-
-    def view():
-        left, top, mirrored, gain = tf.unstack(keras.random.uniform([4]))
-        padded = tf.pad(tf.cast(example["image"], tf.float32), [[4, 4], [4, 4], [0, 0]])
-        image = tf.slice(padded, [int(top * 9), int(left * 9), 0], [28, 28, 1])
-        if mirrored < 0.5:
-            image = image[:, ::-1]
-        return 255 * (image / 255) ** (2 ** (2 * gain - 1)) * keras.random.uniform([], 0.5, 1)
-
-    return example | {"views": (view(), view())}
+def recall_at_1(tops, bottoms):
+    nearest = tf.argmax(tf.matmul(tops, bottoms, transpose_b=True), 1, tf.int32)
+    return tf.reduce_mean(tf.cast(nearest == tf.range(len(tops)), tf.float32))

@@ -13,7 +13,9 @@ from ringleader.trainer.tracing import graph, operation_types
 # From a traced function's flat results to the groups of them that are wanted in turn.
 Milestones = Callable[[Sequence[tf.Tensor]], list[list[int]]]
 
-_ADDS_UP = re.compile(r"Sum$|^Mean$|Prod$|Cumsum|L2Loss|Norm|MatMul|Einsum|Conv|Softmax|Svd|Qr")
+_ADDS_UP = re.compile(
+    r"Sum$|^Mean$|Prod$|Cumsum|L2Loss|Norm(?!al)|MatMul|Einsum|Conv|Softmax|Svd|Qr"
+)
 
 
 class CannotPause(Exception):

@@ -57,7 +57,7 @@ def _observe(real, dumps, source, ranks=1, hosts=1, scores=False, slow_kernels=T
         new = sorted(set(dumps.glob("*a_inference_*after_optimizations.txt")) - earlier)
         return [(re.search(r"a_inference_(\w+?)_\d+", x.name)[1], x.read_text()) for x in new]
 
-    model = BuiltTask(loaded, world.rank, ranks, 1)
+    model = BuiltTask(loaded, world.rank, ranks, 1, real and real.collectives)
     # No kernel takes any time here, so XLA is taken wherever it compiles.
     (first,) = copied_ahead(iter([model.first_batch()]))
     xla = compile_plan.xla_wins(model.gradients, model.update, first, world, False, warnings.append)
