@@ -83,3 +83,10 @@ def test_with_horovod_between_two_ranks_a_step_still_does_not_wait(environment, 
     assert (found["xla"], found["step"]["all_reduces"], found["step"]["waits"]) == (True, 1, 0)
     assert found["step"]["bytes_to_host"] < 1000
     assert found["queued_kernels"] > found["step"]["launches"] / 2
+
+
+def test_a_step_stays_compiled_around_the_gather_of_a_whole_batch(environment, two_gpus, tmp_path):
+    task = (f"task={FIXTURES / 'coupled.py'}:Moco", "validate.metric=loss", "train.batch_size=16")
+    plan = {"two": {"source": ["quickstart", *task], "ranks": 2}}
+    found = steps.take(two_gpus, tmp_path, plan, environment.python, bare_mpirun(2))["two"]
+    assert (found["xla"], found["fusion"], found["step"]["waits"]) == (True, [True, True], 0)
