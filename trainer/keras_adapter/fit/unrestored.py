@@ -44,8 +44,8 @@ class Unrestored:
         if len(now) == len(before) and now != before:
             yield (
                 f"the resumed fit gets other batches than before, {_INEXACT}, and an interrupted "
-                "epoch may repeat and omit examples; seed every shuffle, and augment with "
-                "stateless functions or in the model"
+                "epoch may repeat and omit examples; give every shuffle its own seed, and draw "
+                "with stateless functions or in the model, not from Python's or NumPy's generator"
             )
         if step is not None and stateful_draws(step):
             yield (
