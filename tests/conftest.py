@@ -19,6 +19,7 @@ LONGEST = (
     "ranks/test_failing.py",
     "ranks/test_built_in.py",
     "ranks/test_existing_scripts.py",
+    "ranks/test_global_batch.py",
     "ranks/test_optimisation.py",
     "ranks/test_stopping.py",
     "unit/trainer/test_null_gpu.py",

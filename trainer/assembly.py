@@ -28,7 +28,9 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     unsaved = built.fingerprints()
     fingerprints.check_ranks(runtime.world.all_gather(unsaved))
     if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
-        for text in coupling_warnings(built):
+        with runtime.collectives.named("coupling"):
+            coupled, _ = coupling_warnings(built)
+        for text in coupled:
             claim.warn(text)
     step = make_step(config, built, runtime, claim.earlier.xla, claim.warn)
     if step.plan.xla:

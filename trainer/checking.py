@@ -75,10 +75,10 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     weights = built.inventory.weights.values()
     found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
     found.examples, found.warnings = built.examples, built.warnings
-    try:
-        found.warnings += coupling_warnings(built, _PROBE_SECONDS)
-    except TimeoutError:
-        found.unchecked.append("whether the loss couples examples, which takes too long here")
+    coupled, untried = coupling_warnings(built, _PROBE_SECONDS)
+    found.warnings += coupled
+    if untried:
+        found.unchecked.append(f"whether the loss couples examples ({untried})")
     if train.length.unit != "seconds":
         per_epoch = Fraction(built.examples["train"], train.batch_size)
         found.steps = math.ceil(train.length.in_steps(per_epoch))

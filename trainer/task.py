@@ -31,6 +31,12 @@ class WholeBatch:
         self.compute = compute
         self.tensors = tensors
 
+    def __mul__(self, weight: Any) -> "WholeBatch":
+        compute = self.compute
+        return WholeBatch(lambda *rows: weight * compute(*rows), *self.tensors)
+
+    __rmul__ = __mul__
+
 
 class WholeSet:
     """A metric that is no mean, such as AUC: `compute(*arrays)` sees the whole split at once.

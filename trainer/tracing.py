@@ -1,13 +1,13 @@
 """Tracing a task's own code into a graph, and looking at what the graph holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-import xxhash
 
-from ringleader.trainer.compat.autograph import call_converted
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.autograph import call_converted, call_plainly
 
 STATEFUL_DRAWS = {
     "RandomUniform",
@@ -19,17 +19,48 @@ STATEFUL_DRAWS = {
     "RandomGamma",
     "RandomPoissonV2",
 }
-_COUNTED = {"token", "config_proto", "shared_name"}
+# The code of the functions that branch or loop on tensors.
+_need_autograph: set[Hashable] = set()
+
+
+class _TraceAgain(Exception):
+    """A user's function has turned out to need AutoGraph, and has left half a graph behind."""
+
+
+class _Graph:
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._traced(self._function, arguments)
+
+    def get_concrete_function(self, *arguments: Any) -> Any:
+        return self._traced(self._function.get_concrete_function, arguments)
+
+    def _traced(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        while True:
+            with suppress(_TraceAgain):
+                return method(*arguments)
 
 
 def graph(function: Callable[..., Any], xla: bool = False) -> Any:
     """A tf.function of the trainer's own code, which AutoGraph would only make slower to trace."""
-    return tf.function(function, autograph=False, jit_compile=xla or None)
+    return _Graph(tf.function(function, autograph=False, jit_compile=xla or None))
 
 
 def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a task's method as tf.function would, so that it may branch and loop on tensors."""
-    return call_converted(function, *arguments)
+    """Call a task's method inside a `graph`, so that it may branch and loop on tensors.
+
+    AutoGraph changes the meaning of some plain Python, so only what fails without it gets it.
+    """
+    key = getattr(function, "__code__", type(function))
+    if key in _need_autograph:
+        return call_converted(function, *arguments)
+    try:
+        return call_plainly(function, *arguments)
+    except TypeError:  # of a tensor as a condition, or given to len, range or int
+        _need_autograph.add(key)
+        raise _TraceAgain from None
 
 
 def rows(batch: Any) -> int:
@@ -41,33 +72,13 @@ def stateful_draws(traced: tf.Graph) -> set[str]:
     return operation_types(traced) & STATEFUL_DRAWS
 
 
+def refuse_table_writes(types: set[str], title: str) -> None:
+    if types & {"LookupTableInsertV2", "LookupTableRemoveV2"}:
+        raise ApiError(f"{title} changes a lookup table, which no checkpoint holds; use a variable")
+
+
 def operation_types(traced: tf.Graph) -> set[str]:
     """Also those of the functions that it calls."""
     definition = traced.as_graph_def()
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     return {node.op for node in nodes}
-
-
-def code_digest(traced: tf.Graph) -> bytes:
-    """Of its operations, their wiring and their constants, without names that a process counts."""
-    definition = traced.as_graph_def()
-    called = sorted(_nodes_digest(function.node_def) for function in definition.library.function)
-    digest = xxhash.xxh3_128(b"".join([_nodes_digest(definition.node), *called]))
-    for outer, _ in traced.captures:
-        if outer.dtype.is_numpy_compatible:
-            value = np.asarray(outer)
-            digest.update(
-                repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
-            )
-    return digest.digest()
-
-
-def _nodes_digest(nodes: Sequence[Any]) -> bytes:
-    digest, places = xxhash.xxh3_128(), {node.name: place for place, node in enumerate(nodes)}
-    for node in nodes:
-        edges = (text.partition(":") for text in node.input if not text.startswith("^"))
-        digest.update(repr((node.op, [(places.get(name), end) for name, _, end in edges])).encode())
-        for name, value in sorted(node.attr.items()):
-            if not (name.startswith("_") or name in _COUNTED or value.func.name or value.list.func):
-                digest.update(value.SerializeToString(deterministic=True))
-    return digest.digest()

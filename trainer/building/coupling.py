@@ -14,60 +14,110 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import summary
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.compat.keras_internals import raw, recorded_moments
+from ringleader.trainer.data.digests import code_digest
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.step import graphs
-from ringleader.trainer.step.outputs import Ratio, Term
+from ringleader.trainer.step.global_batch import trace_alone
+from ringleader.trainer.step.outputs import CheckedOutput, Ratio, Term
 from ringleader.trainer.task import WholeBatch
 from ringleader.trainer.tracing import STATEFUL_DRAWS, graph, operation_types
 
 _FEWEST_ROWS, _MOST_ROWS = 4, 8
 _ROUNDING = 1e-5
 _PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+_HARM = "what is trained depends on the number of ranks and on train.max_micro_batch"
+_MANUAL = "docs/global-batch.md"
 
 
-def coupling_warnings(built: BuiltTask, seconds: float | None = None) -> list[str]:
-    """With synchronised batch norm, a collective. After `seconds` of computing, TimeoutError."""
-    whole = built.gradients.micro_batch.whole
-    if whole.size < 2 or built.feed.varying:
-        return []
+def coupling_warnings(built: BuiltTask, seconds: float | None = None) -> tuple[list[str], str]:
+    """And why no example was tried, if so. With synchronised batch norm, a collective."""
+    whole, found = built.gradients.micro_batch.whole, list[str]()
+    if whole.size < 2:
+        return [], ""
     fitting = min(len(whole.own), built.gradients.max_micro_batch or whole.size)
+    few = min(whole.size, _MOST_ROWS, max(fitting, _FEWEST_ROWS))
     try:
         with _generators_kept():
-            probe = _Probe(built, min(whole.size, _MOST_ROWS, max(fitting, _FEWEST_ROWS)))
-            coupled, fed_back = probe.coupled_terms(seconds), probe.fed_back()
+            try:
+                probe = _Probe(built, few)
+            except (ValueError, tf.errors.InvalidArgumentError):  # it is written for one size
+                probe = _Probe(built, fitting)
+            found += [_fed_back(key, built) for key in probe.fed_back()[:1]]
+            if probe.counts_own_rows():
+                found.append(
+                    "the function of a WholeBatch uses the number of rows that loss() was given, "
+                    f"so {_HARM}; take it from the function's own arguments"
+                )
+            if not probe.can_be_held():
+                return found, "it calls Python, or has batch norm that is out of reach"
+            found += map(_coupled, probe.coupled_terms(seconds))
     except TimeoutError:
-        raise
-    except Exception:  # a fault of the task's own will be reported when it trains
-        return []
-    depends = "what is trained depends on the number of ranks and on train.max_micro_batch"
-    found = [
-        f"an example's {'loss' if name == 'loss' else f'loss term {name}'} changes with the other "
-        f"examples in its batch, so {depends}; compute it in a WholeBatch, or return (sums, "
-        "counts) for a mean over tokens or pixels (docs/tasks.md)"
-        for name in coupled
-    ]
-    return found + [
-        f"loss() both updates and uses {key}, once for each rank and micro-batch, so {depends}; "
-        "update it in a WholeBatch's function or in after_step() (docs/tasks.md)"
-        for key in fed_back[:1]
-    ]
+        return found, "that takes too long here"
+    except Exception as error:  # a fault of the task's own will be reported when it trains
+        return found, summary(error)
+    return found, ""
+
+
+def _coupled(term: str) -> str:
+    return (
+        f"an example's {'loss' if term == 'loss' else f'loss term {term}'} changes with the other "
+        f"examples in its batch, so {_HARM}; compute it in a WholeBatch, or return (sums, counts) "
+        f"for a mean over tokens or pixels ({_MANUAL})"
+    )
+
+
+def _fed_back(key: str, built: BuiltTask) -> str:
+    # Spectral normalisation, for one, assigns to a kernel.
+    trained = built.inventory.weights[key].trainable
+    remedy = (
+        "do not accumulate, or update it" if trained else "update it in a WholeBatch's function or"
+    )
+    return (
+        f"loss() both updates and uses {key}, once for each rank and micro-batch, so {_HARM}; "
+        f"{remedy} in after_step() ({_MANUAL})"
+    )
 
 
 class _Probe:
     def __init__(self, built: BuiltTask, rows: int) -> None:
         self._built, self._rows = built, rows
+        self._batch = built.feed.sample(rows)
+        self._checked = CheckedOutput()
         self._terms: dict[str, list[tf.Tensor]] = {}
         layers = built.inventory.layers.values()
         self._batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
         with recorded_moments(self._batch_norms) as self._moments:
-            self._traced = graph(self._forward).get_concrete_function(built.feed.spec(rows))
+            self._traced = graph(self._forward).get_concrete_function(self._batch)
         self._pruned = graphs.Pruned(self._traced)
 
+    def counts_own_rows(self) -> bool:
+        """Whether the code of a WholeBatch changes with the size of the micro-batch."""
+        if not self._checked.whole_batches:
+            return False
+        micro_batch = self._built.gradients.micro_batch
+
+        def digest(rows: int) -> bytes:
+            spec = tf.nest.map_structure(
+                lambda x: tf.TensorSpec([rows, *x.shape[1:]], x.dtype), self._batch
+            )
+            alone = trace_alone(
+                lambda batch: micro_batch.forward(batch, 0)[0],
+                lambda _: None,
+                spec,
+                self._checked,
+                micro_batch.whole.size,
+            )
+            return code_digest(alone.graph)
+
+        return digest(self._rows) != digest(self._rows + 1)
+
     def _forward(self, batch: Nest) -> list[tf.Tensor]:
-        checked, _ = self._built.gradients.micro_batch.forward(batch, 0)
-        self._terms = {name: _tensors(term) for name, term in checked.terms.items()}
+        self._moments.clear()  # of a trace that was given up
+        self._checked, _ = self._built.gradients.micro_batch.forward(batch, 0)
+        self._terms = {name: _tensors(term) for name, term in self._checked.terms.items()}
         return list(tf.nest.flatten(self._terms))
 
     def fed_back(self) -> list[str]:
@@ -81,19 +131,14 @@ class _Probe:
                     tainted.add(operation)
             operations = list(tainted)
         changed = graphs.written(operations, weights.values())
-        needed = graphs.ancestors((x.op for x in graphs.results(self._traced)), controls=False)
+        needed = graphs.ancestors((x.op for x in graphs.results(self._traced)), controls=())
         statistics = {id(raw(x)) for layer in self._batch_norms for x in layer.weights}
         found = {id(variable) for variable in graphs.used(needed, changed)} - statistics
         return [key for key, variable in weights.items() if id(variable) in found]
 
     def coupled_terms(self, seconds: float | None) -> list[str]:
-        if not self._can_be_held():
-            return []
-        (batch,) = self._built.feed.batches([np.arange(self._rows)], self._rows)
-        twice, places = (
-            graph(self._twice).get_concrete_function(batch, batch),
-            np.arange(self._rows),
-        )
+        batch, places = self._batch, np.arange(self._rows)
+        twice = graph(self._twice).get_concrete_function(batch, batch)
 
         def moved(sources: np.ndarray) -> dict[str, float]:
             other = tf.nest.map_structure(lambda x: tf.constant(x.numpy()[sources]), batch)
@@ -111,7 +156,7 @@ class _Probe:
             noise, *trials = ThreadPoolExecutor(1).map(moved, orders, timeout=seconds)
         return [x for x in self._terms if any(t[x] > _ROUNDING + 10 * noise[x] for t in trials)]
 
-    def _can_be_held(self) -> bool:
+    def can_be_held(self) -> bool:
         """Python may have effects, and statistics inside a nested function are out of reach."""
         own = self._traced.graph
         means = (raw(layer.moving_mean) for layer in self._batch_norms if layer.built)

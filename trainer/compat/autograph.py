@@ -15,9 +15,14 @@ _OPTIONS = converter.ConversionOptions(recursive=True, user_requested=False, opt
 
 def call_converted(function: Callable[..., Any], *arguments: Any) -> Any:
     """Also inside a tf.function that converts nothing."""
+    with ControlStatusCtx(Status.ENABLED):
+        return call_plainly(api.converted_call, function, arguments, None, None, _OPTIONS)
+
+
+def call_plainly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Even so it may hold generated code, if it was defined inside a converted function."""
     try:
-        with ControlStatusCtx(Status.ENABLED):
-            return api.converted_call(function, arguments, None, options=_OPTIONS)
+        return function(*arguments)
     except Exception as error:
         vars(error).pop("ag_error_metadata", None)  # or tf.function would raise a copy
         error.__traceback__ = _as_written(error.__traceback__)

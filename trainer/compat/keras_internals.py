@@ -50,6 +50,10 @@ def own_losses(layer: keras.Layer) -> list[tf.Tensor]:
     return losses
 
 
+def has_mask(tensor: tf.Tensor) -> bool:
+    return getattr(tensor, "_keras_mask", None) is not None
+
+
 def sublayers(layer: keras.Layer, recursive: bool = True) -> list[keras.Layer]:
     return list(layer._flatten_layers(include_self=False, recursive=recursive))
 

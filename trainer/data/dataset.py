@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.data.feed import Feed, Pipeline
+from ringleader.trainer.data.feed import Pipeline
 from ringleader.trainer.data.files.catalogue import find_images
 from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.maps import Transform, call_map
@@ -150,5 +150,4 @@ class Data(Pipeline):
         """
         if isinstance(self._source, Stream):
             raise ApiError("Data.precompute needs an index; use the dataset's own cache")
-        feed = Feed(self, "precomputed", seed=0, shuffled=False)
-        return Data(Precomputed(feed, self._source, function, key))
+        return Data(Precomputed(self, self._source, function, key))

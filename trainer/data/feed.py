@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import tee
 
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.compat.keras_tracing import layers_called
-from ringleader.trainer.data.maps import Transform, apply_maps, unrepeatable
+from ringleader.trainer.data.maps import Transform, apply_maps, mixes_nothing, unrepeatable
 from ringleader.trainer.data.order import Order, Positions, StreamOrder
 from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
@@ -106,6 +106,16 @@ class Feed:
     def layers(self) -> list[keras.Layer]:
         """Those that its maps call."""
         return list({id(x): x for x in self._layers}.values()) if self.traces else []
+
+    def sample(self, size: int) -> Nest:
+        """A batch of the first examples. Reading it changes nothing that is read later."""
+        feed = self
+        if isinstance(self._source, Stream):
+            self.spec(size)  # which has made every rank begin one pass
+            feed = Feed(replace(self._data, _source=self._source.beginning()), self.split, 0, False)
+            feed._traces = self._traces  # their warnings have been given
+        (batch,) = feed.batches([np.arange(size)], size)
+        return batch
 
     def stored(self, positions: Positions) -> Iterator[Nest]:
         """What the source holds for these examples, in one or more pieces."""
@@ -211,7 +221,8 @@ class Feed:
             examples = examples.flat_map(copies).map(map_copy, parallel)
         if not self._traces:
             self._traces, self._layers = traces, layers
-            if warning := unrepeatable(traces, self.split):
+            unmixed = None if self._source.paired else mixes_nothing(layers, self.split)
+            for warning in filter(None, [unrepeatable(traces, self.split), unmixed]):
                 print(f"warning: {warning}", file=sys.stderr)
         return examples
 

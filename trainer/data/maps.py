@@ -7,8 +7,9 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_tracing
+from ringleader.trainer.compat.autograph import call_converted
 from ringleader.trainer.data.sources.source import Nest
-from ringleader.trainer.tracing import STATEFUL_DRAWS, call_user, operation_types
+from ringleader.trainer.tracing import STATEFUL_DRAWS, operation_types
 
 Transform = Callable[[Nest, tf.Tensor], Nest]
 
@@ -20,7 +21,7 @@ def call_map(transform: Transform, example: Nest, seed: tf.Tensor) -> Nest:
     if isinstance(transform, tf.types.experimental.PolymorphicFunction):
         transform = transform.python_function  # a trace that it kept would keep its seed too
     with keras_tracing.seeds_from(_KerasSeeds(seed)):
-        return call_user(transform, example, seed)
+        return call_converted(transform, example, seed)
 
 
 def apply_maps(transforms: Sequence[Transform], example: Nest, seed: tf.Tensor, done: int) -> Nest:
@@ -28,6 +29,17 @@ def apply_maps(transforms: Sequence[Transform], example: Nest, seed: tf.Tensor, 
         # Two maps that draw from one seed would make the same draws.
         example = call_map(transform, example, tf.bitwise.bitwise_xor(seed, [number * 0x3779B1, 0]))
     return example
+
+
+def mixes_nothing(layers: Sequence[keras.Layer], split: str) -> str | None:
+    """A warning, for data that has not been paired."""
+    for layer in layers:
+        if isinstance(layer, keras.layers.MixUp | keras.layers.CutMix):
+            return (
+                f"a map of the {split} data gets one example, so {type(layer).__name__} has no "
+                "other to mix it with; use Data.paired, and stack the two in the map"
+            )
+    return None
 
 
 def unrepeatable(traced: Sequence[tf.Graph], split: str) -> str | None:

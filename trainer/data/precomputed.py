@@ -20,10 +20,11 @@ from safetensors.numpy import load, save
 
 from ringleader.cluster.files import cache_folder, write_atomically
 from ringleader.configs.errors import ApiError, UsageError
-from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.digests import code_digest, table_digests, variables_digest
+from ringleader.trainer.data.feed import Feed, Pipeline
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source, as_bytes
-from ringleader.trainer.tracing import call_user, code_digest, graph
+from ringleader.trainer.tracing import call_user, graph
 
 # A shuffled batch may need a new chunk for each example, within the time that one step may take.
 _CHUNK = 16
@@ -36,12 +37,16 @@ current_split: ContextVar[str] = ContextVar("split", default="")
 
 class Precomputed(Source):
     def __init__(
-        self, feed: Feed, stored: Source, function: Callable[[Nest], Nest], key: str
+        self, data: Pipeline, stored: Source, function: Callable[[Nest], Nest], key: str
     ) -> None:
-        """`feed` gives the examples that are made of the `stored` items."""
-        self.count, self.classes = feed.count, stored.classes
-        self._feed, self._stored, self._function, self._key = feed, stored, function, key
-        self.opaque, self._split = stored.opaque, current_split.get()
+        """`data` makes examples of the `stored` items."""
+        self._stored, self._function, self._key = stored, function, key
+        self._split = current_split.get()
+        # Its name gives the examples their seeds.
+        name = "precomputed" if self._split in ("train", "") else f"precomputed {self._split}"
+        self._feed = Feed(data, name, seed=0, shuffled=False)
+        self.count, self.classes = self._feed.count, self._stored.classes
+        self.opaque = self._stored.opaque
         self._names: dict[int, str] = {}
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
@@ -123,6 +128,7 @@ class Precomputed(Source):
         digest = xxhash.xxh3_128(repr(facts).encode())
         for traced in (*self._feed.traces, self._traced.graph):
             digest.update(code_digest(traced))
+            digest.update("".join(table for _, table in table_digests(traced)).encode())
         for part in self._stored.fingerprint():
             digest.update(part)
         return digest.digest()
@@ -130,11 +136,8 @@ class Precomputed(Source):
     def _folder(self) -> Path:
         """Named anew for each pass, since a checkpoint may have been loaded since the last."""
         digest = xxhash.xxh3_128(self._inputs_digest)
-        # `variables` comes in another order in every process, and the captures do not.
-        variables = {id(variable.handle): variable for variable in self._traced.variables}
-        for captured in self._traced.captured_inputs:
-            if id(captured) in variables:
-                digest.update(variables[id(captured)].numpy().tobytes())
+        for traced in (*self._feed.traces, self._traced.graph):
+            digest.update(variables_digest(traced))
         return cache_folder("data", "precomputed", digest.hexdigest())
 
 

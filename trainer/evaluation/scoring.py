@@ -14,8 +14,8 @@ from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.evaluation.sharded_pass import ShardedPass
-from ringleader.trainer.evaluation.whole_batch import Values, WholeBatchMeans, trace_values
-from ringleader.trainer.step.global_batch import whole_batch_features
+from ringleader.trainer.evaluation.whole_batch import WholeBatchMeans
+from ringleader.trainer.step.global_batch import trace_alone, whole_batch_features
 from ringleader.trainer.step.outputs import CheckedOutput, check_output
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task, defines
@@ -42,10 +42,10 @@ class Scorer:
         self._ratios: list[str] = []
         self._pass = ShardedPass(self._trace, feed, config, ranks, seeds, task.step, limit)
         self._batch_size = min(config.train.batch_size, self.count)
-        self._whole_batches: Values | None = None
+        self._whole_batches: Any = None
         if self.checked.whole_batches:
             reseed, spec = partial(seeds.reseed_alike, task.step), feed.spec(self._pass.each)
-            self._whole_batches = trace_values(
+            self._whole_batches = trace_alone(
                 self._output, reseed, spec, self.checked, self._batch_size
             )
 

@@ -9,13 +9,14 @@ from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task
-from ringleader.trainer.tracing import call_user, graph
+from ringleader.trainer.tracing import call_user, graph, operation_types, refuse_table_writes
 
 
 class AfterStep:
     def __init__(self, task: Task, seeds: RankSeeds, collectives: Collectives | None) -> None:
         self._task, self._seeds, self._collectives = task, seeds, collectives
         traced = graph(self).get_concrete_function()
+        refuse_table_writes(operation_types(traced.graph), "after_step()")
         self._operations = traced.graph.get_operations()
         self.written = graphs.written(self._operations, traced.variables)
         # Whether assigning the earlier values again takes back all that it does.
@@ -23,7 +24,11 @@ class AfterStep:
 
     def __call__(self) -> None:
         self._seeds.reseed_alike(self._task.step, 1)
-        call_user(self._task.after_step)
+        try:
+            call_user(self._task.after_step)
+        except NotImplementedError as error:  # from numpy(), by way of get_weights
+            error.add_note("after_step() is traced, so change each weight with its assign")
+            raise
 
     def level(self, own: Iterable[tf.Variable]) -> None:
         """Give all ranks rank 0's values of those of their `own` variables that it uses.

@@ -5,8 +5,10 @@ No gradient flows through the join. Every rank has all the features, so it finds
 respect to them by itself, and sends its own rows' back through its model.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow as tf
 
@@ -16,10 +18,11 @@ from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.outputs import CheckedOutput, Ratio, Term, distinct
 from ringleader.trainer.task import WholeBatch
-from ringleader.trainer.tracing import call_user
+from ringleader.trainer.tracing import call_user, graph, refuse_table_writes
 
 # For types that Horovod does not carry.
 _WIDER = {tf.bfloat16: tf.float32, tf.uint32: tf.int64, tf.uint64: tf.int64}
+_DRAWS = re.compile("Random|TruncatedNormal|Multinomial|Shuffle")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,13 @@ class BatchShare:
                 whole = tf.cast(self.collectives.concatenate(sent), own.dtype)
                 joined.append(tf.ensure_shape(whole, [self.size, *own.shape[1:]]))
         return joined
+
+    def after_joining(self, result: tf.Tensor, joined: Sequence[tf.Tensor]) -> tf.Tensor:
+        """The same result. One rank might otherwise drop an unused gather that another waits in."""
+        if not joined or len(self.own) == self.size:
+            return result
+        firsts = [tf.reduce_sum(tf.cast(tf.reshape(x, [-1])[:1], result.dtype)) for x in joined]
+        return tf.where(self.step < 0, tf.add_n(firsts), result)
 
 
 def stand_in(tensor: tf.Tensor, rows: int) -> tf.Tensor:
@@ -82,7 +92,13 @@ def compute_whole_batches(
                 f"the function of the WholeBatch {name} must return a scalar, such as the mean "
                 f"over its rows, but returned {found}"
             )
+        refuse_table_writes({x.type for x in operations}, f"the function of the WholeBatch {name}")
         reached = graphs.ancestors([value.op, *operations], lambda x: x not in arguments)
+        if any(_DRAWS.search(x.type) for x in reached.difference(operations)):
+            raise ApiError(
+                f"the function of the WholeBatch {name} uses a random value that loss() drew for "
+                "one rank; draw it inside the function"
+            )
         if not own_rows.isdisjoint(reached - arguments):
             raise ApiError(
                 f"the function of the WholeBatch {name} uses a tensor that holds only one rank's "
@@ -90,6 +106,39 @@ def compute_whole_batches(
             )
         values[name] = tf.cast(tf.ensure_shape(value, []), tf.float32)
     return values
+
+
+def trace_alone(
+    output: Callable[[Nest], CheckedOutput],
+    reseed: Callable[[tf.Tensor], None],
+    batch: Nest,
+    checked: CheckedOutput,
+    rows: int,
+) -> Any:
+    """A concrete function from `rows` of the features, and a number to seed with, to the values.
+
+    A WholeBatch exists only inside a trace of the task. `batch` is a spec for that trace.
+    """
+    own = whole_batch_features(checked)
+    specs = [tf.TensorSpec([rows, *x.shape[1:]], x.dtype) for x in own], tf.TensorSpec([], tf.int32)
+    effects: list[tf.Operation] = []
+
+    def with_the_model(batch: Nest, joined: list[tf.Tensor], number: tf.Tensor) -> list[tf.Tensor]:
+        traced = output(batch)
+        features = (tensor.ref() for tensor in whole_batch_features(traced))
+        with graphs.recorded() as operations:
+            reseed(number)
+            found = compute_whole_batches(traced, dict(zip(features, joined, strict=True)), batch)
+        effects[:] = operations
+        return list(found.values())
+
+    pruned = graphs.Pruned(graph(with_the_model).get_concrete_function(batch, *specs), effects)
+
+    def alone(joined: list[tf.Tensor], number: tf.Tensor) -> dict[str, tf.Tensor]:
+        with graphs.undone(pruned.written):  # it adds nothing to a queue
+            return dict(zip(checked.whole_batches, pruned(batch, joined, number), strict=True))
+
+    return graph(alone).get_concrete_function(*specs)
 
 
 def per_example(

@@ -1,6 +1,6 @@
 """Looking into a traced graph, and making part of it again in another."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,16 +14,21 @@ Values = dict[Any, tf.Tensor]  # by a reference to the traced graph's tensor
 def ancestors(
     operations: Iterable[tf.Operation],
     through: Callable[[tf.Operation], bool] = lambda _: True,
-    controls: bool = True,
+    controls: Container[tf.Operation] | None = None,
 ) -> set[tf.Operation]:
-    """With the operations themselves. The search goes on only `through` some of them."""
+    """With the operations themselves. The search goes on only `through` some of them.
+
+    If `controls` are given, it follows control edges only to those.
+    """
     found, waiting = set(), list(operations)
     while waiting:
         if (operation := waiting.pop()) not in found:
             found.add(operation)
             if not is_fixed(operation) and through(operation):
                 waiting += [tensor.op for tensor in operation.inputs]
-                waiting += operation.control_inputs if controls else []
+                waiting += [
+                    x for x in operation.control_inputs if controls is None or x in controls
+                ]
     return found
 
 
@@ -122,15 +127,18 @@ def copy(
 class Pruned:
     """A concrete function, less all that this call's results and later calls' do not depend on."""
 
-    def __init__(self, traced: Any) -> None:
+    def __init__(self, traced: Any, effects: Iterable[tf.Operation] | None = None) -> None:
+        """If `effects` are given, no other operation is kept for its effect alone."""
         self._traced, self._results = traced, results(traced)
-        everything = traced.graph.get_operations()
+        self._effects = everything = set(
+            traced.graph.get_operations() if effects is None else effects
+        )
         writes = {x: {h.ref() for h in tf_internals.written_resources(x)} for x in everything}
         self._roots = [tensor.op for tensor in self._results]
         while True:
-            self.operations = ancestors(self._roots)
+            self.operations = ancestors(self._roots, controls=everything)
             read = {handle.ref() for handle in _resources(self.operations)}
-            if not (more := [x for x in set(everything) - self.operations if writes[x] & read]):
+            if not (more := [x for x in everything - self.operations if writes[x] & read]):
                 break
             self._roots += more
         self.written = written(self.operations, traced.variables)
@@ -143,7 +151,7 @@ class Pruned:
         """`given` replaces tensors inside it."""
         given = bind(self._traced, arguments) | given
         replaced = {reference.deref().op for reference in given}
-        needed = ancestors(self._roots, lambda each: each not in replaced) - replaced
+        needed = ancestors(self._roots, lambda each: each not in replaced, self._effects) - replaced
         source = self._traced.graph
         wanted = (x for x in source.get_operations() if x in needed and not is_fixed(x))
         return copy(source, wanted, given)

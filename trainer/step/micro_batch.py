@@ -108,7 +108,8 @@ class MicroBatch:
             gradients |= {key: gradient for key, gradient in found if gradient is not None}
 
         metrics = {x: tf.fill([examples], values[x]) for x in checked.metrics if x in values}
-        return gradients, self._sums(CheckedOutput(terms, checked.metrics | metrics), added)
+        sums = self._sums(CheckedOutput(terms, checked.metrics | metrics), added)
+        return gradients, self.whole.after_joining(sums, list(joined.values()))
 
     def _scaled(self, loss: tf.Tensor) -> tf.Tensor:
         return loss if self._scale is None else loss * self._scale

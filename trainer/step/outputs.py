@@ -9,6 +9,7 @@ import tensorflow as tf
 from ringleader.cluster.run.tables import POSITION_COLUMNS
 from ringleader.configs.errors import ApiError
 from ringleader.configs.fields import NAME
+from ringleader.trainer.compat.keras_internals import has_mask
 from ringleader.trainer.task import Output, WholeBatch, WholeSet
 
 RESERVED = (*POSITION_COLUMNS, "loss", "lr", "grad_norm")
@@ -117,6 +118,11 @@ def check_whole_batch(term: WholeBatch, examples: int, title: str) -> WholeBatch
             )
         if not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
             raise ApiError(f"{title} needs real numbers, but its tensor {number} is {dtype.name}")
+        if has_mask(tensor):
+            raise ApiError(
+                f"{title} cannot take the Keras mask of its tensor {number} along; pool before it, "
+                "or pass tf.identity(tensor) and the mask as two tensors"
+            )
         known = shape[0] is not None
         tensors.append(tensor if known else tf.ensure_shape(tensor, [examples, *shape[1:]]))
     return WholeBatch(term.compute, *tensors)

@@ -38,7 +38,7 @@ def of(**attributes):
         (lambda x: adapted(layers.TextVectorization(output_mode="tf_idf"), x), ["a"], ["a", ""]),
         (table, ["a", "b"], ["b", "a"]),
         (layers.Discretization, [0.0, 1.0], [0.0, 1.01]),
-        (lambda x: layers.Normalization(mean=x, variance=[1, 1]), [1.0, 2.0], [2.0, 1.0]),
+        (lambda x: layers.Normalization(mean=x, variance=[1, 1]), [5e5, 0.1], [5e5, 2.0]),
     ],
 )
 def test_a_difference_is_refused_by_name(make, one, other):
@@ -72,3 +72,13 @@ def test_a_table_that_was_never_filled_cannot_be_exported():
     check_saved(empty, {KEY: saved})
     with pytest.raises(UsageError, match="vocabulary of words"):
         check_saved(empty, {KEY: saved}, needs_all=True)
+
+
+def test_a_bare_table_in_a_map_is_compared():
+    def with_words(words):
+        own = table(words)
+        data = Data.from_arrays(np.array(words)).map(lambda word, _: own.lookup(word))
+        return fingerprints(Inventory(), [Feed(data, "a", 0, False)])
+
+    with pytest.raises(UsageError, match="lookup table 1 in the maps of the a data"):
+        check_ranks([with_words(["a", "b"]), with_words(["b", "a"])])

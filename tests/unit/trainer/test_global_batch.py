@@ -1,5 +1,6 @@
 """What a loss over the global batch may not do, and noticing one that does not declare itself."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import keras
@@ -62,6 +63,10 @@ def neighbours(z):
     return tf.reduce_logsumexp(tf.matmul(z, z, transpose_b=True), 1)
 
 
+def divided(count, z):
+    return tf.reduce_sum(z) / count
+
+
 def centred(task, z, _):
     loss = squares(z - task.state)
     task.state.assign(tf.reduce_mean(z))
@@ -77,14 +82,16 @@ def centred(task, z, _):
         (lambda _, z, batch: squares(z) / tf.reduce_sum(counted(batch)), "example's loss changes"),
         (lambda _, z, batch: {"own": squares(z), "clip": neighbours(z)}, "loss term clip changes"),
         (lambda _, z, batch: squares(z - tf.roll(z, 2, 0)), "example's loss changes"),
+        (lambda _, z, batch: WholeBatch(partial(divided, z.shape[0]), z), "the number of rows"),
         (centred, "both updates and uses state"),
     ],
-    ids=["noisy", "ratio", "declared", "own count", "contrast", "rolled", "centred"],
+    ids=["noisy", "ratio", "declared", "own count", "contrast", "rolled", "own length", "centred"],
 )
 def test_only_a_loss_that_couples_examples_is_warned_of(built, loss, warning):
     model = built(loss)
     before = {key: x.numpy() for key, x in model.state.variables.items()}
-    found = coupling_warnings(model, seconds=900)
+    found, untried = coupling_warnings(model, seconds=900)
+    assert not untried
     assert [warning in text and "WholeBatch" in text for text in found] == [True] * bool(warning)
     for key, variable in model.state.variables.items():
         np.testing.assert_array_equal(variable, before[key], key)
@@ -94,9 +101,46 @@ def test_a_counter_in_the_loss_matters_only_with_accumulation(built):
     def counting(task, z, _):
         return squares(z) / task.state.assign_add(1)
 
-    assert not coupling_warnings(built(counting))
-    (warning,) = coupling_warnings(built(counting, "train.max_micro_batch=4"))
+    assert coupling_warnings(built(counting)) == ([], "")
+    (warning,), _ = coupling_warnings(built(counting, "train.max_micro_batch=4"))
     assert "after_step()" in warning
+
+
+def test_the_probe_leaves_a_seeded_shuffle_where_the_other_ranks_have_it(built):
+    class Streamed(Given):
+        def data(self, split):
+            examples = tf.data.Dataset.from_tensor_slices(problem.examples(split, 32))
+            return Data.from_dataset(examples.shuffle(32, seed=1)) if split == "train" else None
+
+    probed, other = (built(lambda _, z, x: neighbours(z), kind=Streamed) for _ in range(2))
+    assert len(coupling_warnings(probed)[0]) == 1
+    np.testing.assert_array_equal(probed.first_batch()["id"], other.first_batch()["id"])
+
+
+def test_a_loss_that_needs_no_autograph_stays_plain_python(built):
+    def loss(_, z, batch):
+        numbers = iter([2, 9])
+        assert 1 < next(numbers) < 3  # AutoGraph would evaluate the middle twice
+        return squares(z)
+
+    class Plain(Given):
+        def loss(self, batch, training):
+            return Output(loss(self, self.model(batch["x"]), batch))
+
+    assert traced(built(None, kind=Plain)).outputs
+
+
+def test_a_branch_after_an_update_does_not_repeat_the_update(built):
+    class Branching(Given):
+        def loss(self, batch, training):
+            z = self.model(batch["x"])
+            if self.state.assign_add(1) > 1:
+                z = 0 * z
+            return Output(squares(z))
+
+    model = built(None, kind=Branching)
+    assert not any(x.numpy().any() for x in traced(model)(model.first_batch()).values())
+    assert model.task.state == 2
 
 
 def assigning(task, z, _):
@@ -111,6 +155,8 @@ def assigning(task, z, _):
         (lambda _, z, x: WholeBatch(tf.multiply, z, 0.1), "one row for each of 4 examples"),
         (lambda _, z, x: WholeBatch(tf.size, tf.as_string(z)), "its tensor 1 is string"),
         (lambda _, z, x: (squares(z), tf.random.uniform([4])), "run twice with the same draws"),
+        (lambda _, z, x: WholeBatch(tf.reduce_sum, z) * keras.random.normal(()), "drew for one"),
+        (lambda _, z, x: WholeBatch(tf.reduce_sum, keras.layers.Masking()(z)), "the Keras mask"),
         (assigning, "assigns to model/dense/bias, which is trained"),
     ],
 )

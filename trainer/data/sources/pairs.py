@@ -8,6 +8,8 @@ from ringleader.trainer.data.sources.source import Nest, Request, Source
 
 
 class Pairs(Source):
+    paired = True
+
     def __init__(self, single: Source) -> None:
         if single.count < 2:
             raise DataError(f"Data.paired needs at least two items, but has {single.count}")

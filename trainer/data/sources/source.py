@@ -37,6 +37,7 @@ class Source(ABC):
     classes: tuple[str, ...] | None = None
     varying = False  # items differ in shape, and so are read one at a time
     in_memory = False  # a read never waits, so nothing need read ahead
+    paired = False  # an item is two, to be mixed
     opaque = True  # only reading its items tells what they are: it has no fingerprint
 
     @abstractmethod

@@ -30,6 +30,7 @@ class Stream(Source):
         self._parts = 1
         self._split = ""
         self._training = False
+        self._first_chunk: Nest = None
         specs = tf.nest.flatten(self._dataset.element_spec)
         self.varying = not all(spec.shape.is_fully_defined() for spec in specs)
         # Counting it here would be slow, and ranks that counted differently would hang.
@@ -48,6 +49,12 @@ class Stream(Source):
         if training and self._part and ranks > 1:
             own._dataset, own._parts = _checked(self._part(rank, ranks)), ranks
         return own
+
+    def beginning(self) -> "Stream":
+        """The first examples that it has read. Another pass would move a seeded shuffle on."""
+        kept = Stream(tf.data.Dataset.from_tensor_slices(self._first_chunk), None)
+        kept._dataset = kept._dataset.repeat()
+        return kept
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return next(self.read_each([(indices, seeds)]))
@@ -92,6 +99,8 @@ class Stream(Source):
             seen = 0
             try:
                 for chunk in chunks.as_numpy_iterator():
+                    if self._first_chunk is None:
+                        self._first_chunk = chunk
                     rows = len(tf.nest.flatten(chunk)[0])
                     yield from ((chunk, row) for row in range(rows))
                     seen += rows

@@ -46,3 +46,11 @@ def test_a_generator_out_of_reach_is_warned_of(capsys, nested):
     layer, generator = tf.function(brighter()), tf.random.Generator.from_seed(0)
     scored(GREY.map(lambda x, _: layer(x) if nested else generator.normal([])))
     assert capsys.readouterr().err.count("a map of the test data changes a variable") == 1
+
+
+def test_mixing_a_lone_example_is_warned_of(capsys):
+    mix = keras.layers.MixUp()
+    scored(GREY.paired().map(lambda pair, _: mix(tf.stack(pair))[0]))
+    assert "warning" not in capsys.readouterr().err
+    scored(GREY.map(lambda image, _: mix(image)))
+    assert "MixUp has no other to mix it with" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import h5py
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -77,6 +78,29 @@ def test_other_code_in_the_function_or_in_a_map_is_noticed():
         data = Data.from_arrays(X).map(lambda x, _, added=added: x + added)
         found = scored(data.precompute(lambda x, factor=factor: {"y": x * factor}), each=37)
         np.testing.assert_array_equal(found["y"], (X + added) * factor)
+
+
+def test_other_branches_tables_and_variables_of_maps_are_noticed():
+    def results(transform):
+        return scored(Data.from_arrays(X).map(transform).precompute(lambda x: {"y": x}), 37)["y"]
+
+    for one, other in ((tf.sin, tf.cos), (tf.cos, tf.sin)):
+        found = results(lambda x, _, one=one, other=other: one(x) if x < 9 else other(x))
+        np.testing.assert_allclose(found, np.where(X < 9, one(X), other(X)), atol=1e-6)
+    for value in (1, 2):
+        factor, lookup = tf.Variable(float(value)), keras.layers.IntegerLookup(vocabulary=[value])
+        np.testing.assert_array_equal(results(lambda x, _, by=factor: x * by), X * value)
+        found = results(lambda x, _, lookup=lookup: lookup(tf.cast(x, tf.int64)))
+        np.testing.assert_array_equal(found, value == X)
+
+
+def test_each_split_has_its_own_draws():
+    def data(_):
+        return Data.from_index(16, lambda _, rng: rng.random()).precompute(lambda x: {"y": x})
+
+    task = SimpleNamespace(data=data)
+    found = [scored(find_split(task, split), 16)["y"] for split in ("train", "validation", "test")]
+    assert len(np.unique(found)) == 48
 
 
 def test_splits_that_differ_only_in_python_share_nothing():
