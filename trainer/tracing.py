@@ -1,6 +1,6 @@
 """Tracing a task's own code into a graph, and looking at what the graph holds."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ STATEFUL_DRAWS = {
     "RandomPoissonV2",
 }
 # The code of the functions that branch or loop on tensors.
-_need_autograph: set[Hashable] = set()
+_need_autograph: set[object] = set()
 
 
 class _TraceAgain(Exception):

@@ -10,7 +10,7 @@ _BINARY = ("add", "sub", "mul", "truediv", "pow", "matmul")
 _OTHERS = ("abs", "getitem", "lt", "le", "gt", "ge")
 
 
-class SparseGradient(tf.IndexedSlices):  # type: ignore[misc]
+class SparseGradient(tf.IndexedSlices):
     """An optimizer sees the slices. Arithmetic, which plain ones refuse, sees their sum."""
 
     def numpy(self) -> np.ndarray:
