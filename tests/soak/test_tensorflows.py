@@ -20,8 +20,11 @@ VERSION_BOUND = [
             "importing",
             "stages",
             "compile_plan",
+            "global_batch",
+            "fingerprints",
         )
     ),
+    *(f"tests/unit/trainer/data/test_{name}.py" for name in ("maps", "precomputed")),
     *(f"tests/unit/trainer/test_{name}.py" for name in ("state", "warm_start", "export", "dropin")),
     *(f"tests/ranks/test_{name}.py" for name in ("equivalence", "existing_scripts", "release")),
     *(f"tests/ranks/test_horovod_{name}.py" for name in ("keras", "keras_2")),
