@@ -165,6 +165,15 @@ def test_misuse_is_named(built, loss, message):
         traced(built(loss, "train.max_micro_batch=4"))
 
 
+def test_the_first_pass_leaves_the_state_to_the_second(built):
+    def counting(task, z, _):
+        return WholeBatch(tf.reduce_mean, z / task.state.assign_add(1))
+
+    model = built(counting, "train.max_micro_batch=4")
+    traced(model)(model.first_batch())
+    assert model.task.state == 3  # from 1, once for each micro-batch
+
+
 def test_counts_from_the_data_cost_no_second_forward_pass(built):
     def products(loss):
         definition = traced(built(loss, "train.max_micro_batch=4")).graph.as_graph_def()
