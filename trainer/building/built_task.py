@@ -15,10 +15,10 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.evaluation.splits import make_splits
 from ringleader.trainer.step.after_step import AfterStep
-from ringleader.trainer.step.batch_norm import synchronised_layers
-from ringleader.trainer.step.global_batch import BatchShare
-from ringleader.trainer.step.gradients import GradientStage
-from ringleader.trainer.step.micro_batch import MicroBatch
+from ringleader.trainer.step.gradients.batch_norm import synchronised_layers
+from ringleader.trainer.step.gradients.global_batch import BatchShare
+from ringleader.trainer.step.gradients.micro_batch import MicroBatch
+from ringleader.trainer.step.gradients.stage import GradientStage
 from ringleader.trainer.step.objectives import make_objectives
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.step.update import UpdateStage

@@ -20,8 +20,8 @@ from ringleader.trainer.compat.keras_internals import raw, recorded_moments
 from ringleader.trainer.data.digests import code_digest
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.step import graphs
-from ringleader.trainer.step.global_batch import trace_alone
-from ringleader.trainer.step.outputs import CheckedOutput, Ratio, Term
+from ringleader.trainer.step.gradients.global_batch import trace_alone
+from ringleader.trainer.step.gradients.outputs import CheckedOutput, Ratio, Term
 from ringleader.trainer.task import WholeBatch
 from ringleader.trainer.tracing import STATEFUL_DRAWS, graph, operation_types
 

@@ -22,8 +22,8 @@ from ringleader.configs.task_name import TaskName
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.precomputed import current_split
-from ringleader.trainer.step.global_batch import stand_in
-from ringleader.trainer.step.outputs import check_whole_batch
+from ringleader.trainer.step.gradients.global_batch import stand_in
+from ringleader.trainer.step.gradients.outputs import check_whole_batch
 from ringleader.trainer.task import Output, Task, WholeBatch
 from ringleader.trainer.tracing import call_user, graph, rows
 

@@ -9,8 +9,8 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.process.devices import check_devices, copied_ahead
 from ringleader.trainer.process.runtime import Runtime
-from ringleader.trainer.step.batch_norm import synchronise
 from ringleader.trainer.step.compile_plan import choose_plan, xla_wins
+from ringleader.trainer.step.gradients.batch_norm import synchronise
 from ringleader.trainer.step.train_step import TrainStep
 
 

@@ -15,8 +15,8 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.evaluation.sharded_pass import ShardedPass
 from ringleader.trainer.evaluation.whole_batch import WholeBatchMeans
-from ringleader.trainer.step.global_batch import trace_alone, whole_batch_features
-from ringleader.trainer.step.outputs import CheckedOutput, check_output
+from ringleader.trainer.step.gradients.global_batch import trace_alone, whole_batch_features
+from ringleader.trainer.step.gradients.outputs import CheckedOutput, check_output
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task, defines
 from ringleader.trainer.tracing import call_user, rows

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.keras_adapter.agreement import Note
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.agreement import Note
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.session import Session
 
 

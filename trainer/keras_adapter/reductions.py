@@ -13,8 +13,8 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_losses
-from ringleader.trainer.keras_adapter.coupling import coupling
-from ringleader.trainer.keras_adapter.graphs import is_from_batch, spoils_mean
+from ringleader.trainer.keras_adapter.checks.coupling import coupling
+from ringleader.trainer.keras_adapter.checks.graphs import is_from_batch, spoils_mean
 from ringleader.trainer.keras_adapter.session import Session
 
 # From what this rank has divided a loss by, to the sum of that over the ranks.

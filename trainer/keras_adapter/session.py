@@ -21,7 +21,7 @@ from ringleader.configs.task_name import SCRIPT
 from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.distributed.roll_call import RollCall
 from ringleader.trainer.distributed.world import Alone, World
-from ringleader.trainer.keras_adapter.agreement import Agreement, Note
+from ringleader.trainer.keras_adapter.checks.agreement import Agreement, Note
 from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
 
 if TYPE_CHECKING:

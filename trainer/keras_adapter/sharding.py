@@ -9,8 +9,8 @@ import tensorflow as tf
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat.tf_data import PipelineFacts
 from ringleader.trainer.compat.tf_internals import is_deterministic
-from ringleader.trainer.keras_adapter.agreement import Agreement, CallSite
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint, identity
+from ringleader.trainer.keras_adapter.checks.agreement import Agreement, CallSite
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint, identity
 from ringleader.trainer.keras_adapter.session import Session, current
 
 # After how many elements the ranks compare a pipeline that must be read to be known.

@@ -14,7 +14,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.distributed.collectives import Collectives
-from ringleader.trainer.keras_adapter.graphs import is_from_batch, unchanged
+from ringleader.trainer.keras_adapter.checks.graphs import is_from_batch, unchanged
 
 # A float64 holds the sum of 2 ** 23 whole numbers of this size exactly.
 _RESOLUTION = 2.0**30

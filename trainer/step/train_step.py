@@ -23,7 +23,7 @@ from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.clock import HostValue, when_computed, when_queued
 from ringleader.trainer.step.compile_plan import CompilePlan
-from ringleader.trainer.step.gradients import GradientStage
+from ringleader.trainer.step.gradients.stage import GradientStage
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.step.update import UpdateStage

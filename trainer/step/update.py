@@ -12,7 +12,7 @@ from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.step.after_step import AfterStep
-from ringleader.trainer.step.micro_batch import Gradients
+from ringleader.trainer.step.gradients.micro_batch import Gradients
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
 

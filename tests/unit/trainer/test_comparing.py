@@ -13,8 +13,8 @@ import tensorflow as tf
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.configs.schema import WatchdogSettings
 from ringleader.trainer.keras_adapter import session as sessions
-from ringleader.trainer.keras_adapter.agreement import Agreement
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.agreement import Agreement
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.preprocessing import adapting, hooks
 from ringleader.trainer.keras_adapter.sharding import shard
 

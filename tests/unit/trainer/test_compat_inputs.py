@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ringleader.trainer.compat import keras_preprocessing as internals
 from ringleader.trainer.compat.tf_data import PipelineFacts
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 
 Dataset = tf.data.Dataset
 ROWS = np.arange(9)

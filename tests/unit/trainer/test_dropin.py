@@ -10,18 +10,8 @@ import tensorflow as tf
 
 from ringleader import trainer
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.keras_adapter import session
 from tests.fixtures.dropin import recipes
 from tests.rigs.product import Run
-
-
-@pytest.fixture
-def alone(monkeypatch):
-    """TensorFlow has long started in this process."""
-    monkeypatch.setattr(session, "_refuse_if_late", lambda: None)
-    monkeypatch.setattr(session, "_session", None)
-    trainer.init()
-    return session.current()
 
 
 def test_init_comes_first_and_not_after_tensorflow_has_started():

@@ -6,22 +6,13 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
-from ringleader import trainer
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.keras_adapter import session, sparse
+from ringleader.trainer.keras_adapter import sparse
 from ringleader.trainer.keras_adapter.fit.arguments import split_off_validation
 from ringleader.trainer.keras_adapter.fit.joint_step import JointStep
 from ringleader.trainer.step.xla import adds_up
 
 X = np.float32([[1, 2], [0, 0], [3, 4]])
-
-
-@pytest.fixture
-def alone(monkeypatch):
-    monkeypatch.setattr(session, "_refuse_if_late", lambda: None)
-    monkeypatch.setattr(session, "_session", None)
-    trainer.init()
-    return session.current()
 
 
 @pytest.fixture

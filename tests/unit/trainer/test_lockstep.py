@@ -10,7 +10,7 @@ import pytest
 from ringleader.cluster.guard.failures import RunFailure
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.trainer.distributed.rendezvous import Rendezvous
-from ringleader.trainer.keras_adapter.agreement import Agreement
+from ringleader.trainer.keras_adapter.checks.agreement import Agreement
 from ringleader.trainer.keras_adapter.fit.logs import mean_logs
 from ringleader.trainer.keras_adapter.fit.metrics import merge_metrics, split_metrics
 from ringleader.trainer.keras_adapter.lockstep import Lockstep

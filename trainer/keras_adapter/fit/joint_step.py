@@ -13,8 +13,8 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.keras_adapter.averaging import DeferredUpdate
+from ringleader.trainer.keras_adapter.checks.graphs import sources
 from ringleader.trainer.keras_adapter.fit.metrics import study_metrics
-from ringleader.trainer.keras_adapter.graphs import sources
 from ringleader.trainer.keras_adapter.reductions import Reductions, Total
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.keras_adapter.sparse import padded

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ringleader.trainer.compat.keras_fit import inner_metrics
 from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.keras_adapter.graphs import sources, spoils_mean, unchanged
+from ringleader.trainer.keras_adapter.checks.graphs import sources, spoils_mean, unchanged
 from ringleader.trainer.keras_adapter.session import Session
 
 Rule = Literal["sum", "max", "min", "mean", "first"]

@@ -25,7 +25,7 @@ from ringleader.trainer.keras_adapter.replication import (
     weights_of,
 )
 from ringleader.trainer.keras_adapter.session import Session
-from ringleader.trainer.step.batch_norm import synchronise, synchronised_layers
+from ringleader.trainer.step.gradients.batch_norm import synchronise, synchronised_layers
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.fit.unshared import constants, is_scripts_own, listed
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch
 from ringleader.trainer.tracing import stateful_draws

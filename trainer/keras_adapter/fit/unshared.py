@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.naming import Inventory
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.replication import recurrent_states
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.tracing import STATEFUL_DRAWS

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from ringleader.trainer.compat import keras_preprocessing as internals
 from ringleader.trainer.compat.keras_internals import is_keras_2
-from ringleader.trainer.keras_adapter.agreement import CallSite
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint, identity
+from ringleader.trainer.keras_adapter.checks.agreement import CallSite
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint, identity
 from ringleader.trainer.keras_adapter.preprocessing import merging
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.keras_adapter.sharding import pipeline_of

@@ -21,8 +21,8 @@ import tensorflow as tf
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat import keras_preprocessing as internals
 from ringleader.trainer.compat.keras_internals import raw
-from ringleader.trainer.keras_adapter.agreement import CallSite
-from ringleader.trainer.keras_adapter.fingerprint import fingerprint
+from ringleader.trainer.keras_adapter.checks.agreement import CallSite
+from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.preprocessing.adapting import JointAdapt, meet
 from ringleader.trainer.keras_adapter.session import Session, current
 

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.naming import Inventory
-from ringleader.trainer.keras_adapter.graphs import sources
+from ringleader.trainer.keras_adapter.checks.graphs import sources
 
 _BROADCASTING = {
     *("Add", "AddV2", "Sub", "Mul", "MulNoNan", "RealDiv", "DivNoNan"),

@@ -17,8 +17,9 @@ import tensorflow as tf
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
-from ringleader.trainer.step import accumulation, graphs
-from ringleader.trainer.step.micro_batch import Gradients, MicroBatch
+from ringleader.trainer.step import graphs
+from ringleader.trainer.step.gradients import accumulation
+from ringleader.trainer.step.gradients.micro_batch import Gradients, MicroBatch
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.xla import CannotPause, Compilations, Milestones, specs_of
 from ringleader.trainer.tracing import graph, rows, stateful_draws

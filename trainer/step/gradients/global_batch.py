@@ -16,7 +16,7 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.step import graphs
-from ringleader.trainer.step.outputs import CheckedOutput, Ratio, Term, distinct
+from ringleader.trainer.step.gradients.outputs import CheckedOutput, Ratio, Term, distinct
 from ringleader.trainer.task import WholeBatch
 from ringleader.trainer.tracing import call_user, graph, refuse_table_writes
 

@@ -13,11 +13,12 @@ from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_internals import raw
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
-from ringleader.trainer.step import global_batch, graphs
-from ringleader.trainer.step.global_batch import BatchShare
+from ringleader.trainer.step import graphs
+from ringleader.trainer.step.gradients import global_batch
+from ringleader.trainer.step.gradients.global_batch import BatchShare
+from ringleader.trainer.step.gradients.outputs import CheckedOutput, check_output
+from ringleader.trainer.step.gradients.penalties import forget_losses, penalties
 from ringleader.trainer.step.objectives import ObjectiveState
-from ringleader.trainer.step.outputs import CheckedOutput, check_output
-from ringleader.trainer.step.penalties import forget_losses, penalties
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task
 from ringleader.trainer.tracing import call_user, rows
