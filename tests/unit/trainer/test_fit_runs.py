@@ -18,7 +18,6 @@ from ringleader.launcher import summary
 from ringleader.launcher.api import control
 from tests.fixtures.dropin import recipes
 from tests.rigs.product import Run
-from tests.unit.trainer.test_dropin import alone  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("alone")
 
