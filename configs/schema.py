@@ -147,6 +147,15 @@ class CheckpointSettings(Section):
     keep_every: Interval | None = setting(None, "Save a permanent checkpoint at this interval.")
 
 
+class Tolerate(Section):
+    bad_examples: Whole = setting(
+        0, "How many examples that cannot be read or used the whole run may pass over."
+    )
+    non_finite_steps: Whole = setting(
+        0, "How many steps with a NaN or an infinity the whole run may skip."
+    )
+
+
 class WatchdogSettings(Section):
     timeout: Seconds = setting(300.0, "How long a step or a scoring batch may take.")
     startup_timeout: Seconds = setting(
@@ -208,6 +217,7 @@ class Config(Section):
     )
     test: Test = section(Test, "Scoring at the end.")
     checkpoint: CheckpointSettings = section(CheckpointSettings, "When to save, and what to keep.")
+    tolerate: Tolerate = section(Tolerate, "What a run may get past. A resume may raise these.")
     watchdog: WatchdogSettings = section(WatchdogSettings, "When a rank counts as hung.")
     resources: Resources = section(
         Resources, "What `submit` asks of Slurm, and the bounds on restarts."
