@@ -11,7 +11,14 @@ from platformdirs import user_config_path
 
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.identity import folder_name
-from ringleader.configs.reading.document import Document, Key, dump, read_document, read_value
+from ringleader.configs.reading.document import (
+    MAX_DEPTH,
+    Document,
+    Key,
+    dump,
+    read_document,
+    read_value,
+)
 from ringleader.configs.reading.extends import read_chain
 from ringleader.configs.reading.validation import validate
 from ringleader.configs.schedules import COMMON_KEYS
@@ -129,6 +136,8 @@ def _read_override(override: str) -> Document:
     key = tuple(name.strip().split("."))
     if not equals or not all(key):
         raise UsageError(f"{override!r} is not an override, such as train.batch_size=64")
+    if len(key) > MAX_DEPTH:
+        raise UsageError(f"override {key[0]}...: nested more than {MAX_DEPTH} deep")
     return read_value(value, key, f"override {name}")
 
 

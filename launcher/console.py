@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
+from ringleader.cluster.terminal import printable
 from ringleader.launcher import messages
 from ringleader.launcher.messages import Progress
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 def is_terminal(stream: TextIO | None) -> bool:
     """Whether it can be drawn on. The shells inside some editors cannot, and say `dumb`."""
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def show(text: str, stream: TextIO | None = None) -> None:
+    """All that the launcher prints goes through here."""
+    print(printable(text), file=stream, flush=True)
 
 
 def show_messages() -> None:
@@ -33,10 +39,10 @@ class _Screen(logging.Handler):
             if record.name == messages.progress.name:
                 self._draw(record.msg if isinstance(record.msg, Progress) else None)
             elif self._bar and record.levelno < logging.WARNING:
-                self._bar.console.out(record.getMessage(), highlight=False)
+                self._bar.console.out(printable(record.getMessage()), highlight=False)
             else:
                 stream = sys.stdout if record.levelno < logging.WARNING else sys.stderr
-                print(record.getMessage(), file=stream, flush=True)
+                show(record.getMessage(), stream)
 
     def _draw(self, now: Progress | None) -> None:
         if now is None:
@@ -50,8 +56,9 @@ class _Screen(logging.Handler):
             self._bar.start()
         if now.fraction is not None:
             (task,) = self._bar.task_ids
+            text = printable(now.text)
             self._bar.update(
-                task, description=now.label, total=1, completed=now.fraction, text=now.text
+                task, description=now.label, total=1, completed=now.fraction, text=text
             )
 
 

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ringleader.cluster.terminal import printable
+
 log = logging.getLogger("ringleader")
 log.addHandler(logging.NullHandler())
 say = log.info
@@ -21,6 +23,10 @@ class Progress(NamedTuple):
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [["" if cell is None else " ".join(str(cell).split()) for cell in row] for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else printable(" ".join(str(value).split()))

@@ -4,9 +4,11 @@ import os
 import select
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ringleader.cluster.protocol import FAILURE_MARK, PROGRESS_MARK
+from ringleader.cluster.write_queue import WAIT_SECONDS, WriteQueue
 
 _MAX_LINE = 1 << 16
 
@@ -18,6 +20,7 @@ class RankOutput:
         self.failure: bytes | None = None  # what followed FAILURE_MARK
         self.recent: deque[str] = deque(maxlen=200)
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._writes = WriteQueue()  # its thread starts with the first write, after the fork
         (self._stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
         self._ends = (stdout_end, stderr_end)
         self._unfinished = {self._stdout: b"", stderr: b""}
@@ -44,8 +47,8 @@ class RankOutput:
                 lines, rest = [*lines, rest], b""
             if chunk:
                 self._unfinished[source] = rest
-            for line in lines:
-                self._pass_on(line + b"\n", self._with_errors or source == self._stdout)
+            shown = self._with_errors or source == self._stdout
+            self._write_log(b"".join([self._pass_on(line + b"\n", shown) for line in lines]))
         return ready
 
     def drain(self) -> None:
@@ -55,21 +58,31 @@ class RankOutput:
 
     def note(self, text: str) -> None:
         """Add the guard's own words to the log."""
-        with suppress(OSError):
-            os.write(self._log, f"{text}\n".encode(errors="replace"))
+        self._write_log(f"{text}\n".encode(errors="replace"))
 
     def tail(self, lines: int = 20) -> str:
         return "".join(list(self.recent)[-lines:])[-6000:]
 
-    def _pass_on(self, line: bytes, shown: bool) -> None:
+    def _pass_on(self, line: bytes, shown: bool) -> bytes:
+        """Returns what belongs in the log."""
         unfinished, mark, failure = line.partition(FAILURE_MARK.encode())
         if mark:
             self.failure, line = failure, unfinished
-        # Neither a full disk nor a closed console may take the guard down.
+        # A closed console must not take the guard down.
         if shown and self.to_console:
             with suppress(OSError):
                 os.write(1, line)
-        if not line.startswith(PROGRESS_MARK.encode()):
-            self.recent.append(line.decode(errors="replace"))
-            with suppress(OSError):
-                os.write(self._log, line)
+        if line.startswith(PROGRESS_MARK.encode()):
+            return b""
+        self.recent.append(line.decode(errors="replace"))
+        return line
+
+    def _write_log(self, content: bytes) -> None:
+        if content:
+            self._writes.put(partial(_write_all, self._log, bytearray(content)), len(content))
+            self._writes.wait(WAIT_SECONDS)
+
+
+def _write_all(descriptor: int, unwritten: bytearray) -> None:
+    while unwritten:
+        del unwritten[: os.write(descriptor, unwritten)]

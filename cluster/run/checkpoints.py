@@ -1,4 +1,4 @@
-"""Checkpoints as files: sealing, verifying, retention and setting aside. No tensor is read."""
+"""Checkpoints as files: sealing, verifying and setting aside. No tensor is read."""
 
 import hashlib
 import json
@@ -9,14 +9,12 @@ from pathlib import Path
 
 from ringleader.cluster.files import sync
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_manifests
 from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.ownership import own_tables
 from ringleader.cluster.run.records import MANIFEST, TENSORS, Manifest
-from ringleader.cluster.run.resume_rules import ranked
-from ringleader.configs.schema import Config
 
-_MANIFEST_IN_WRITING = f".{MANIFEST}.partial"
+MANIFEST_IN_WRITING = f".{MANIFEST}.partial"
+_MAX_HEADER = 100_000_000  # safetensors' own limit
 
 
 def file_sha256(path: Path) -> str:
@@ -32,42 +30,32 @@ def seal(manifest: Manifest, checkpoint: Path) -> None:
 
 def verify(checkpoint: Path) -> Manifest:
     """The manifest of a checkpoint that is whole. Raises DamagedRecord for one that is not."""
-    manifest = Manifest.read(checkpoint / MANIFEST)
-    if manifest is None:
-        raise DamagedRecord(f"{checkpoint} has no {MANIFEST}")
-    if manifest.manifest_sha256 != _manifest_sha256((checkpoint / MANIFEST).read_text()):
+    manifest = _manifest(checkpoint)
+    if manifest.manifest_sha256 != _manifest_sha256((checkpoint / MANIFEST).read_bytes()):
         raise DamagedRecord(f"{checkpoint / MANIFEST} does not match its checksum")
-    if not (checkpoint / TENSORS).is_file():
-        raise DamagedRecord(f"{checkpoint} has no {TENSORS}")
-    if file_sha256(checkpoint / TENSORS) != manifest.checksums.get(TENSORS):
+    if file_sha256(_tensors(checkpoint)) != manifest.checksums.get(TENSORS):
         raise DamagedRecord(f"{checkpoint / TENSORS} does not match its checksum")
     return manifest
 
 
-def steps_to_keep(manifests: list[Manifest], config: Config) -> set[int]:
-    best = ranked(config.validation, [(manifest.step, manifest.scores) for manifest in manifests])
-    return {
-        *(manifest.step for manifest in manifests[-config.checkpoint.keep_last :]),
-        *(step for step, _ in best[: config.checkpoint.keep_best]),
-        *(manifest.step for manifest in manifests if manifest.permanent),
-    }
-
-
-def prune(folder: RunFolder, config: Config) -> None:
-    """Remove what retention does not keep, and whatever a killed save or removal left."""
-    manifests = read_manifests(folder)
-    for step in {manifest.step for manifest in manifests} - steps_to_keep(manifests, config):
-        if not holds_other_files(folder.checkpoint(step)):
-            # Hidden first, so that a half-removed checkpoint is never taken for a damaged one.
-            folder.checkpoint(step).rename(partial(folder, step))
-    for leftover in folder.checkpoints.glob(".step-*.partial"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    for leftover in folder.checkpoints.glob(f"step-*/{_MANIFEST_IN_WRITING}"):
-        leftover.unlink()
+def glance(checkpoint: Path) -> Manifest:
+    """Like `verify`, but it reads no tensor: it finds a file that is missing or cut short."""
+    path = _tensors(checkpoint)
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(length if length <= _MAX_HEADER else 0))
+            ends = (x["data_offsets"][1] for name, x in header.items() if name != "__metadata__")
+            whole = 8 + length + max(ends, default=0) == path.stat().st_size
+        except (ValueError, LookupError, TypeError, AttributeError):
+            whole = False
+    if not whole:
+        raise DamagedRecord(f"{path} is cut short or overwritten")
+    return _manifest(checkpoint)
 
 
 def holds_other_files(checkpoint: Path) -> bool:
-    return not {MANIFEST, TENSORS, _MANIFEST_IN_WRITING}.issuperset(os.listdir(checkpoint))
+    return not {MANIFEST, TENSORS, MANIFEST_IN_WRITING}.issuperset(os.listdir(checkpoint))
 
 
 def partial(folder: RunFolder, step: int) -> Path:
@@ -82,7 +70,8 @@ def set_aside(folder: RunFolder, steps: list[int], reason: str) -> Path:
         shutil.copy(table, place / folder.metrics.name)
     for step in sorted(steps, reverse=True):
         folder.checkpoint(step).rename(place / folder.checkpoint(step).name)
-    sync(folder.checkpoints)
+    if steps:
+        sync(folder.checkpoints)
     return place
 
 
@@ -97,7 +86,19 @@ def take_back(folder: RunFolder, place: Path) -> None:
             made.rmdir()
 
 
-def _manifest_sha256(text: str) -> str:
+def _manifest(checkpoint: Path) -> Manifest:
+    if manifest := Manifest.read(checkpoint / MANIFEST):
+        return manifest
+    raise DamagedRecord(f"{checkpoint} has no {MANIFEST}")
+
+
+def _tensors(checkpoint: Path) -> Path:
+    if not (checkpoint / TENSORS).is_file():
+        raise DamagedRecord(f"{checkpoint} has no {TENSORS}")
+    return checkpoint / TENSORS
+
+
+def _manifest_sha256(text: str | bytes) -> str:
     # Of the JSON and not of the model, so that fields added later leave old checksums valid.
     fields = json.loads(text) | {"manifest_sha256": ""}
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from ringleader.configs.errors import UsageError
 
 # In the name of whatever is being written in a folder of the user's, until it is whole.
 UNFINISHED = ".ringleader-partial"
-_CHECKPOINT = re.compile(r"step-(\d{9,})")
+_CHECKPOINT = re.compile(r"step-([0-9]{9}|[1-9][0-9]{9,})")
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,16 @@ class RunFolder:
     measurement = _Inside("measurement.json")
     batch_script = _Inside("job.sbatch")
     lease = _Inside("lease")
+    tolerated = _Inside("tolerated.csv")
     checkpoints = _Inside("checkpoints")
     metrics = _Inside("metrics")
     tensorboard = _Inside("tensorboard")
+    profile = _Inside("tensorboard/profile")
     pictures = _Inside("pictures")
     evaluations = _Inside("evaluations")
     exports = _Inside("exports")
     jobs = _Inside("jobs")
+    order = _Inside("jobs/order")  # jobs and launches, as they began
     code = _Inside("code")
     failures = _Inside("failures")
     logs = _Inside("logs")
@@ -91,7 +95,10 @@ class RunFolder:
         return sorted((self.tensorboard / split).glob("events.out.tfevents.*.ringleader"))
 
     def new_event_file(self, split: str) -> Path:
-        name = f"events.out.tfevents.{int(time.time())}.{len(self.event_files(split)):04}"
+        """TensorBoard reads them by name, so it comes last whatever this host's clock says."""
+        stamps = [path.name.split(".")[3] for path in self.event_files(split)]
+        stamp = max([int(time.time()), *(int(x) + 1 for x in stamps if x.isdecimal())])
+        name = f"events.out.tfevents.{stamp}.{len(stamps):04}"
         return self.tensorboard / split / f"{name}.ringleader"
 
     def picture(self, step: int, name: str) -> Path:
@@ -99,7 +106,7 @@ class RunFolder:
 
     def new_timeline(self, step: int) -> Path:
         """TensorFlow's trace of the same steps lies beside it."""
-        return unused(self.tensorboard / "profile" / f"horovod-timeline-{step:09}", ".json")
+        return unused(self.profile / f"horovod-timeline-{step:09}", ".json")
 
     def starter_errors(self, launch: str) -> Path:
         """srun's standard error, until the launch record has it."""
@@ -119,7 +126,22 @@ class RunFolder:
         return self.failures / f"{launch}.rank-{rank}.json"
 
     def failure_records(self, launch: str) -> list[Path]:
-        return sorted(self.failures.glob(f"{launch}.rank-*.json"))
+        try:
+            with os.scandir(self.failures) as entries:  # a glob would hold them all in memory
+                names = [x.name for x in entries if x.name.startswith(f"{launch}.rank-")]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [self.failures / name for name in sorted(names) if name.endswith(".json")]
+
+    def rescue(self, launch: str) -> "RunFolder":
+        """Where a rank other than 0 leaves checkpoints, for the next rank 0 to adopt."""
+        return RunFolder(self.failures / f"{launch}.rescue")
+
+    def rescues(self) -> list["RunFolder"]:
+        return [RunFolder(path) for path in sorted(self.failures.glob("*.rescue/"))]
+
+    def rescue_board(self, launch: str) -> Path:
+        return self.launches / launch / "rescue"
 
     def job_record(self, job: str) -> Path:
         return self.jobs / f"{job}.job.json"
@@ -134,6 +156,9 @@ class RunFolder:
     def launch_record(self, launch: str) -> Path:
         return self.jobs / f"{launch}.launch.json"
 
+    def launch_summary(self, launch: str) -> Path:
+        return self.jobs / f"{launch}.summary.json"
+
     def stop_request(self, job: str) -> Path:
         """Asks a job to save and end for good. It holds the reason."""
         return self.jobs / f"{job}.stop"
@@ -147,3 +172,7 @@ class RunFolder:
         path = unused(self.path / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{reason}")
         path.mkdir(parents=True)
         return path
+
+    def move_aside(self, path: Path, reason: str) -> Path:
+        """Returns where the file is now."""
+        return Path(shutil.move(path, self.new_set_aside(reason) / path.name))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import PydanticSerializationError
 
 from ringleader.cluster.files import write_atomically
 from ringleader.configs.errors import UsageError
@@ -24,17 +25,46 @@ class Record(BaseModel):
     def read(cls, path: Path) -> Self | None:
         """The record, or None if there is none."""
         try:
-            data = json.loads(path.read_bytes())
+            content = path.read_bytes()
+            if not content.strip(b"\0 \n"):
+                raise ValueError("it is empty")
+            return cls.parse(json.loads(content), path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, RecursionError, IsADirectoryError) as error:
+            raise _damaged(path, error) from None
+
+    @classmethod
+    def read_if_whole(cls, path: Path) -> Self | None:
+        """For a record that the reader can do without. A newer format is still refused."""
+        try:
+            return cls.read(path)
+        except DamagedRecord:
+            return None
+
+    @classmethod
+    def parse(cls, data: object, path: Path) -> Self:
+        try:
             if isinstance(data, dict) and int(data.get("format", FORMAT)) > FORMAT:
                 raise UsageError(
                     f"{path} has format {data['format']}, and this Ringleader reads formats up to "
                     f"{FORMAT}; upgrade Ringleader"
                 )
             return cls.model_validate(data)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (ValueError, TypeError) as error:
-            raise DamagedRecord(f"{path} is damaged: {str(error).splitlines()[0]}") from None
+        except (ValueError, TypeError, OverflowError) as error:
+            raise _damaged(path, error) from None
+
+    def text(self) -> str:
+        try:
+            return self.model_dump_json(indent=1) + "\n"
+        except PydanticSerializationError as error:
+            if "surrogates" not in str(error):
+                raise
+            raise UsageError("a run's records cannot hold a name that is not UTF-8") from None
 
     def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=1) + "\n")
+        write_atomically(path, self.text())
+
+
+def _damaged(path: Path, error: Exception) -> DamagedRecord:
+    return DamagedRecord(f"{path} is damaged: {str(error).splitlines()[0]}")

@@ -20,20 +20,21 @@ from ringleader.configs.task_name import SCRIPT
 
 # How each kind of file begins, as every release has written it.
 BATCH_SCRIPT = rb"(?s)#!/bin/bash.*\n# Written by `ringleader submit`"
-_COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
-TABLE = rb"step,epoch,examples,elapsed\b"
-_CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
+COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
+# A table, also as a spreadsheet saves it again.
+TABLE = rb'(\xef\xbb\xbf)?"?step[" ]*[,;\t][" ]*epoch\W+examples\W+elapsed\b'
+CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
 _RECORD = rb'\{\s*"format": ?\d+'
-_LEASE = rb'\{"launch": |[ \0]*\Z'
-_MODEL = rb"variable +shape +values\n"
+LEASE = rb'\{"launch": |[ \0]*\Z'
+MODEL = rb"variable +shape +values\n"
 
 # metrics/train.csv is the training log, so scores on the training data go by another name.
 _TABLE_OF_SPLIT = {"train": "train-scores"}
 # What a job leaves before it has done any work.
 _PREPARATIONS = re.compile(
-    r"config\.yaml|lease|job\.sbatch|code/(current|(\d{8}-\d{6}-\w+|slurm-\w+)/.+)"
+    r"config\.yaml|lease|jobs/order|job\.sbatch|code/(current|(\d{8}-\d{6}-\w+|slurm-\w+)/.+)"
     r"|jobs/(\d{8}-\d{6}-\w+|slurm-\w+)\.[^/]+|failures/[^/]+\.rank-\d+\.json"
-    r"|logs/(slurm\.log|rank-\d+\.log|launches/[^/]+/rank-\d+\.json)"
+    r"|logs/(slurm\.log|rank-\d+\.log|launches/[^/]+/(rank-\d+\.json|rescue/[^/]+))"
 )
 
 
@@ -65,11 +66,13 @@ def refuse_if_foreign(folder: RunFolder) -> None:
     """For the files that every job writes."""
     if folder.path.exists() and not folder.path.is_dir():
         raise UsageError(f"the run folder {folder.path} is a file")
+    if _has_saved(folder):
+        return
     refuse_unless_ours(folder.record, _RECORD)
-    refuse_unless_ours(folder.lease, _LEASE)
+    refuse_unless_ours(folder.lease, LEASE)
     # A run's own config may be edited, and a user's may be a copy of one.
     known = _has_content(folder.record) or folder.job_records()
-    own = known or (folder.failures.is_dir() and is_ours(folder.config, _CONFIG))
+    own = known or (folder.failures.is_dir() and is_ours(folder.config, CONFIG))
     if folder.config.exists() and not own:
         raise UsageError(
             f"{folder.path} has a config.yaml that is not a run's; choose another --run-dir"
@@ -81,7 +84,7 @@ def config_file(folder: RunFolder) -> Path:
     if not _is_config(folder.config):
         for job in read_jobs(folder)[-1:]:
             path = folder.job_config(job.id)
-            if _has_content(path) and is_ours(path, _COMMANDS_CONFIG):
+            if _has_content(path) and is_ours(path, COMMANDS_CONFIG):
                 return path
     return folder.config
 
@@ -92,26 +95,17 @@ def write_config(folder: RunFolder, config: Config) -> None:
         write_atomically(folder.config, resolved_text(config))
 
 
-def refuse_foreign_config(folder: RunFolder, config: Config) -> None:
-    """A command may not replace a task's config, nor a task the one that a command saved."""
-    if config_file(folder) == folder.config:
-        if config.task == SCRIPT:
-            refuse_unless_ours(folder.config, _COMMANDS_CONFIG)
-    elif config.task != SCRIPT:
-        raise in_the_way(folder.config)
-
-
 def refuse_foreign_results(folder: RunFolder, config: Config) -> None:
     """For the files that training writes, cuts back on a resume, or removes."""
+    if _has_saved(folder):
+        return
     files = {folder.table(name): TABLE for name in table_names(config)}
     if config.task != SCRIPT:
-        files[folder.model] = _MODEL
+        files[folder.model] = MODEL
     if folder.record.exists():
         for path, beginning in files.items():
             refuse_unless_ours(path, beginning)
         return
-    if any(folder.checkpoints.glob(f"step-*/{MANIFEST}")):
-        raise UsageError(f"{folder.path} has checkpoints, but its run.json is missing")
     # run.json comes before all of these, so they are not this run's, whatever they look like.
     found = [*filter(_has_content, files), *map(folder.checkpoint, folder.checkpoint_steps())]
     found += folder.pictures.glob("step-" + "[0-9]" * 9)
@@ -134,7 +128,8 @@ def table_names(config: Config, earlier_splits: Iterable[str] = ()) -> list[str]
 
 
 def own_tables(folder: RunFolder) -> list[Path]:
-    return [path for path in sorted(folder.metrics.glob("*.csv")) if is_ours(path, TABLE)]
+    paths = filter(Path.is_file, sorted(folder.metrics.glob("*.csv")))
+    return [path for path in paths if is_ours(path, TABLE)]
 
 
 def discard_if_unused(folder: RunFolder) -> bool:
@@ -159,7 +154,14 @@ def without_empty_parents(path: Path) -> Iterator[None]:
 
 
 def _is_config(path: Path) -> bool:
-    return is_ours(path, _CONFIG) or is_ours(path, _COMMANDS_CONFIG)
+    return is_ours(path, CONFIG) or is_ours(path, COMMANDS_CONFIG)
+
+
+def _has_saved(folder: RunFolder) -> bool:
+    """Then it is a run for certain, and a file in the way is set aside rather than end it."""
+    steps = reversed(folder.checkpoint_steps())
+    manifests = (folder.checkpoint(step) / MANIFEST for step in steps)
+    return any(_has_content(path) and is_ours(path, _RECORD) for path in manifests)
 
 
 def _has_content(path: Path) -> bool:

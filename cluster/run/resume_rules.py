@@ -1,12 +1,15 @@
 """Where a run stands against a config: may it go on, is it complete, which step is its best."""
 
-import math
 from fractions import Fraction
 
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run import checkpoints
+from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_manifests
 from ringleader.cluster.run.records import Best, Manifest, RunRecord
+from ringleader.cluster.run.recovery import known_run
+from ringleader.cluster.run.rescue import rescued_step
+from ringleader.cluster.run.scores import ScoreHistory, ranked
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config, Validate
@@ -25,14 +28,14 @@ def refuse_changes(folder: RunFolder, what: str, changes: list[str]) -> None:
 
 def refuse_other_mathematics(folder: RunFolder, config: Config) -> None:
     """A run that has saved nothing has nothing to protect, so it takes any config."""
-    run = RunRecord.read(folder.record)
-    if run is not None and folder.checkpoint_steps():
+    run = known_run(folder)
+    if run is not None and (folder.checkpoint_steps() or rescued_step(folder) is not None):
         refuse_changes(folder, "mathematics", difference(run.mathematics, mathematics(config)))
 
 
 def changed_source(folder: RunFolder, config: Config) -> list[str]:
     """A warning, if the task is not the one with which the run began."""
-    run, task = RunRecord.read(folder.record), TaskName.parse(config.task)
+    run, task = RunRecord.read_if_whole(folder.record), TaskName.parse(config.task)
     digest = task.source_digest()
     if run is None or digest is None or run.task_sha256 in (None, digest):
         return []
@@ -45,29 +48,16 @@ def source_warning(folder: RunFolder, config: Config) -> str | None:
 
 def is_complete(folder: RunFolder, config: Config) -> bool:
     """Whether the run finished, and this config asks for no more."""
-    run, manifests = RunRecord.read(folder.record), read_manifests(folder)
-    if run is None or not run.attempts or not manifests or config.task == SCRIPT:
+    run, index = RunRecord.read_if_whole(folder.record), CheckpointIndex(folder)
+    if run is None or not run.attempts or config.task == SCRIPT:
         return False  # only a script itself knows how much it asks for
-    last, newest = run.attempts[-1], manifests[-1]
-    if last.exit != Exit.FINISHED or last.step != newest.step:
+    last, newest = run.attempts[-1], index.newest().manifest
+    if newest is None or last.exit != Exit.FINISHED or last.step != newest.step:
         return False
     per_epoch = Fraction(run.examples["train"], config.train.batch_size)
     long_enough = config.train.length.count(newest.step, newest.elapsed, per_epoch) >= 1
-    return long_enough or out_of_patience(config.validation, newest.values.get("scores", []))
-
-
-def ranked(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> list[tuple[int, float]]:
-    """Steps with their scores, best first. The earlier wins a tie, and a NaN never counts."""
-    sign = 1 if rule.mode == "min" else -1
-    values = [(step, float(row.get(rule.metric, math.nan))) for step, row in scores]
-    counted = [(step, value) for step, value in values if not math.isnan(value)]
-    return sorted(counted, key=lambda pair: (sign * pair[1], pair[0]))
-
-
-def out_of_patience(rule: Validate, scores: list[tuple[int, dict[str, float]]]) -> bool:
-    best_step = next((step for step, _ in ranked(rule, scores)), -1)
-    since = sum(step > best_step and rule.metric in row for step, row in scores)
-    return rule.patience is not None and since >= rule.patience
+    over = long_enough or ScoreHistory(newest.values).out_of_patience(config.validation)
+    return over and index.search([newest.step], checkpoints.verify).manifest is not None
 
 
 def best_checkpoint(folder: RunFolder, rule: Validate, manifests: list[Manifest]) -> Best | None:

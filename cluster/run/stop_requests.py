@@ -17,13 +17,13 @@ def read_request(folder: RunFolder, launch: str) -> tuple[Exit, str] | None:
         names = os.listdir(folder.jobs)
         for how, path in requests:
             if path.name in names:
-                return how, path.read_text().strip() or "stop requested"
+                return how, path.read_text(errors="replace").strip() or "stop requested"
     return None
 
 
 def stop_reason(folder: RunFolder, job: str) -> str | None:
     try:
-        return folder.stop_request(job).read_text().strip() or "stop requested"
+        return folder.stop_request(job).read_text(errors="replace").strip() or "stop requested"
     except FileNotFoundError:
         return None
 

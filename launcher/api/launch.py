@@ -1,17 +1,20 @@
 """Starting jobs on any back end."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run import resume_rules
+from ringleader.cluster.run import recovery, resume_rules
+from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.ownership import (
-    refuse_foreign_config,
     refuse_foreign_results,
     refuse_if_foreign,
 )
+from ringleader.cluster.run.rescue import rescued_step
+from ringleader.cluster.run.saved_config import refuse_foreign_config
 from ringleader.cluster.supervision.verdict import Outcome
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import summary
@@ -94,6 +97,7 @@ def _undone_if_refused(preparations: list[Preparation]) -> Iterator[None]:
 def needs_work(job: Job) -> bool:
     """False for a finished run. Raises UsageError if the job may not have the folder."""
     folder, config = job.folder, job.loaded.config
+    _refuse_unless_utf_8(job.directory, folder.path)
     refuse_if_foreign(folder)
     refuse_if_active(folder)
     if (job.fresh and folder.is_run()) or not (job.trains or job.is_command):
@@ -103,8 +107,22 @@ def needs_work(job: Job) -> bool:
     if job.is_command:
         return True
     refuse_foreign_results(folder, config)
+    if rescued_step(folder) is None:
+        recovery.refuse_if_none_whole(folder, CheckpointIndex(folder).newest())
     if not resume_rules.is_complete(folder, config):
         return True
     if warning := resume_rules.source_warning(folder, config):
         tell(warning)
     return False
+
+
+def _refuse_unless_utf_8(*paths: Path) -> None:
+    for path in paths:
+        try:
+            str(path).encode()
+        except UnicodeEncodeError:
+            shown = os.fsencode(path).decode(errors="backslashreplace")
+            raise UsageError(
+                f"the name {shown} is not UTF-8, which a run's records and TensorFlow need; "
+                "rename it, or work in another folder"
+            ) from None

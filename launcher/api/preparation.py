@@ -57,7 +57,7 @@ class Preparation:
 
 
 def _attempts(folder: RunFolder) -> int:
-    run = RunRecord.read(folder.record)
+    run = RunRecord.read_if_whole(folder.record)
     return len(run.attempts) if run else 0
 
 

@@ -5,16 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.files import write_atomically
+from ringleader.cluster.run import lease
+from ringleader.cluster.run.adoption import adopt
 from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.ownership import config_file, refuse_if_foreign
+from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import RunRecord
+from ringleader.cluster.run.rescue import rescued_step
+from ringleader.cluster.run.saved_config import usable_config
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.api import control
 from ringleader.launcher.backends.registry import backend_named
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job, job_of_config, training_job
+from ringleader.launcher.messages import tell
 from ringleader.launcher.target import Target
 
 
@@ -29,13 +34,17 @@ def resumed_job(
     refuse_if_foreign(folder)
     target, directory = _as_before(folder, target)
     job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
+    if start is not None and not dry_run and rescued_step(folder) is not None:
+        control.refuse_if_active(folder)
+        with lease.Lease(folder, "resume.0"):  # so that it can be chosen, or set aside in its turn
+            adopt(folder, lambda text: tell(f"warning: {text}"))
     step = None if start is None else choose_step(folder, job.loaded.config.validation, start)
     return replace(job, back_to=step), target
 
 
 def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
     """The run's own config and, if it was submitted, its frozen code."""
-    path = config_file(folder)
+    path = usable_config(folder, tell)
     saved, frozen = load(path).config, snapshot.current(folder)
     typed = load(path, overrides).config
     if frozen is None or (typed.task, typed.command) != (saved.task, saved.command):
@@ -53,7 +62,7 @@ def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool
 
 def _as_before(folder: RunFolder, target: Target) -> tuple[Target, Path]:
     """The last job's place and working directory, unless the options name another back end."""
-    jobs, run = read_jobs(folder), RunRecord.read(folder.record)
+    jobs, run = read_jobs(folder), RunRecord.read_if_whole(folder.record)
     before, directory = Target(), Path.cwd()
     if run and run.attempts:
         before = Target(ranks=run.attempts[-1].world_size)

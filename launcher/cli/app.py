@@ -1,5 +1,6 @@
 """The `ringleader` program."""
 
+import errno
 import io
 import sys
 from collections.abc import Collection
@@ -12,7 +13,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher.cli import command_line
 from ringleader.launcher.commands import options
-from ringleader.launcher.console import is_terminal, show_messages
+from ringleader.launcher.console import is_terminal, show, show_messages
 
 # By the panel of --help: each command's name, and the module of launcher/commands that defines it.
 COMMANDS = {
@@ -34,6 +35,7 @@ COMMANDS = {
     },
     "Use": {"evaluate": "evaluate", "predict": "predict", "export": "export"},
 }
+_BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR)
 
 
 def make_app(words: Collection[str] = ()) -> typer.Typer:
@@ -85,5 +87,6 @@ def main() -> None:
     try:
         make_app(sys.argv[1:2])(_arguments())
     except (UsageError, WorkError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED)
+        show(f"error: {error}", sys.stderr)
+        bad_path = isinstance(error, OSError) and error.errno in _BAD_PATH
+        sys.exit(Exit.USAGE if isinstance(error, UsageError) or bad_path else Exit.FAILED)

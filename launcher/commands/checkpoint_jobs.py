@@ -11,8 +11,8 @@ from ringleader.cluster.requests import EvaluateRequest, PredictRequest
 from ringleader.cluster.run.evaluations import describe_data
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import RunRecord
+from ringleader.cluster.run.saved_config import config_file, usable_config
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import load
@@ -20,13 +20,14 @@ from ringleader.configs.schema import Config
 from ringleader.launcher.api import control
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.messages import tell
 from ringleader.launcher.summary import program, short
 from ringleader.launcher.target import as_overrides
 
 
 def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
     """It uses the run's frozen code, if any, and starts where the run did, for relative paths."""
-    path = config_file(run)
+    path = usable_config(run, tell)
     own, typed = load(path).config, load(path, overrides).config
     frozen = snapshot.current(run) if typed.task == own.task else None
     task = frozen.applied_to(own).task if frozen else typed.task
@@ -39,7 +40,7 @@ def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
     source = (str(path), *overrides, *as_overrides(anchored))
     loaded = load(path, source[1:])
     loaded.check_task_file()
-    record = RunRecord.read(run.record)
+    record = RunRecord.read_if_whole(run.record)
     earlier = [*(record.attempts if record else ()), *read_jobs(run)]
     directories = [Path(item.directory) for item in earlier[-1:] if os.path.isdir(item.directory)]
     directory = directories[0] if directories else Path.cwd()

@@ -16,7 +16,7 @@ from ringleader.cluster.run.evaluations import (
     describe_data,
 )
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.records import MANIFEST, Manifest
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
 from ringleader.launcher.api import control
@@ -117,6 +117,6 @@ def _all_scored(
         manifests = results.among_all(selection.every, with_last=True)
     else:
         step = choose_step(run, config.validation, selection.checkpoint)
-        manifests = [manifest for manifest in read_manifests(run) if manifest.step == step]
+        manifests = list(filter(None, [Manifest.read_if_whole(run.checkpoint(step) / MANIFEST)]))
     entries = [results.find(manifest, selection.per_example) for manifest in manifests]
     return list(filter(None, entries)) if all(entries) else []

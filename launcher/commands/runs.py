@@ -4,26 +4,35 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import config_file
+from ringleader.cluster.run.saved_config import read_config
+from ringleader.cluster.terminal import printable
 from ringleader.configs.errors import UsageError
-from ringleader.configs.loader import load, user_defaults
+from ringleader.configs.loader import user_defaults
+from ringleader.configs.schema import Validate
 from ringleader.launcher.api import control
 from ringleader.launcher.backends.base import polite_pause
 from ringleader.launcher.commands.options import AsJson, RunPath
+from ringleader.launcher.console import show
 from ringleader.launcher.messages import table, tell
 from ringleader.launcher.summary import short, status_text
+
+_MAX_LINE = 1 << 20
 
 
 def status(run: RunPath, as_json: AsJson = False) -> None:
     """Show a run's state, scores and, if it failed, the verdict."""
     found = control.status(RunFolder.existing(run))
-    print(json.dumps(found, indent=2) if as_json else status_text(found))
+    for warning in found.get("warnings", ()):
+        tell(f"warning: {warning}")
+    show(json.dumps(found, indent=2) if as_json else status_text(found))
 
 
 def logs(
@@ -39,11 +48,7 @@ def logs(
         if follow and (now := time.monotonic()) > next_look:
             active, next_look = control.is_active(folder), now + polite_pause(now - began)
         if path.exists():
-            with path.open("rb") as file:
-                file.seek(shown)
-                while chunk := file.read(1 << 20):
-                    shown += sys.stdout.buffer.write(chunk)
-            sys.stdout.buffer.flush()
+            shown = _show_log(path, shown, whole_lines=active)
         if not active:
             break
         time.sleep(0.3)
@@ -51,10 +56,23 @@ def logs(
         return
     if rank == 0 and folder.slurm_log.exists() and not control.is_active(folder):
         tell("no rank has started; the batch script said:")
-        sys.stdout.buffer.write(folder.slurm_log.read_bytes())
+        _show_log(folder.slurm_log)
     else:
         state = control.status(folder)["state"]
         raise UsageError(f"rank {rank} has no log in {folder.logs}; the run is {state}")
+
+
+def _show_log(log: Path, start: int = 0, whole_lines: bool = False) -> int:
+    """Returns how far it got."""
+    with log.open("rb") as file:
+        file.seek(start)
+        while line := file.readline(_MAX_LINE):
+            if whole_lines and len(line) < _MAX_LINE and not line.endswith(b"\n"):
+                break
+            start += len(line)
+            sys.stdout.write(printable(line.decode(errors="replace")))
+    sys.stdout.flush()
+    return start
 
 
 def stop(
@@ -74,32 +92,41 @@ def runs(
     found = find_folders(root, lambda path: RunFolder.at(path).is_run())
     statuses = ranked_statuses(map(RunFolder.at, found))
     if as_json:
-        print(json.dumps(statuses, indent=2))
+        show(json.dumps(statuses, indent=2))
     else:
-        print(runs_table(statuses) if statuses else f"there are no runs in {root}")
+        show(runs_table(statuses) if statuses else f"there are no runs in {root}")
 
 
 def find_folders(root: Path, is_wanted: Callable[[Path], bool], depth: int = 3) -> list[Path]:
-    if is_wanted(root):
-        return [root]
-    inner = sorted(root.glob("*/")) if depth else []
+    try:
+        if is_wanted(root):
+            return [root]
+        inner = sorted(root.glob("*/")) if depth else []
+    except PermissionError:
+        tell(f"warning: {root} is left out, since it cannot be read")
+        return []
     return [path for folder in inner for path in find_folders(folder, is_wanted, depth - 1)]
 
 
 def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
     """Runs that share a task and a metric stand together, the best first."""
-    keyed = []
+    keyed, folders = [], list(folders)
+    for folder in folders:
+        with suppress(OSError):
+            lease.watch(folder)  # all at once, since each dead owner takes seconds to tell
     for folder in folders:
         try:
             status = control.status(folder, sparing=True)
-            config = load(config_file(folder.fit(status["fit"]))).config
-        except UsageError as error:
-            tell(f"warning: {error}")
+            config = read_config(folder.fit(status["fit"])).config
+        except (UsageError, OSError) as error:
+            tell(f"warning: {folder.path} is left out: {error}")
             continue
+        for warning in status.get("warnings", ()):
+            tell(f"warning: {warning}")
+        task, rule = (Path(config.task).name, config.validation) if config else ("", Validate())
         value = status["best"]["value"] if status["best"] else None
-        score = 0 if value is None else value if config.validation.mode == "min" else -value
-        task = Path(config.task).name
-        keyed.append(((value is None, task, config.validation.metric, score), status))
+        score = 0 if value is None else value if rule.mode == "min" else -value
+        keyed.append(((value is None, task, rule.metric, score), status))
     return [status for _, status in sorted(keyed, key=lambda pair: pair[0])]
 
 

@@ -9,7 +9,8 @@ from typing import Self
 
 from ringleader.cluster.requests import ENTRY, CommandRequest, Kind, RankRequest, TrainRequest
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import write_config
+from ringleader.cluster.run.rescue import rescued_step
+from ringleader.cluster.run.saved_config import write_config
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.schema import Resources
 
@@ -65,7 +66,8 @@ class Job:
 
     def make_folder(self) -> None:
         self.folder.create()
-        if self.is_command or not self.folder.checkpoint_steps():
+        saved = self.folder.checkpoint_steps() or rescued_step(self.folder) is not None
+        if self.is_command or not saved:
             write_config(self.folder, self.loaded.config)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ringleader.cluster.files import write_atomically
 from ringleader.configs.errors import ApiError
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import resolved_text
@@ -50,8 +49,7 @@ class Summaries:
     def introduction(self, run: Controller) -> None:
         step, summary = run.progress.step, model_summary(self._built.inventory)
         self._board.text(step, "config", resolved_text(run.claim.config))
-        write_atomically(run.claim.folder.model, summary)
-        self._board.text(step, "model", summary)
+        self._board.model(step, summary)
         if self._with_graph and self._step.graph is not None:
             self._board.graph(step, self._step.graph)
 

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from ringleader.cluster.guard.failures import summary
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import MANIFEST, TENSORS
+from ringleader.cluster.run.saved_config import config_file
 from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.loader import Loaded, expand_path, load

@@ -1,18 +1,20 @@
 """The validation scores so far: how each ranks, and whether patience has run out."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import Any
 
-from ringleader.cluster.run.resume_rules import out_of_patience, ranked
+from ringleader.cluster.run.scores import ScoreHistory
 from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.configs.schema import Validate
 
 
 class EarlyStopping:
-    def __init__(self, rule: Validate, history: Iterable[tuple[int, Row]] = ()) -> None:
+    def __init__(self, rule: Validate, saved: Mapping[str, Any], keep_best: int = 0) -> None:
+        """`saved` holds the `state` of an earlier attempt, if there was one."""
         self._rule = rule
-        self.history = list(history)
-        self.triggered = out_of_patience(rule, self.history)
+        self._history = ScoreHistory(saved, keep_best)
+        self.triggered = self._history.out_of_patience(rule)
 
     @property
     def reason(self) -> str:
@@ -23,8 +25,9 @@ class EarlyStopping:
         metric = self._rule.metric
         if metric not in scores:
             raise UsageError(f"validate.metric: no such metric; {suggestion(metric, scores)}")
-        self.history = [pair for pair in self.history if pair[0] != step]
-        self.history.append((step, {metric: scores[metric]}))
-        self.triggered = out_of_patience(self._rule, self.history)
-        steps = [each for each, _ in ranked(self._rule, self.history)]
-        return steps.index(step) if step in steps else None
+        self._history.add(metric, step, scores[metric])
+        self.triggered = self._history.out_of_patience(self._rule)
+        return self._history.place(self._rule)
+
+    def state(self) -> dict[str, Any]:
+        return self._history.state()

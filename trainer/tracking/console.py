@@ -5,12 +5,17 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TextIO
 
 from ringleader.cluster import protocol
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import AttemptRecord
 from ringleader.cluster.run.tables import Row
+from ringleader.cluster.terminal import printable
+from ringleader.cluster.write_queue import WAIT_SECONDS, WriteQueue
 from ringleader.configs.units import counted, in_words
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
@@ -18,9 +23,27 @@ from ringleader.trainer.tracking.tracker import Tracker
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 2.0
 
+_lines = WriteQueue()
 
-def say(text: str) -> None:
-    print(text, flush=True)
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Neither a reader that has gone nor one that stands still holds up the caller."""
+    _put(printable(text), stream or sys.stdout)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def _put(text: str, stream: TextIO) -> None:
+    _lines.put(partial(_print, text, stream), len(text))
+    _lines.wait(WAIT_SECONDS)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    with suppress(OSError):  # it is not tried again: the stream keeps what it could not pass on
+        stream.write(f"{text}\n")
+        stream.flush()
 
 
 def format_scores(scores: Mapping[str, float]) -> str:
@@ -45,7 +68,7 @@ class Announcer(Tracker):
             + (f" each; {algorithm} all-reduce by Horovod over {library}" if library else "")
         )
         if library not in ("", "NCCL") and algorithm != self._algorithm:
-            say(f"warning: {library} chooses its own all-reduce algorithm")
+            warn(f"{library} chooses its own all-reduce algorithm")
 
     def end(self, step: int, how: Exit, reason: str | None) -> None:
         word = "finished" if how == Exit.FINISHED else "saved and stopped"
@@ -68,7 +91,7 @@ class ConsoleTracker(Tracker):
         if self._has_bar and (now > self._next_bar or fraction >= 1):
             self._next_bar = now + _BAR_SECONDS
             event = {"step": step, "fraction": fraction, "text": self._beside_bar}
-            say(protocol.PROGRESS_MARK + json.dumps(event))
+            _put(protocol.PROGRESS_MARK + json.dumps(event), sys.stdout)
 
     def throughput(self, step: int, throughput: Throughput) -> None:
         self._per_second = throughput.recent
@@ -84,7 +107,7 @@ class ConsoleTracker(Tracker):
         if shown := not self._has_bar and self._now() > self._next_line:
             self._next_line = self._now() + _LINE_SECONDS
         line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
-        print(line, file=sys.stdout if shown else sys.stderr, flush=True)
+        say(line, sys.stdout if shown else sys.stderr)
 
     def _time_left(self) -> str:
         if self._first is None or not self._first[1] < self._fraction < 1:

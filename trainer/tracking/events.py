@@ -1,31 +1,36 @@
 """TensorBoard's event files for one split."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import tensorflow as tf
 
-from ringleader.cluster.files import atomic_path
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.trainer.tracking.event_file import framed, records
+from ringleader.trainer.tracking.writers import Writers
 
 Event, SessionLog = tf.compat.v1.Event, tf.compat.v1.SessionLog
 
+_FIRST_LOOK_BYTES = 1 << 12
+
 
 class Events:
-    def __init__(self, folder: RunFolder, split: str) -> None:
-        self._folder, self._split = folder, split
-        self._last_step = -1
-        self._writer: tf.io.TFRecordWriter | None = None
-        self._written: dict[str, int] = {}  # the last step of each tag
+    """Events are gathered until `flush`."""
+
+    def __init__(self, folder: RunFolder, split: str, writers: Writers) -> None:
+        self._place, self._writers = folder.tensorboard / split, writers
+        self._files = _EventFiles(folder, split)
+        self._gathered: list[Any] = []
 
     def rewind(self, step: int) -> None:
         """Drop the events and pictures that came after this step."""
-        self._last_step = step
-        for path in self._folder.event_files(self._split):
-            self._rewind(path)
+        self._writers.put(self._place, partial(self._files.rewind, step))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
@@ -34,43 +39,83 @@ class Events:
 
     def value(self, step: int, tag: str, **content: object) -> None:
         """Add one of Summary.Value's kinds, unless this step has it already."""
-        if self._written.get(tag, -1) < step:
-            self._written[tag] = step
-            self.write(Event(step=step, summary={"value": [{"tag": tag, **content}]}))
+        self.write(Event(step=step, summary={"value": [{"tag": tag, **content}]}))
 
     def write(self, event: Any) -> None:
-        if self._writer is None:
-            path = self._folder.new_event_file(self._split)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._writer = tf.io.TFRecordWriter(str(path))
-            self.write(Event(file_version="brain.Event:2"))
-            # A TensorBoard that is already open forgets what it read from this step on. It takes
-            # a split's first such mark for the plain start of training.
-            self.write(Event(step=self._last_step + 1, session_log={"status": SessionLog.START}))
         event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
+        self._gathered.append(event)
 
     def flush(self) -> None:
-        if self._writer is not None:
-            self._writer.flush()
+        events, self._gathered = self._gathered, []
+        if events:
+            work, size = partial(self._files.append, events), sum(x.ByteSize() for x in events)
+            self._writers.put(self._place, work, size=size)
+
+
+class _EventFiles:
+    """Each method can be called again after an OSError."""
+
+    def __init__(self, folder: RunFolder, split: str) -> None:
+        self._folder, self._split = folder, split
+        self._last_step = -1
+        self._path: Path | None = None
+        self._size = 0
+        self._written: dict[str, int] = {}  # the last step of each tag
+
+    def rewind(self, step: int) -> None:
+        self._last_step = step
+        for path in filter(Path.is_file, self._folder.event_files(self._split)):
+            self._rewind(path)
+
+    def append(self, events: list[Any]) -> None:
+        written, new = {}, []
+        for event in events:
+            tags = [value.tag for value in event.summary.value]
+            if all(written.get(tag, self._written.get(tag, -1)) < event.step for tag in tags):
+                written |= dict.fromkeys(tags, event.step)
+                new.append(event)
+        if new:
+            self._write(new)
+            self._written |= written
+
+    def _write(self, events: list[Any]) -> None:
+        if self._path is None or (self._size and not self._path.exists()):
+            self._path, self._size = self._folder.new_event_file(self._split), 0
+        if not self._size:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch()
+            now, start = events[0].wall_time, {"status": SessionLog.START}
+            # A TensorBoard that is already open forgets what it read from this step on. It takes
+            # a split's first such mark for the plain start of training.
+            mark = Event(wall_time=now, step=self._last_step + 1, session_log=start)
+            events = [Event(wall_time=now, file_version="brain.Event:2"), mark, *events]
+        content = b"".join(framed(event.SerializeToString()) for event in events)
+        with self._path.open("r+b") as file:
+            file.seek(self._size)  # over whatever a failed try has left
+            file.write(content)
+        self._size += len(content)
 
     def _rewind(self, path: Path) -> None:
-        stale = False
-        for event in _read(path):
-            if self._is_stale(event):
-                stale = True
-                self._remove_pictures(event)
-            else:
-                self._written |= {value.tag: event.step for value in event.summary.value}
+        kept, stale = 0, False
+        with path.open("rb") as file:
+            for event, end in self._from_last_step(file):
+                if event.step > self._last_step and not event.file_version:
+                    stale = True
+                    self._remove_pictures(event)
+                else:
+                    kept, stale = end, False
+                    self._written |= {value.tag: event.step for value in event.summary.value}
         if stale:
-            # Under a name of its own, since TensorBoard reads every file with "tfevents" in it.
-            with (
-                atomic_path(path, shared=True) as partial,
-                tf.io.TFRecordWriter(str(partial)) as new,
-            ):
-                for event in _read(path):
-                    if not self._is_stale(event):
-                        new.write(event.SerializeToString())
+            os.truncate(path, kept)
+
+    def _from_last_step(self, file: BinaryIO) -> Iterator[tuple[Any, int]]:
+        """The events from a little before that step. They are in order, so the rest is not read."""
+        size, length = file.seek(0, os.SEEK_END), _FIRST_LOOK_BYTES
+        while start := max(size - length, 0):
+            if any(event.step < self._last_step for event, _ in islice(_events(file, start), 1)):
+                break
+            length *= 2
+        return _events(file, start)
 
     def _remove_pictures(self, event: Any) -> None:
         for value in (value for value in event.summary.value if value.HasField("image")):
@@ -80,10 +125,6 @@ class Events:
                     path.unlink()
                     path.parent.rmdir()
 
-    def _is_stale(self, event: Any) -> bool:
-        return bool(event.step > self._last_step) and not event.file_version
 
-
-def _read(path: Path) -> Iterator[Any]:
-    with suppress(tf.errors.DataLossError):  # a kill cut the last event short
-        yield from map(Event.FromString, tf.compat.v1.io.tf_record_iterator(str(path)))
+def _events(file: BinaryIO, start: int) -> Iterator[tuple[Any, int]]:
+    return ((Event.FromString(data), end) for data, end in records(file, start))

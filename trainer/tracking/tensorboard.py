@@ -2,25 +2,32 @@
 
 import textwrap
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.ownership import MODEL, is_ours
 from ringleader.cluster.run.tables import Row
 from ringleader.trainer.tracking.events import Event, Events
 from ringleader.trainer.tracking.pictures import as_png, grid
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
+from ringleader.trainer.tracking.writers import Writers
 
 _BINS = 64
 
 
 class TensorBoard(Tracker):
-    def __init__(self, folder: RunFolder, splits: Sequence[str]) -> None:
-        self._folder = folder
-        self._events = {split: Events(folder, split) for split in splits}
+    def __init__(
+        self, folder: RunFolder, splits: Sequence[str], writers: Writers | None = None
+    ) -> None:
+        writers = writers or Writers()
+        self._folder, self._writers = folder, writers
+        self._events = {split: Events(folder, split, writers) for split in splits}
         self._train = self._events["train"]
 
     def rewind(self, step: int) -> None:
@@ -56,10 +63,8 @@ class TensorBoard(Tracker):
         image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
         self._train.value(step, name, image=image)
         self._train.flush()  # the event is the proof by which a resume removes the file
-        if not (
-            path := self._folder.picture(step, name)
-        ).exists():  # one that it left is the user's
-            write_atomically(path, png)
+        work = partial(_write_picture, self._folder.picture(step, name), png)
+        self._writers.put(self._folder.pictures, work, size=len(png))
 
     def text(self, step: int, tag: str, text: str) -> None:
         # Indented, it is a code block, in which TensorBoard renders no Markdown or HTML.
@@ -70,5 +75,19 @@ class TensorBoard(Tracker):
     def graph(self, step: int, graph: tf.Graph) -> None:
         self._train.write(Event(step=step, graph_def=graph.as_graph_def().SerializeToString()))
 
+    def model(self, step: int, summary: str) -> None:
+        self.text(step, "model", summary)
+        self._writers.put(self._folder.model, partial(_write_model, self._folder.model, summary))
+
     def flush(self) -> None:
         self._train.flush()
+
+
+def _write_picture(path: Path, png: bytes) -> None:
+    if not path.exists():  # one that a rewind has left is the user's
+        write_atomically(path, png)
+
+
+def _write_model(path: Path, summary: str) -> None:
+    if is_ours(path, MODEL):
+        write_atomically(path, summary)

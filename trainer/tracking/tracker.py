@@ -7,7 +7,7 @@ from ringleader.trainer.tracking.timing import Throughput
 
 
 class Tracker:
-    """A tracker overrides what concerns it."""
+    """A tracker overrides what concerns it. It leaves all writing to `Writers`."""
 
     def begin(self, attempt: AttemptRecord, resumed: bool) -> None:
         """An attempt begins."""

@@ -30,6 +30,7 @@ from ringleader.launcher.commands.doctor import here, ranks
 from ringleader.launcher.commands.doctor.findings import Finding, in_order, render
 from ringleader.launcher.commands.follow import follow
 from ringleader.launcher.commands.options import ANYWHERE, AsJson, placed
+from ringleader.launcher.console import show
 from ringleader.launcher.gpus import count_gpus
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.messages import tell
@@ -54,7 +55,7 @@ _SOURCE = (
 def doctor(target: Target, as_json: AsJson = False) -> None:
     """Check the software, the GPUs and an all-reduce, here or on a cluster."""
     findings = examine(target)
-    print(json.dumps(list(map(asdict, findings)), indent=2) if as_json else render(findings))
+    show(json.dumps(list(map(asdict, findings)), indent=2) if as_json else render(findings))
     if any(finding.level == "problem" for finding in findings):
         raise typer.Exit(Exit.FAILED)
 

@@ -46,8 +46,8 @@ def image(path: Path) -> str | None:
 def sheet(path: Path) -> Sheet:
     try:
         columns, *rows = filter(None, csv.reader(io.StringIO(read_text(path))))
-    except (csv.Error, ValueError):
-        raise UsageError(f"{path} is damaged: it is not a table") from None
+    except (csv.Error, ValueError, UsageError):
+        return Sheet([path.name], [["The file is damaged."]])
     return Sheet(columns, [list(map(_value, row)) for row in rows])
 
 

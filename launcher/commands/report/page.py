@@ -11,6 +11,7 @@ import jinja2
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.ownership import refuse_unless_ours
+from ringleader.cluster.run.saved_config import read_config
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.commands.report import comparison, curves, spelling
 from ringleader.launcher.commands.report.run import read_run
@@ -28,6 +29,7 @@ def write_report(folders: Sequence[Path], out: Path | None) -> None:
     found = list(dict.fromkeys(path for folder in folders for path in _named(folder)))
     studies = [read_study(path) for path in found if is_study(path)]
     statuses = ranked_statuses(RunFolder.at(path) for path in found if not is_study(path))
+    statuses = [x for x in statuses if read_config(RunFolder.at(x["path"]).fit(x["fit"])).config]
     if not studies and not statuses:
         raise UsageError("none of these runs can be read, so there is nothing to report")
     runs = [read_run(status) for status in statuses]
@@ -62,9 +64,10 @@ def write_report(folders: Sequence[Path], out: Path | None) -> None:
 
 
 def _target(out: Path | None) -> Path:
-    target = (out or Path()) / _DEFAULT if out is None or out.is_dir() else out.resolve()
+    out = out or Path()
+    target = out / _DEFAULT if out.is_dir() else Path(os.path.realpath(out))
     # The page is put in place by a rename, which would replace a device or a pipe.
-    if target.exists() and not target.is_file():
+    if os.path.lexists(target) and not target.is_file():
         raise UsageError(f"{target} is not an ordinary file; choose another --out")
     refuse_unless_ours(target, b"(?s).{0,1000}" + re.escape(_MARK.encode()), "--out")
     return target

@@ -11,7 +11,8 @@ import pytest
 from ringleader.cluster.run import checkpoints, lease
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import DamagedRecord
-from ringleader.cluster.run.tables import Table, read_rows
+from ringleader.cluster.run.table_writing import Table
+from ringleader.cluster.run.tables import read_rows
 from tests.rigs.product import FIXTURES, Run, ringleader
 
 
@@ -39,6 +40,7 @@ def test_a_lease_ends_with_its_owner(folder):
 
 def test_where_locks_stop_at_the_node_the_owners_beat_decides(folder, monkeypatch):
     monkeypatch.setattr(lease, "STALE_SECONDS", 1.5)
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.2)
     elsewhere = json.dumps({"launch": "a.1", "host": "n7", "pid": 1, "boot": "another machine"})
     folder.lease.write_text(elsewhere)
     dead = threading.Event()
@@ -68,7 +70,8 @@ def test_a_table_drops_a_torn_line_rewinds_and_takes_new_columns(tmp_path):
     path = tmp_path / "train.csv"
     path.write_text("step,loss\n1,0.5\n2,nan\n3,0.25\n4,0.1")
     assert [row["step"] for row in read_rows(path)] == [1, 2, 3]
-    table = Table(path, last_step=2)
+    table = Table(path, set_aside=pytest.fail)
+    table.rewind(2)
     table.append({"step": 2, "loss": 9.0})
     table.append({"step": 3, "loss": 0.3, "extra": 1.5})
     table.append({"step": 4, "loss": 0.2})

@@ -1,0 +1,93 @@
+"""Ranking validation scores, and as much of their history as ranking and patience need."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ringleader.configs.schema import Validate
+
+# The places that are remembered however low keep_best is, since a resume may raise it.
+_PLACES = 32
+_SIGNS = {"min": 1, "max": -1}
+
+
+def ranked(
+    rule: Validate, scores: Iterable[tuple[int, Mapping[str, float]]]
+) -> list[tuple[int, float]]:
+    """Steps with their scores, best first. The earlier wins a tie, and a NaN never counts."""
+    sign, metric = _SIGNS[rule.mode], rule.metric
+    values = ((sign * row.get(metric, math.nan), step) for step, row in scores)
+    return [(step, sign * x) for x, step in sorted(x for x in values if not math.isnan(x[0]))]
+
+
+class _Score(NamedTuple):
+    value: float
+    step: int
+    number: int  # among its metric's validations, from 1
+
+    def signed(self, mode: str) -> "_Score":
+        """In the form whose lowest is the best."""
+        return self._replace(value=_SIGNS[mode] * self.value)
+
+
+@dataclass
+class _Series:
+    """One metric's scores. The last stands apart, since its step may be scored again."""
+
+    last: _Score
+    leaders: dict[str, list[_Score]] = field(default_factory=lambda: {"min": [], "max": []})
+
+
+class ScoreHistory:
+    """It does not grow with the run. A resume may change the metric, the mode and the patience."""
+
+    def __init__(self, saved: Mapping[str, Any], keep_best: int = 0) -> None:
+        """`saved` is a manifest's values."""
+        self._places = max(keep_best, _PLACES)
+        self._series = {
+            metric: _Series(_read(x["last"]), {mode: list(map(_read, x[mode])) for mode in _SIGNS})
+            for metric, x in saved.get("validations", {}).items()
+        }
+        for step, row in saved.get("scores", ()):  # release 0.1.0 kept them all
+            for metric, value in row.items():
+                self.add(metric, step, float(value))
+
+    def add(self, metric: str, step: int, value: float) -> None:
+        series = self._series.setdefault(metric, _Series(_Score(value, step, 1)))
+        last = series.last
+        if last.step != step and not math.isnan(last.value):
+            for mode, leaders in series.leaders.items():
+                insort(leaders, last.signed(mode))
+                del leaders[self._places :]
+        series.last = _Score(value, step, last.number + (last.step != step))
+
+    def place(self, rule: Validate) -> int | None:
+        """The last score's: 0 for the best, and None for a NaN. Exact up to `keep_best`."""
+        series = self._series[rule.metric]
+        if math.isnan(series.last.value):
+            return None
+        return bisect_left(series.leaders[rule.mode], series.last.signed(rule.mode))
+
+    def out_of_patience(self, rule: Validate) -> bool:
+        series = self._series.get(rule.metric)
+        if series is None or rule.patience is None or self.place(rule) == 0:
+            return False
+        best = next((score.number for score in series.leaders[rule.mode]), 0)
+        return series.last.number - best >= rule.patience
+
+    def state(self) -> dict[str, Any]:
+        """For a manifest's values."""
+        return {
+            "validations": {
+                metric: {"last": list(series.last)}
+                | {mode: list(map(list, leaders)) for mode, leaders in series.leaders.items()}
+                for metric, series in self._series.items()
+            }
+        }
+
+
+def _read(saved: list[Any]) -> _Score:
+    value, step, number = saved
+    return _Score(float(value), step, number)  # JSON holds a NaN as text
