@@ -40,7 +40,8 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
         tell(describe(failure))
         if outcome.exit != Exit.USAGE:
             log = folder.logs if failure.rank is None else folder.log(failure.rank)
-            tell(f"full output: {short(log)}")
+            if log.exists():
+                tell(f"full output: {short(log)}")
     elif outcome.exit != Exit.FINISHED:
         kept = _newest_checkpoint(folder)
         say(f"stopped ({outcome.stop_reason or 'as asked'}){kept}")
@@ -74,6 +75,7 @@ def status_text(status: dict[str, Any]) -> str:
         ("attempts", status["attempts"] or None),
         ("speed", speed and f"{speed:,.0f} examples/s"),
         *_scores(status),
+        *_account(status),
     ]
     text = table(row for row in rows if row[1] not in (None, ""))
     return f"{text}\n{describe(Failure(**status['failure']))}" if status["failure"] else text
@@ -94,6 +96,29 @@ def _newest_checkpoint(folder: RunFolder) -> str:
         if steps := folder.fit(number).checkpoint_steps():
             return f"; the newest checkpoint is at {position(steps[-1], number)}"
     return ""
+
+
+def span(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours} h {minute} min" if hours else f"{minute} min {second} s"
+
+
+def _account(status: dict[str, Any]) -> list[tuple[str, str]]:
+    rows, redone, waited = [], status["steps_redone"], status["queue_seconds"]
+    if redone is not None:
+        rows.append(("steps redone", f"{redone:,}"))
+    if status["goodput"] is not None:
+        whole = sum(status["seconds"].values())
+        rows += [("goodput", f"{status['goodput']:.1%}"), ("time", span(whole))]
+        rows += [
+            ("", f"{cause} {span(seconds)} ({seconds / whole:.1%})")
+            for cause, seconds in status["seconds"].items()
+            if seconds
+        ]
+    return rows if waited is None else [*rows, ("in the queue", span(waited))]
 
 
 def _fit(status: dict[str, Any]) -> list[tuple[str, str]]:

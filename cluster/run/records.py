@@ -39,6 +39,9 @@ Role = Literal["culprit", "suspect", "victim"]
 
 Library = Literal["MPI", "TensorFlow", "Horovod"]
 
+# What a rank books its time to, once its attempt has begun.
+WORK = ("compile", "training", "input", "scoring", "saving")
+
 
 class Failure(Record):
     """Its kind is what code acts on; its cause is for people."""
@@ -51,6 +54,7 @@ class Failure(Record):
     details: str = ""  # the traceback, the stack or the last lines of the log
     role: Role = "culprit"
     library: Library | None = None  # the one that the rank was starting
+    rescue: str | None = None  # for people: what became of the steps since the last checkpoint
 
     @property
     def is_refusal(self) -> bool:
@@ -77,7 +81,9 @@ class AttemptRecord(Record):
     exit: Exit | None = None  # set once the last save is on the disk
     stop_reason: str | None = None
     examples_per_second: float | None = None
-    seconds: dict[str, float] = {}  # where rank 0's time went
+    seconds: dict[str, float] = {}  # where rank 0's time went, as of the log's last row
+    restored: float | None = None  # when it had its state, and the timesheet began
+    timesheet: dict[str, float] = {}  # seconds by WORK, up to `step`
     world_size: int
     hosts: list[str]  # by rank
     threads: int
@@ -127,6 +133,9 @@ class RankRecord(Record):
     exit: Exit | None = None
     stop_reason: str | None = None  # why it was asked to stop, if it was
     failure: Failure | None = None
+    after_another: bool | None = None  # another failure was known by the time of this one
+    step: int = 0
+    timesheet: dict[str, float] = {}  # the rank's, in its last attempt
     links_down: list[str] = []
     unheard: list[int] = []  # whom it could not reach when it gave up; rank 0 calls them all
 
@@ -162,8 +171,12 @@ class LaunchRecord(Record):
     """One start of the ranks, as the launcher saw it."""
 
     id: str
+    host: str | None = None  # whose clock `started` and `ended` are by
     started: float
     ended: float | None = None
+    prepared: float = 0.0  # the seconds that a local launcher took before `started`
+    queued: float | None = None  # seconds that a scheduler had it wait, if that is known
+    allocated: float | None = None  # `started`, by the scheduler's clock
     output: str = ""  # the last lines that mpirun or srun printed
     note: str | None = None  # for people: why it was ended, and why it was not continued
     event: SchedulerEvent | None = None
@@ -175,3 +188,17 @@ class LaunchRecord(Record):
             stored = self.note.partition("; ")[0]
             self.event = next((event for event in SchedulerEvent if event == stored), None)
         return self
+
+
+class LaunchSummary(Record):
+    """What the guards' records of an ended launch come to, so that they are read only once."""
+
+    exit: Exit
+    stop_reason: str | None = None
+    failure: Failure | None = None
+    ranks: int | None = None
+    hosts: list[str] = []  # each once
+    started: float
+    seconds: float
+    step: int = 0  # the furthest that any rank got
+    timesheet: dict[str, float] = {}  # that rank's

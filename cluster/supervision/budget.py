@@ -4,6 +4,7 @@ Start-up counts, and so does a launch that never trained, since an allocation is
 """
 
 import math
+import socket
 
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_launch, read_launches
@@ -37,7 +38,11 @@ def deadline(folder: RunFolder, resources: Resources, launch: str, started: floa
     `started` is when the caller's process did. A run whose earlier launches left nothing is
     refused. They are read from the disk, so write any correction to run.json first.
     """
+    if resources.max_total_time is None:
+        return math.inf
     refuse_if_used_up(folder, resources, without=launch)
     left = seconds_left(folder, resources, without=launch)
     record = read_launch(folder, launch).record
-    return min(started, record.started if record else started) + left
+    if record and record.host == socket.gethostname():
+        started = min(started, record.started)
+    return started + left

@@ -5,10 +5,13 @@ from enum import Enum, auto
 
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import Launch, read_launch, read_launches
+from ringleader.cluster.run.history import History, Launch, read_history, read_launch
 from ringleader.cluster.run.records import Failure, SchedulerEvent
+from ringleader.cluster.run.rescue import rescued_step
 from ringleader.cluster.run.stop_requests import stop_reason
 from ringleader.cluster.supervision.budget import seconds_left
+from ringleader.cluster.supervision.failing_hosts import is_loss
+from ringleader.cluster.supervision.summaries import summary_of
 from ringleader.cluster.supervision.verdict import Outcome, headline, judge, outcome_of
 from ringleader.configs.schema import Resources
 from ringleader.configs.units import in_words
@@ -31,6 +34,7 @@ class Scheduler:
     event: SchedulerEvent | None
     continues: bool  # it would start the job again in a new allocation
     shortest_job: float = 0.0  # the seconds below which a further launch is of no use
+    replaces_node: bool = False  # a new allocation would leave out a failing node of this one
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ class Decision:
         if self.next is Next.END:
             return self.reason and f"not restarting: {self.reason}"
         failure = self.outcome.failure
-        return f"{headline(failure)}\n{self.reason}" if failure else self.reason
+        lines = [headline(failure), failure.rescue] if failure else []
+        return "\n".join(filter(None, [*lines, self.reason])) or None
 
 
 def next_action(
@@ -54,20 +59,25 @@ def next_action(
     """What follows `launch`, which is over. To keep a job from going on, request its stop."""
     job, last = job_of(launch), read_launch(folder, launch)
     outcome = outcome_of(folder, last)
-    launches = [*(other for other in read_launches(folder, job) if other.id != launch), last]
     if stop_reason(folder, job) or not _may_go_on(last, outcome):
         return Decision(Next.END, outcome)
     if not (outcome.failure or _asks_to_continue(last) or (scheduler and scheduler.event)):
         unasked = "gave no time warning and did not pre-empt it"
         return Decision(Next.END, outcome, f"{scheduler.name} {unasked}" if scheduler else None)
 
-    allowed = resources.max_restarts
-    restarts = sum(judge(one).failure is not None for one in launches)
-    if outcome.failure and restarts > allowed:
+    history, allowed = read_history(folder), resources.max_restarts
+    launches = [*(other for other in history.launches_of(job) if other.id != launch), last]
+    gains = _gains(folder, history)
+    restarts = 1 + _earlier_failures(folder, launches, gains) if outcome.failure else 0
+    if restarts > allowed:
         used_up = f"resources.max_restarts ({allowed}) is used up"
         return Decision(Next.END, outcome, used_up if allowed else None)
     recent = launches[-allowed - 1 :]
-    if not outcome.failure and len(recent) > allowed and not any(map(_advanced, recent)):
+    if (
+        not outcome.failure
+        and len(recent) > allowed
+        and not any(_advanced(x, gains) for x in recent)
+    ):
         return Decision(Next.END, outcome, f"the last {len(recent)} attempts saved no new step")
     if seconds_left(folder, resources) < (scheduler.shortest_job if scheduler else 0.0):
         used_up = f"resources.max_total_time ({in_words(resources.max_total_time or 0)}) is used up"
@@ -84,14 +94,11 @@ def next_action(
 
 
 def _may_go_on(launch: Launch, outcome: Outcome) -> bool:
-    """A lost rank or node may not be lost again. A fault in the user's code would come back."""
     if (failure := outcome.failure) is None:
         return outcome.exit == Exit.INTERRUPTED
     if launch.is_command and launch.attempt is None:
         return False  # whether a command would go on from where it was, only it can say
-    return failure.kind in ("killed", "lost", "network") or (
-        failure.kind == "hang" and failure.role != "suspect"
-    )
+    return is_loss(failure)
 
 
 def _asks_to_continue(launch: Launch) -> bool:
@@ -100,15 +107,38 @@ def _asks_to_continue(launch: Launch) -> bool:
 
 
 def _keeps_allocation(failure: Failure | None, scheduler: Scheduler) -> bool:
-    """A node that was lost or cut off is better replaced. A killed rank needs no other."""
+    """A node that was lost or cut off is better replaced. A killed rank needs no other at first."""
     if failure is None or scheduler.event:
         return False
-    return failure.kind == "killed" or not scheduler.continues
+    return (failure.kind == "killed" and not scheduler.replaces_node) or not scheduler.continues
 
 
-def _advanced(launch: Launch) -> bool:
+def _gains(folder: RunFolder, history: History) -> dict[str, tuple[int, int]]:
+    """For each launch that saved a step of its own, the fit and the step that it got to."""
+    gains = {}
+    for number, attempts in enumerate(history.fits, 1):
+        # Rank 0 does not hear of a save that ends after it, nor of another rank's rescue.
+        resumed = [*(x.first_step for x in attempts[1:]), rescued_step(folder.fit(number)) or 0]
+        for attempt, step in zip(attempts, resumed, strict=True):
+            if (saved := max(attempt.saved_step, step)) > attempt.first_step:
+                gains[attempt.launch] = (number, saved)
+    return gains
+
+
+def _earlier_failures(
+    folder: RunFolder, launches: list[Launch], gains: dict[str, tuple[int, int]]
+) -> int:
+    """Those before the last launch, since the job last saved a step that it never had before."""
+    since, furthest = 0, (0, 0)
+    for place, launch in enumerate(launches):
+        if gains.get(launch.id, furthest) > furthest:
+            since, furthest = place, gains[launch.id]
+    return sum(summary_of(folder, launch).failure is not None for launch in launches[since:-1])
+
+
+def _advanced(launch: Launch, gains: dict[str, tuple[int, int]]) -> bool:
     # No checkpoint tells, or only those of a script's fit that is over.
     if launch.attempt is None or launch.attempt.exit == Exit.FINISHED:
         had_time = launch.stop_reason is not None or launch.seconds >= _PROGRESS_SECONDS
         return bool(launch.exits) and (had_time or not launch.is_command)
-    return launch.attempt.saved_step > launch.attempt.first_step
+    return launch.id in gains

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ringleader.cluster.protocol import Exit, job_of
-from ringleader.cluster.run import lease
+from ringleader.cluster.run import lease, recovery
+from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import latest_fit, read_jobs, read_launches, read_manifests
-from ringleader.cluster.run.ownership import config_file, own_tables
-from ringleader.cluster.run.records import Failure, JobRecord, RunRecord
-from ringleader.cluster.run.resume_rules import best_checkpoint
+from ringleader.cluster.run.history import History, latest_fit, read_history
+from ringleader.cluster.run.ownership import own_tables
+from ringleader.cluster.run.records import Failure, JobRecord
+from ringleader.cluster.run.rescue import rescued_step
+from ringleader.cluster.run.saved_config import read_config
 from ringleader.cluster.run.stop_requests import stop_reason
-from ringleader.cluster.run.tables import read_rows
+from ringleader.cluster.run.tables import last_row
+from ringleader.cluster.supervision.accounting import account_for
 from ringleader.cluster.supervision.verdict import Outcome, outcome_of
-from ringleader.configs.loader import load
 
 State = Literal["pending", "running", "stopped", "finished", "failed"]
 
@@ -40,44 +42,56 @@ class Activity:
         return self.job_id is not None
 
 
-def last_outcome(folder: RunFolder, activity: Activity) -> Outcome:
+def last_outcome(folder: RunFolder, activity: Activity, history: History | None = None) -> Outcome:
     """How the run's most recent work ended, given that none is going on."""
-    jobs, launches = read_jobs(folder), read_launches(folder)
-    outcomes = [(x, outcome_of(folder, x)) for x in launches]
-    outcomes = [(x, end) for x, end in outcomes if not (end.failure and end.failure.kind == "busy")]
-    started = {job_of(launch.id) for launch in launches}
-    latest = outcomes[-1][0].times[-1] if outcomes else 0.0
-    if jobs and jobs[-1].id not in started and jobs[-1].created > latest:
-        return _never_started(folder, jobs[-1], activity)
-    return outcomes[-1][1] if outcomes else Outcome(Exit.STOPPED, "never started")
+    history = history or read_history(folder)
+    launches = {launch.id: launch for launch in history.launches}
+    newest = history.jobs[-1] if history.jobs else None
+    for name in reversed(history.names):
+        if name in launches:
+            outcome = outcome_of(folder, launches[name])
+            if not (outcome.failure and outcome.failure.kind == "busy"):
+                return outcome
+        elif newest and name == newest.id and not history.launches_of(name):
+            return _never_started(folder, newest, activity)
+    return Outcome(Exit.STOPPED, "never started")
 
 
 def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
     """The status JSON. `activity` is the back end's word on the run's newest job."""
-    number, fit = latest_fit(folder)
-    run, jobs, manifests = RunRecord.read(fit.record), read_jobs(folder), read_manifests(fit)
-    config = load(config_file(fit)).config if fit.config.is_file() else None
-    attempt = run.attempts[-1] if run and run.attempts else None
-    rows = {path.stem: read_rows(path) for path in own_tables(fit)}
-    step = manifests[-1].step if manifests else 0
+    history = read_history(folder)
+    number, fit = latest_fit(folder, history)
+    jobs, attempts = history.jobs, history.fits[number - 1] if history.fits else []
+    attempt = attempts[-1] if attempts else None
+    index, saved, rescued = CheckpointIndex(fit), read_config(fit), rescued_step(fit)
+    newest, config = index.newest(), saved.config
+    rows = {path.stem: row for path in own_tables(fit) if (row := last_row(path))}
+    step = rescued or (newest.manifest.step if newest.manifest else 0)
 
-    owner, outcome = lease.owner(fit), None
+    owner, outcome, live = lease.owner(fit), None, None
     if owner and jobs and job_of(owner.launch) == jobs[-1].id and activity.state == "over":
         owner = None if activity.scheduled else owner  # a lost node's lease lingers
     state: State
     if owner:
-        state = "running"
-        logged = int(rows["train"][-1]["step"]) if rows.get("train") else 0
+        state, live = "running", owner.launch
+        logged = int(rows["train"]["step"]) if "train" in rows else 0
         step = max(step, logged, attempt.step if attempt else 0)
     elif activity.state == "pending" or activity.state == "running":
         # A command started from here has no queue to wait in, and may never take the lease.
         at_once = config and config.command and not activity.scheduled
         state = "running" if at_once else activity.state
+        if jobs and (state == "running" or not activity.scheduled):
+            live = next(
+                (x.id for x in history.launches_of(jobs[-1].id)[-1:] if not x.is_over), None
+            )
     else:
-        outcome = last_outcome(folder, activity)
+        outcome = last_outcome(folder, activity, history)
+        if rescued is None and (cause := recovery.none_whole(fit, newest)):
+            outcome = Outcome(Exit.FAILED, failure=Failure(kind="storage", cause=cause))
         state = _STATES.get(outcome.exit, "failed")
 
-    best = best_checkpoint(fit, config.validation, manifests) if config else None
+    best = index.best(config.validation) if config else None
+    account = account_for(folder, history, live)
     failure = outcome.failure if outcome else None
     status = {
         "path": str(folder.path),
@@ -87,17 +101,22 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
         "fit": number,
         "step": step,
         "world_size": attempt.world_size if attempt else jobs[-1].ranks if jobs else None,
-        "attempts": len(run.attempts) if run else 0,
+        "attempts": len(attempts),
         "job_id": activity.job_id or (attempt.slurm_job_id if attempt else None),
         "slurm_state": activity.slurm_state,
         "slurm_reason": activity.slurm_reason,
         "stop_reason": outcome.stop_reason if outcome else None,
-        "weights_sha256": manifests[-1].weights_sha256 if manifests else None,
+        "weights_sha256": newest.manifest.weights_sha256 if newest.manifest else None,
         "best": best.model_dump() if best else None,
-        "metrics": {split: table[-1] for split, table in rows.items() if table},
+        "metrics": rows,
         "examples_per_second": attempt.examples_per_second if attempt else None,
+        "steps_redone": account.steps_redone,
+        "goodput": account.goodput,
+        "seconds": account.seconds,
+        "queue_seconds": account.queue_seconds,
         "git_commit": next((job.git_commit for job in reversed(jobs) if job.git_commit), None),
         "failure": failure.model_dump(exclude={"role", "library"}) if failure else None,
+        "warnings": [*filter(None, [saved.warning]), *recovery.damage(fit, newest)],
     }
     return {key: _strict_json(value) for key, value in status.items()}
 

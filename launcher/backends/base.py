@@ -11,6 +11,7 @@ import psutil
 
 from ringleader.cluster import processes
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import note_beginning
 from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.supervision.status import Activity
 from ringleader.cluster.supervision.verdict import Outcome
@@ -94,6 +95,7 @@ def new_record(job: Job, name: str, backend: str, ranks: int, **more: Any) -> Jo
         pid_started=psutil.Process().create_time(),
         **more,
     )
+    note_beginning(job.folder, name)
     record.write(job.folder.job_record(name))
     return record
 

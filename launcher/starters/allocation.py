@@ -3,11 +3,12 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from ringleader.cluster.hosts import distribute, expand, expand_counts
+from ringleader.cluster.supervision.failing_hosts import slots_without
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.gpus import refuse_shared_gpus, sharing_gpus
 from ringleader.launcher.jobs.job import Job
@@ -87,9 +88,18 @@ def _asked_tasks() -> list[int]:
 class InAllocation:
     nodes: dict[str, NodeShare]
     asked: int | None  # by -n
+    moved: dict[str, int] | None = None  # the slots, once a node has been left out
 
     @property
     def slots(self) -> dict[str, int]:
+        room = self._room()
+        return self.moved or distribute(room, self.asked or sum(room.values()))
+
+    def without(self, hosts: Collection[str]) -> Self | None:
+        slots = slots_without(hosts, self._room(), self.ranks)
+        return replace(self, moved=slots) if slots else None
+
+    def _room(self) -> dict[str, int]:
         """One rank for each task that was asked for, else for each GPU, else for each node."""
         slots = {name: node.gpus for name, node in self.nodes.items() if node.gpus}
         tasks = dict(zip(self.nodes, _asked_tasks(), strict=False))
@@ -97,8 +107,7 @@ class InAllocation:
             slots and (self.asked or 0) > sum(tasks.values())
         ):
             slots = tasks
-        slots = slots or dict.fromkeys(self.nodes, 1)
-        return distribute(slots, self.asked or sum(slots.values()))
+        return slots or dict.fromkeys(self.nodes, 1)
 
     @property
     def ranks(self) -> int:

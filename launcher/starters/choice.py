@@ -1,9 +1,10 @@
 """Where the local back end puts its ranks, and the command that starts them there."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ringleader.cluster.hosts import Hosts, distribute, parse_hosts, read_hostfile
 from ringleader.configs.errors import UsageError
@@ -28,6 +29,9 @@ class ThisHost:
 
     def options(self) -> dict[str, Any]:
         return {"ranks": self.ranks}
+
+    def without(self, hosts: Collection[str]) -> None:
+        """There is no other."""
 
 
 Destination = ThisHost | OverSsh | allocation.InAllocation
@@ -72,6 +76,15 @@ class Starter:
         self.command()
         self.destination.check(job)
 
+    @property
+    def is_on_this_host(self) -> bool:
+        return isinstance(self.destination, ThisHost)
+
+    def without(self, hosts: Collection[str]) -> Self | None:
+        """The same number of ranks on the other hosts, if those have the slots for them."""
+        destination = self.destination.without(hosts)
+        return destination and replace(self, destination=destination)
+
     def options(self) -> dict[str, Any]:
         """The fields of a Target with which `resume` arrives at the same starter."""
         return self.destination.options() | self.flags.given()
@@ -88,7 +101,7 @@ def listed_hosts(hosts: str | None, hostfile: str | None) -> Hosts | None:
     if hosts is not None and hostfile is not None:
         raise UsageError("-H and --hostfile both name the hosts; give one of them")
     if hostfile is not None:
-        return read_hostfile(Path(hostfile).expanduser())
+        return read_hostfile(Path(os.path.expanduser(hostfile)))
     return None if hosts is None else parse_hosts(hosts)
 
 
@@ -107,4 +120,4 @@ def _on_hosts(hosts: Hosts, ranks: int | None, flags: Flags) -> Destination:
     slots = distribute(hosts.slots, ranks or room)
     if all(map(is_this_host, slots)):
         return ThisHost(ranks or room)
-    return OverSsh(slots, flags.ssh_port, flags.start_timeout or ANSWER_SECONDS)
+    return OverSsh(slots, flags.ssh_port, flags.start_timeout or ANSWER_SECONDS, hosts.slots)

@@ -8,14 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import psutil
 
 from ringleader.cluster.hosts import Hosts
+from ringleader.cluster.supervision.failing_hosts import slots_without
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import gpus
 from ringleader.launcher.jobs.job import Job
@@ -60,6 +61,7 @@ class OverSsh:
     slots: dict[str, int]  # one rank in each
     port: int | None = None
     seconds: int = ANSWER_SECONDS  # for a host to answer
+    listed: dict[str, int] = field(default_factory=dict, compare=False)  # unused slots too
 
     @property
     def ranks(self) -> int:
@@ -87,6 +89,10 @@ class OverSsh:
 
     def options(self) -> dict[str, Any]:
         return {"hosts": str(Hosts(self.slots, counted=True))}
+
+    def without(self, hosts: Collection[str]) -> Self | None:
+        slots = slots_without(hosts, self.listed, self.ranks)
+        return replace(self, slots=slots) if slots else None
 
     def _survey(self, needs: dict[str, str]) -> None:
         problems: dict[str, str] = {}

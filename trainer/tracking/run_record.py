@@ -2,18 +2,23 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 
+from ringleader.cluster.files import write_atomically
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import resume_rules
+from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_manifests
-from ringleader.cluster.run.ownership import write_config
 from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.cluster.run.saved_config import write_config
+from ringleader.cluster.supervision.summaries import summarise_previous
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
+from ringleader.trainer.tracking.writers import Writers
 
 _REFRESH_SECONDS = 10.0
 
@@ -24,13 +29,16 @@ class RunRecorder(Tracker):
         folder: RunFolder,
         config: Config,
         run: RunRecord,
-        may_write: Callable[[], None],
+        writers: Writers,
         now: Callable[[], float] = time.time,
+        timesheet: Callable[[], dict[str, float]] = dict,
     ) -> None:
-        """`may_write` raises if the folder is no longer ours."""
+        """`timesheet` gives the seconds that this attempt has booked so far."""
         self._folder, self._config, self._run = folder, config, run
-        self._may_write = may_write
+        self._writers = writers if isinstance(writers, Writers) else Writers(writers)
+        self._index = CheckpointIndex(folder)
         self._now = now
+        self._timesheet = timesheet
 
     def define(self, examples: Mapping[str, int]) -> None:
         """For a run with no checkpoint: from now on, a resume must match this."""
@@ -47,9 +55,13 @@ class RunRecorder(Tracker):
         known.update(examples)
 
     def begin(self, attempt: AttemptRecord, resumed: bool) -> None:
+        summarise_previous(self._folder, attempt.launch)
+        attempt.restored, attempt.saved_step = attempt.updated, attempt.first_step
         self._run.attempts.append(attempt)
         write_config(self._folder, self._config)
-        self.saved(attempt.first_step)
+        self._find_best()
+        self._refresh()
+        self._run.write(self._folder.record)  # or fail, as it proves that the other files are ours
 
     def progress(self, step: int, fraction: float) -> None:
         self._attempt.step = step
@@ -61,9 +73,8 @@ class RunRecorder(Tracker):
         self._attempt.seconds = {name: round(x, 3) for name, x in throughput.seconds.items()}
 
     def saved(self, step: int) -> None:
-        folder, rule = self._folder, self._config.validation
         self._attempt.saved_step = step
-        self._run.best = resume_rules.best_checkpoint(folder, rule, read_manifests(folder))
+        self._find_best()
         self._write()
 
     def end(self, step: int, how: Exit, reason: str | None) -> None:
@@ -74,7 +85,15 @@ class RunRecorder(Tracker):
     def _attempt(self) -> AttemptRecord:
         return self._run.attempts[-1]
 
-    def _write(self) -> None:
-        self._may_write()
+    def _find_best(self) -> None:
+        with suppress(OSError):
+            self._run.best = self._index.best(self._config.validation)
+
+    def _refresh(self) -> None:
         self._attempt.updated = self._now()
-        self._run.write(self._folder.record)
+        self._attempt.timesheet = self._timesheet()
+
+    def _write(self) -> None:
+        self._refresh()
+        path = self._folder.record
+        self._writers.put(path, partial(write_atomically, path, self._run.text()), replaces=True)

@@ -4,8 +4,11 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
+
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.run.records import WORK
 
 SLOW_FACTOR = 1.5
 SLOW_SECONDS = 0.005  # a step; less than this is noise
@@ -13,11 +16,56 @@ SLOW_WINDOWS = 3
 _COMPARE_SECONDS = 1.0
 
 
+class Timesheet:
+    """Books an attempt's time as each piece of work ends, in the page that outlives the rank.
+
+    Work that never ends is never booked.
+    """
+
+    def __init__(self, heartbeat: Heartbeat, now: Callable[[], float] = time.monotonic) -> None:
+        self._heartbeat = heartbeat
+        self._now = now
+        self._since = now()
+        self._stepped = False
+        heartbeat.timesheet[:] = [0.0] * len(WORK)
+
+    def step(self, input_seconds: float) -> None:
+        """The first step counts as compiling, and so does any other that had to."""
+        compiled = self._heartbeat.compiled or not self._stepped
+        self._heartbeat.compiled, self._stepped = False, True
+        self._book("input", input_seconds)
+        self._book("compile" if compiled else "training", self._lap() - input_seconds)
+
+    @contextmanager
+    def pause(self, purpose: str) -> Iterator[None]:
+        """Summaries and profiles count as saving."""
+        before = self._lap()
+        if self._stepped:  # the device has caught up
+            self._book("training", before)
+        try:
+            yield
+        finally:
+            self._book(purpose if purpose in WORK else "saving", self._lap())
+
+    def _lap(self) -> float:
+        then, self._since = self._since, self._now()
+        return self._since - then
+
+    def _book(self, work: str, seconds: float) -> None:
+        self._heartbeat.timesheet[WORK.index(work)] += seconds
+
+
 class Stopwatch:
     """The time spent on training steps: not on start-up, compiling, scoring or saving."""
 
-    def __init__(self, elapsed: float, now: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        elapsed: float,
+        now: Callable[[], float] = time.monotonic,
+        timesheet: Timesheet | None = None,
+    ) -> None:
         self.spent: defaultdict[str, float] = defaultdict(float)
+        self._timesheet = timesheet
         self._now = now
         self._before = elapsed
         self._since: float | None = None
@@ -35,7 +83,8 @@ class Stopwatch:
         running, began = self._since is not None, self._now()
         self._before, self._since = self.elapsed, None
         try:
-            yield
+            with self._timesheet.pause(purpose) if self._timesheet else nullcontext():
+                yield
         finally:
             self.spent[purpose] += self._now() - began
             if running:
@@ -57,18 +106,30 @@ class _Mark(NamedTuple):
 class Speedometer:
     """An attempt's first step compiles, and counts for none of this."""
 
-    def __init__(self, elapsed: float, now: Callable[[], float] = time.monotonic) -> None:
-        self.stopwatch = Stopwatch(elapsed, now)
+    def __init__(
+        self,
+        elapsed: float,
+        now: Callable[[], float] = time.monotonic,
+        timesheet: Timesheet | None = None,
+    ) -> None:
+        self.stopwatch = Stopwatch(elapsed, now, timesheet)
+        self._timesheet = timesheet
         self._step = self._examples = self._batch_size = 0
         self._began = self._read = self._compared = _Mark(0, 0, elapsed)
         self._busy = 0.0
 
-    def advance(self, step: int, examples: int, batch_size: int) -> None:
+    def advance(
+        self, step: int, examples: int, batch_size: int, input_seconds: float = 0.0
+    ) -> None:
         if not self._step:
             self._began = self._read = self._compared = _Mark(step, examples, self._began.seconds)
             self.stopwatch.start()
         self._step, self._examples = step, examples
         self._batch_size = max(self._batch_size, batch_size)
+        if input_seconds:
+            self.spend(step, input=input_seconds)
+        if self._timesheet:
+            self._timesheet.step(input_seconds)
 
     def spend(self, step: int, **seconds: float) -> None:
         if step > self._began.step:

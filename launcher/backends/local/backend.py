@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from collections.abc import Iterable, Iterator
 
 from ringleader.cluster.run.records import JobRecord
@@ -23,6 +24,7 @@ class Local:
     query = staticmethod(launcher_activity)
 
     def __init__(self, target: Target) -> None:
+        self._made: float | None = time.monotonic()
         self._starter = choose_starter(target.ranks, target.hosts, target.hostfile, target)
         self._verbose = target.verbose
 
@@ -54,7 +56,9 @@ class Local:
         facts = {"options": self._starter.options(), "git_commit": git_commit(job.directory)}
         record = new_record(job, new_job_id(), self.name, self._starter.ranks, **facts)
         job.folder.job_config(record.id).write_text(resolved_text(job.loaded.config), "utf-8")
-        return Supervisor(job, record, self._starter)
+        # The checks are the first job's to account for.
+        prepared, self._made = time.monotonic() - self._made if self._made else 0.0, None
+        return Supervisor(job, record, self._starter, prepared)
 
     def start_many(self, jobs: Iterable[Job], limit: int) -> Iterator[list[StartedJob]]:
         return ([self.start(job)] for job in jobs)

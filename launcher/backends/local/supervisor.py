@@ -4,6 +4,7 @@ import json
 import math
 import os
 import select
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,14 +13,21 @@ import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
-from ringleader.cluster.run.records import JobRecord, LaunchRecord
+from ringleader.cluster.run import rescue
+from ringleader.cluster.run.history import note_beginning, read_launch, read_launches
+from ringleader.cluster.run.records import Failure, JobRecord, LaunchRecord, RankRecord
 from ringleader.cluster.run.stop_requests import request_stop, stop_reason
+from ringleader.cluster.run.whereabouts import Whereabouts
 from ringleader.cluster.supervision import budget
+from ringleader.cluster.supervision.failing_hosts import failing_hosts, is_loss
 from ringleader.cluster.supervision.restart import Next, next_action
+from ringleader.cluster.supervision.summaries import write_summary
 from ringleader.cluster.supervision.verdict import Outcome
+from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.local import reaper
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.messages import Progress, progress, say, tell
@@ -30,9 +38,13 @@ _CLEAN_UP_SECONDS = VICTIM_GRACE_SECONDS + 6
 
 
 class Supervisor:
-    def __init__(self, job: Job, record: JobRecord, starter: Starter) -> None:
+    def __init__(self, job: Job, record: JobRecord, starter: Starter, prepared: float) -> None:
+        """`prepared`: the seconds that the launcher has spent on the job so far."""
         self.job, self.record = job, record
         self._starter = starter
+        self._prepared = prepared
+        self._whereabouts = Whereabouts(job.folder)
+        self._failing: list[str] = []
         self._killed = False
         self._outcome: Future[Outcome] = Future()
         # If this process ends first, the ranks lose their tether, and so save and stop.
@@ -57,20 +69,49 @@ class Supervisor:
 
     def _run(self) -> Outcome:
         job, folder, name = self.job, self.job.folder, self.record.id
+        started, began = time.time(), time.monotonic()
+        ended = started  # each launch begins where the last one ended
         for number in count(1):
             config = folder.job_config(name) if number > 1 else None
-            launch = LaunchRecord(id=f"{name}.{number}", started=time.time())
+            launch = LaunchRecord(
+                id=f"{name}.{number}",
+                host=socket.gethostname(),
+                started=ended,
+                prepared=self._prepared if number == 1 else 0.0,
+            )
+            note_beginning(folder, launch.id)
             launch.write(folder.launch_record(launch.id))
             launch.output = self._launch(launch.id, job.command(config))
-            launch.ended = time.time()
+            if cause := self._whereabouts.moved():
+                return Outcome(protocol.Exit.FAILED, failure=Failure(kind="storage", cause=cause))
+            launch.ended = ended = started + time.monotonic() - began
             with suppress(OSError):  # on a full disk, the verdict still has to be told
                 launch.write(folder.launch_record(launch.id))
+            write_summary(folder, read_launch(folder, launch.id))
             action = next_action(folder, launch.id, job.resources)
             if action.message:
                 tell(action.message)
             if action.next is Next.END:
                 break
+            self._avoid_failing_hosts()
         return action.outcome
+
+    def _avoid_failing_hosts(self) -> None:
+        if self._starter.is_on_this_host:
+            return
+        hosts = failing_hosts(read_launches(self.job.folder, self.record.id))
+        if not (new := ", ".join(host for host in hosts if host not in self._failing)):
+            return
+        self._failing = hosts
+        try:
+            if not (starter := self._starter.without(hosts)):
+                raise UsageError("no spare slots are known to take its place")
+            starter.check(self.job)
+        except UsageError as error:
+            tell(f"warning: {new} has failed more than once, but is not left out: {error}")
+        else:
+            tell(f"leaving out {new}, which failed more than once")
+            self._starter = starter
 
     def _launch(self, launch: str, arguments: list[str]) -> str:
         """Run the ranks once. Returns the last that mpirun itself had to say."""
@@ -81,12 +122,16 @@ class Supervisor:
             **({protocol.PROGRESS: "1"} if progress.handlers else {}),
         }
         command = [*self._starter.command(variables), sys.executable, *arguments]
+        for_reaper = {
+            reaper.BOARD: str(self.job.folder.rescue_board(launch)),
+            reaper.BOUND: str(rescue.bound(self.job.loaded.config.watchdog)),
+        }
         source, sink = os.pipe()
         with open(source, "rb"), open(sink, "wb") as writing, tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", reaper.__name__, *command],
                 cwd=self.job.directory,
-                env=os.environ | variables,
+                env=os.environ | variables | for_reaper,
                 stdin=subprocess.PIPE,
                 stdout=writing,
                 stderr=errors,
@@ -111,6 +156,8 @@ class Supervisor:
         # A task's rank 0 keeps to the budget by itself.
         left = budget.seconds_left(job.folder, job.resources) if job.is_command else math.inf
         out_of_time = time.monotonic() + left
+        # mpirun takes seconds to end ranks that have nothing left to do. A command's may have.
+        hurries = self._starter.is_on_this_host and not job.is_command
         while time.monotonic() < deadline and not self._killed:
             chunk = os.read(output, 1 << 16) if select.select([output], [], [], 0.1)[0] else None
             *lines, unfinished = (unfinished + (chunk or b"")).split(b"\n")
@@ -121,11 +168,20 @@ class Supervisor:
             if chunk == b"":
                 time.sleep(0.02)
             if time.monotonic() > next_look:
-                next_look = time.monotonic() + 1
+                next_look = time.monotonic() + (0.05 if hurries else 1)
                 if time.monotonic() > out_of_time and not stop_reason(job.folder, self.record.id):
                     request_stop(job.folder, self.record.id, budget.USED_UP)
-                if job.folder.failure_records(launch):
+                if failures := job.folder.failure_records(launch):
                     deadline = min(deadline, time.monotonic() + _CLEAN_UP_SECONDS)
+                    if hurries and any(map(_tells_of_a_loss, failures)):
+                        process.send_signal(reaper.KILL)
+
+
+def _tells_of_a_loss(path: Path) -> bool:
+    """A culprit's record settles the verdict, and is in failures/ only once the rescue is over."""
+    record = RankRecord.read_if_whole(path)
+    failure = record.failure if record else None
+    return bool(failure and failure.role == "culprit" and is_loss(failure))
 
 
 def _pass_on(line: str) -> None:

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from ringleader.cluster.files import unused, write_atomically
-from ringleader.cluster.run.ownership import BATCH_SCRIPT, config_file, refuse_unless_ours
+from ringleader.cluster.run.ownership import BATCH_SCRIPT, refuse_unless_ours
+from ringleader.cluster.run.saved_config import config_file
 from ringleader.cluster.supervision.budget import seconds_spent
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.ask import NoAnswer

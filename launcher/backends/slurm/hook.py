@@ -6,6 +6,7 @@ and carries out the answer.
 
 import math
 import os
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -15,15 +16,19 @@ from pathlib import Path
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_launches
+from ringleader.cluster.run.history import Launch, note_beginning, read_launch, read_launches
 from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import JobRecord, LaunchRecord, SchedulerEvent
 from ringleader.cluster.run.resume_rules import is_complete, refuse_other_mathematics
 from ringleader.cluster.run.stop_requests import request_stop, stop_reason
 from ringleader.cluster.supervision.budget import seconds_left
+from ringleader.cluster.supervision.failing_hosts import failing_hosts
 from ringleader.cluster.supervision.restart import Decision, Next, Scheduler, next_action
+from ringleader.cluster.supervision.summaries import write_summary
 from ringleader.cluster.supervision.verdict import Outcome, outcome_of
+from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.slurm import entries
+from ringleader.launcher.backends.slurm.allocation import Allocation, Exclusion
 from ringleader.launcher.backends.slurm.events import JobView
 from ringleader.launcher.backends.slurm.request import shortest_job
 from ringleader.launcher.backends.slurm.script_call import ScriptAnswer, ScriptCall
@@ -36,13 +41,18 @@ class Hook:
     def __init__(self, call: ScriptCall) -> None:
         self._call = call
         self._folder = folder = RunFolder.at(call.run_dir)
+        if not folder.path.exists():
+            raise UsageError(f"the run folder {folder.path} was moved or removed while the job ran")
         self._name = job_of(call.launch)
         self._job = Job.of_kind(call.kind, folder.job_config(self._name), folder)
-        self._seen = JobView.parse(call.seen, int(os.environ.get("SLURM_RESTART_COUNT", 0)))
+        self._restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        self._seen = JobView.parse(call.seen, self._restarts)
+        held = os.environ.get("SLURM_JOB_NODELIST", "")
+        self._allocation = Allocation(call.allocation, call.nodes, held)
         self._event = self._seen.event(call.warned)
         self._shortest_job = shortest_job(call.margin)
-        record = JobRecord.read(folder.job_record(self._name))
-        self._recorded = record is not None
+        record = JobRecord.read_if_whole(folder.job_record(self._name))
+        self._recorded = folder.job_record(self._name).exists()
         ids = record.slurm_job_ids if record else []
         place = ids.index(call.id) if call.id in ids else len(ids)
         self._earlier, self._later = ids[:place], tuple(ids[place + 1 :])
@@ -57,6 +67,8 @@ class Hook:
         if not self._recorded:
             self._adopt()
         launches = read_launches(folder, self._name)
+        if launches and not launches[-1].summary:
+            write_summary(folder, launches[-1], self._until_requeue(launches[-1]))
         if folder.job_end(self._name).exists():
             return self._finish(outcome_of(folder, launches[-1]) if launches else None)
         if self._earlier and not any(f".{self._earlier[-1]}-" in x.id for x in launches):
@@ -65,19 +77,27 @@ class Hook:
             return self._finish(None)
         if self._job.trains and is_complete(folder, config):
             return self._finish(Outcome(Exit.FINISHED))
-        if launches:
-            last = launches[-1]
+        last = launches[-1] if launches else None
+        if last:
             action = self._next_action(last.id, SchedulerEvent.REQUEUED, continues=True)
             if action.next is Next.END:
                 return self._finish(action.outcome, action.reason)
-            if action.outcome.failure and not (last.record and last.record.ended):
+            if action.outcome.failure and not last.is_over:
                 tell(action.message or "")
+        answer = ScriptAnswer(minutes=self._lower_limit(first=not launches))
+        exclusion = self._exclusion()
+        if last and not last.is_over:  # no script was there to act on its failure
+            if self._holds(exclusion) and self._requeues():
+                self._add_wait(last)
+                return self._leave_out(exclusion, ScriptAnswer(Exit.INTERRUPTED, requeue=True))
+            answer = self._leave_out(exclusion, answer)
+        if held := self._holds(exclusion):
+            tell(f"warning: the job has been given {', '.join(held)} again, and goes on there")
 
-        LaunchRecord(id=call.launch, started=time.time() - call.seconds).write(
-            folder.launch_record(call.launch)
-        )
+        note_beginning(folder, call.launch)
+        self._new_record(last).write(folder.launch_record(call.launch))
         tell(f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: job {call.id} starts {call.ranks} ranks")
-        return ScriptAnswer(minutes=self._lower_limit(first=not launches))
+        return answer
 
     def _terminated(self) -> ScriptAnswer:
         """Do what must not wait for the ranks, since the script may be killed with them."""
@@ -92,18 +112,75 @@ class Hook:
         if self._event is SchedulerEvent.CANCELLED and not stop_reason(self._folder, self._name):
             request_stop(self._folder, self._name, self._event)
         self._note(ended=time.time())
+        write_summary(self._folder, read_launch(self._folder, self._call.launch))
+        exclusion = self._exclusion()
         continues = self._seen.requeued or self._requeues() or bool(self._later)
-        action = self._next_action(self._call.launch, self._event, continues)
+        action = self._next_action(
+            self._call.launch, self._event, continues, replaces_node=bool(self._holds(exclusion))
+        )
         if action.next is Next.END:
             return self._finish(action.outcome, action.reason)
         tell(action.message or "")
         if action.next is Next.RESTART:
-            return ScriptAnswer()
-        return ScriptAnswer(Exit.INTERRUPTED, requeue=self._requeues())
+            return self._leave_out(exclusion, ScriptAnswer())
+        return self._leave_out(exclusion, ScriptAnswer(Exit.INTERRUPTED, requeue=self._requeues()))
 
-    def _next_action(self, launch: str, event: SchedulerEvent | None, continues: bool) -> Decision:
-        slurm = Scheduler("Slurm", event, continues, self._shortest_job)
+    def _next_action(
+        self,
+        launch: str,
+        event: SchedulerEvent | None,
+        continues: bool,
+        replaces_node: bool = False,
+    ) -> Decision:
+        slurm = Scheduler("Slurm", event, continues, self._shortest_job, replaces_node)
         return next_action(self._folder, launch, self._job.resources, slurm)
+
+    def _new_record(self, last: Launch | None) -> LaunchRecord:
+        """An allocation's launches follow each other without a gap, from the script's start on."""
+        call, allocation = self._call, self._allocation
+        record = LaunchRecord(
+            id=call.launch, host=socket.gethostname(), started=time.time() - call.seconds
+        )
+        if call.launch.endswith("-1"):
+            record.started = call.began or record.started
+            record.allocated, record.queued = allocation.started, self._waited()
+        elif last and (before := last.record) and before.ended:
+            record.started = before.ended
+            record.allocated = before.allocated and before.allocated + last.seconds
+        return record
+
+    def _waited(self) -> int | None:
+        return self._allocation.waited(in_chain=bool(self._earlier))
+
+    def _add_wait(self, launch: Launch) -> None:
+        """For an allocation that is given back unused, and so has no launch of its own."""
+        if record := launch.record:
+            record.queued = (record.queued or 0) + (self._waited() or 0)
+            self._write(record)
+
+    def _until_requeue(self, launch: Launch) -> float:
+        """How long a launch that lost its batch script had the nodes, by the controller's clock."""
+        began, ended = launch.record and launch.record.allocated, self._allocation.submitted
+        just_before = launch.id.startswith(f"{self._name}.{self._call.id}-{self._restarts - 1}-")
+        return ended - began if began and ended and just_before and not launch.is_over else 0.0
+
+    def _exclusion(self) -> Exclusion:
+        return self._allocation.without(failing_hosts(read_launches(self._folder, self._name)))
+
+    def _holds(self, exclusion: Exclusion) -> list[str]:
+        return [node for node in self._allocation.held if node in exclusion.nodes]
+
+    def _leave_out(self, exclusion: Exclusion, answer: ScriptAnswer) -> ScriptAnswer:
+        """Only a job that waits can be told which nodes to avoid."""
+        requeued = answer.requeue or self._seen.requeued
+        waiting, excluded = (self._call.id,) * requeued + self._later, self._allocation.excluded
+        for host, reason in exclusion.kept.items():
+            tell(f"warning: {host} has failed more than once, but is not left out: {reason}")
+        if not (waiting and (new := [node for node in exclusion.nodes if node not in excluded])):
+            return answer
+        undo = f"scontrol update JobId={waiting[0]} ExcNodeList={','.join(excluded)}"
+        tell(f"leaving out {', '.join(new)}, which failed more than once; to undo that: {undo}")
+        return replace(answer, exclude=(*excluded, *new), waiting=waiting)
 
     def _adopt(self) -> None:
         """Plain sbatch queued the script, so what `submit` does first is done now."""
@@ -121,7 +198,7 @@ class Hook:
     def _note(self, ended: float | None) -> None:
         launch = self._call.launch
         path, errors = self._folder.launch_record(launch), self._folder.starter_errors(launch)
-        record = LaunchRecord.read(path) or LaunchRecord(id=launch, started=time.time())
+        record = LaunchRecord.read_if_whole(path) or LaunchRecord(id=launch, started=time.time())
         record.ended, record.event, record.note = ended, self._event, self._event
         if ended and errors.exists():
             record.output = errors.read_text(errors="replace")[-4000:]

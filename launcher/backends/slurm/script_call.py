@@ -1,4 +1,4 @@
-"""What a batch script tells Python, and the line that it gets back.
+"""What a batch script tells Python, and the answer that it gets back.
 
 A queued script meets whatever Ringleader is installed when it starts. So an option may be added
 if it has a default, any other change needs a new PROTOCOL, and ENTRY never moves.
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from ringleader.cluster.protocol import Exit
+from ringleader.cluster.protocol import ANSWER_MARK, Exit
 from ringleader.cluster.requests import Kind
 from ringleader.configs.errors import UsageError
 
@@ -32,6 +32,9 @@ class ScriptCall:
     margin: int
     continuation: Literal["requeue", "chain", "none"]
     sbatch_args: Sequence[str] = ()
+    began: float | None = None  # when the script did, by its node's clock
+    allocation: str = ""  # what `scontrol show job` said
+    nodes: str = ""  # what sinfo said
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> Self:
@@ -50,6 +53,9 @@ class ScriptCall:
         parser.add_argument("--kind", type=Kind, required=True)
         parser.add_argument("--warned", type=bool, required=True)
         parser.add_argument("--sbatch-arg", dest="sbatch_args", action="append", default=[])
+        parser.add_argument("--began", type=lambda text: float(text) if text else None)
+        parser.add_argument("--allocation", default="")
+        parser.add_argument("--nodes", default="")
         return cls(**vars(parser.parse_args(rest)))
 
 
@@ -59,7 +65,12 @@ class ScriptAnswer:
     requeue: bool = False
     minutes: int = 0  # a new, lower time limit
     cancel: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()  # the whole list of nodes that `waiting` jobs are to avoid
+    waiting: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         step = "start" if self.exit is None else int(self.exit)
-        return f"{step} {'yes' if self.requeue else 'no'} {self.minutes} {' '.join(self.cancel)}"
+        line = f"{step} {'yes' if self.requeue else 'no'} {self.minutes} {' '.join(self.cancel)}"
+        if not self.waiting:
+            return line
+        return f"{line}\n{ANSWER_MARK}{','.join(self.exclude)} {' '.join(self.waiting)}"

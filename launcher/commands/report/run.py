@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import config_file
 from ringleader.cluster.run.records import AttemptRecord, RunRecord
-from ringleader.cluster.run.tables import Row, read_rows
+from ringleader.cluster.run.saved_config import config_file
+from ringleader.cluster.run.tables import Row, sample_rows
 from ringleader.configs.loader import as_data, load
 from ringleader.configs.reading.text import read_text
 from ringleader.configs.schema import Config
@@ -17,11 +17,15 @@ from ringleader.launcher.commands.report import spelling
 from ringleader.launcher.commands.report.attempts import (
     AttemptRow,
     TimeShare,
+    as_shares,
     read_attempts,
     shares,
+    step_shares,
 )
 from ringleader.launcher.commands.report.embedding import Sheet, image, sheet
 from ringleader.launcher.summary import score_names
+
+_ROWS = 5000  # of each table, evenly spread
 
 
 @dataclass
@@ -63,10 +67,17 @@ class RunPage:
 
     @property
     def time(self) -> list[TimeShare]:
-        return shares(self.records)
+        seconds = self.status["seconds"]
+        return as_shares(seconds) if seconds else shares(self.records)
+
+    @property
+    def step_time(self) -> list[TimeShare]:
+        return step_shares(self.records) if self.status["seconds"] else []
 
     @property
     def seconds(self) -> float:
+        if seconds := self.status["seconds"]:
+            return float(sum(seconds.values()))
         return sum(attempt.seconds for attempt in self.attempts)
 
     @property
@@ -100,13 +111,14 @@ class RunPage:
 def read_run(status: dict[str, Any]) -> RunPage:
     folder = RunFolder.at(status["path"])
     fit = folder.fit(status["fit"])
-    record = RunRecord.read(fit.record)
+    record = RunRecord.read_if_whole(fit.record)
+    best = status["best"]["step"] if status["best"] else None
     splits = sorted(status["metrics"], key=lambda name: (name != "train", name == "test"))
     return RunPage(
         folder,
         status,
         load(config_file(fit)).config,
-        {split: rows for split in splits if (rows := read_rows(fit.table(split)))},
+        {split: rows for split in splits if (rows := sample_rows(fit.table(split), _ROWS, best))},
         record.attempts if record else [],
         read_attempts(folder, status["state"] in ("pending", "running")),
     )

@@ -1,6 +1,7 @@
 """The restart policy and the time budget, on records written by hand."""
 
 import math
+import socket
 
 import pytest
 
@@ -31,7 +32,8 @@ class OneRankJob:
         self.count += 1
         self.last, started = f"j.{self.count}", 1000.0 * self.count
         times = {"started": started, "ended": started + seconds}
-        LaunchRecord(id=self.last, **times).write(self.folder.launch_record(self.last))
+        record = LaunchRecord(id=self.last, host=socket.gethostname(), **times)
+        record.write(self.folder.launch_record(self.last))
         failure = kind and Failure(kind=kind, rank=0, cause="why", role=role, details="stack")
         rank = {"failure": failure, "exit": None if kind else Exit.INTERRUPTED} | rank
         record = RankRecord(rank=0, size=1, host="n", pid=1, guard_pid=1, **times, **rank)
