@@ -6,13 +6,13 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import checkpoints
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.records import Best, Manifest, RunRecord
+from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.recovery import known_run
 from ringleader.cluster.run.rescue import rescued_step
-from ringleader.cluster.run.scores import ScoreHistory, ranked
+from ringleader.cluster.run.scores import ScoreHistory
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
-from ringleader.configs.schema import Config, Validate
+from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT, TaskName
 
 
@@ -58,9 +58,3 @@ def is_complete(folder: RunFolder, config: Config) -> bool:
     long_enough = config.train.length.count(newest.step, newest.elapsed, per_epoch) >= 1
     over = long_enough or ScoreHistory(newest.values).out_of_patience(config.validation)
     return over and index.search([newest.step], checkpoints.verify).manifest is not None
-
-
-def best_checkpoint(folder: RunFolder, rule: Validate, manifests: list[Manifest]) -> Best | None:
-    for step, value in ranked(rule, [(manifest.step, manifest.scores) for manifest in manifests]):
-        return Best(metric=rule.metric, value=value, step=step, path=str(folder.checkpoint(step)))
-    return None

@@ -21,6 +21,8 @@ class Table:
     def rewind(self, step: int) -> None:
         """Drop the rows after this step."""
         kept = self._tail(step)
+        if kept.size and self._may_lack_only_its_line_end(kept, step):
+            kept = self._mend(step)
         if kept.row:
             self._cut(kept.size)
         else:
@@ -44,9 +46,19 @@ class Table:
         except FileNotFoundError:
             return Tail([], None, 0)
         except (Irregular, IsADirectoryError):
-            rows = read_rows(self.path) if self.path.is_file() else []
-            self._rewrite(chain.from_iterable(rows), rows, lambda: self.set_aside(self.path))
-            return tail(self.path, step)
+            return self._mend(step)
+
+    def _mend(self, step: float) -> Tail:
+        rows = read_rows(self.path) if self.path.is_file() else []
+        self._rewrite(chain.from_iterable(rows), rows, lambda: self.set_aside(self.path))
+        return tail(self.path, step)
+
+    def _may_lack_only_its_line_end(self, kept: Tail, step: int) -> bool:
+        """Whether the next line is a row to keep. An editor leaves it so, but so may a crash."""
+        with self.path.open("rb") as file:
+            file.seek(kept.size)
+            first, *others = file.readline(1 << 16).split(b",")
+        return len(others) + 1 == len(kept.columns) and first.isdigit() and int(first) <= step
 
     def _cut(self, size: int) -> None:
         if self.path.stat().st_size > size:

@@ -147,6 +147,8 @@ class _Reader:
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position)
             raise UsageError(f"{self._at(line)}: a control character is not allowed") from None
+        except (ValueError, OverflowError):  # from PyYAML's chr()
+            raise UsageError(f"{self._name}: a \\U escape names no character") from None
         except _TooManyValues:
             raise UsageError(f"{self._name}: more than {MAX_VALUES:,} values") from None
         except RecursionError:

@@ -60,7 +60,7 @@ def find_project(config: Config, directory: Path, folder: RunFolder) -> Project:
     left = {folder.path.resolve()}
     for text in config.paths.values():
         with suppress(KeyError):  # a variable that only the job has
-            left.add((directory / expand_path(text)).resolve())
+            left.add(Path(os.path.realpath(directory / expand_path(text))))
 
     for root in (*_roots_around(home, directory), home):
         project = Project({root: _PROJECT})

@@ -55,13 +55,22 @@ def test_a_changed_table_is_read_and_goes_on_and_the_original_is_kept(tmp_path, 
     assert [x.read_bytes() for x in tmp_path.glob("set-aside/*/*")] == [content.encode()]
 
 
+def test_a_last_row_without_its_line_end_is_not_trusted_and_not_destroyed(tmp_path):
+    (path := tmp_path / "train.csv").write_text(WHOLE.rstrip())
+    Table(path, lambda file: file.rename(tmp_path / "kept")).rewind(40)
+    assert path.read_text() == text([10, 20, 30])
+    assert (tmp_path / "kept").read_text() == WHOLE.rstrip()
+
+
 @settings(max_examples=60, deadline=None)
 @given(st.integers(0, 300), st.integers(-1, 300), st.integers(0, 20), st.sampled_from([0, 9000]))
 def test_a_rewind_keeps_exactly_the_whole_rows_up_to_its_step(
     tmp_path_factory, count, step, torn, zeros
 ):
     path = tmp_path_factory.getbasetemp() / "rewound.csv"
-    path.write_text(text(range(1, count + 1)) + line(count + 1)[:-1][:torn] + "\0" * zeros)
+    path.write_text(
+        text(range(1, count + 1)) + line(count + 1).rpartition(",")[0][:torn] + "\0" * zeros
+    )
     assert last_row(path) == (row(count) if count else None)
     table = Table(path, set_aside=pytest.fail)
     table.rewind(step)
