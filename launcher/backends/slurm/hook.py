@@ -122,6 +122,8 @@ class Hook:
             return self._finish(action.outcome, action.reason)
         tell(action.message or "")
         if action.next is Next.RESTART:
+            if held := self._holds(exclusion):
+                tell(f"warning: {', '.join(held)} has failed more than once, but no job would follow")
             return self._leave_out(exclusion, ScriptAnswer())
         return self._leave_out(exclusion, ScriptAnswer(Exit.INTERRUPTED, requeue=self._requeues()))
 
