@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-_SET_PARENT_DEATH_SIGNAL = 1
+_SET_PARENT_DEATH_SIGNAL, _GET_PARENT_DEATH_SIGNAL = 1, 2
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -17,6 +17,18 @@ def die_with(parent: int, how: int = signal.SIGKILL) -> None:
     _prctl(_SET_PARENT_DEATH_SIGNAL, how)
     if os.getppid() != parent:
         os.kill(os.getpid(), how)
+
+
+def dies_with_parent() -> bool:
+    """Whether this thread has called `die_with`. The kernel keeps that for each thread."""
+    number = ctypes.c_int()
+    _prctl(_GET_PARENT_DEATH_SIGNAL, ctypes.addressof(number))
+    return bool(number.value)
+
+
+def outlive_parent() -> None:
+    """Undo this thread's `die_with`."""
+    _prctl(_SET_PARENT_DEATH_SIGNAL, 0)
 
 
 def adopt_orphans() -> None:
@@ -41,6 +53,14 @@ def is_alive(pid: int, started: float) -> bool:
         process = psutil.Process(pid)
         same = abs(process.create_time() - started) < 2
         return same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def is_running(process: psutil.Process) -> bool:
+    """Neither ended nor stopped by a signal."""
+    try:
+        return process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED)
     except psutil.Error:
         return False
 

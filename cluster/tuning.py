@@ -5,7 +5,7 @@ import socket
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from ringleader.cluster.protocol import SHARE_GPUS
+from ringleader.cluster.protocol import HEARTBEAT, SHARE_GPUS
 from ringleader.configs.schema import Config
 
 # A user's own value wins over each of these.
@@ -20,6 +20,9 @@ _OWN_DEFAULTS = {
     # The GPU waits for an all-reduce, while the host goes on to queue the update.
     "HOROVOD_ENABLE_ASYNC_COMPLETION": "1",
 }
+# Open MPI aborts a rank this many seconds after its mpirun is gone. One is too few for a rescue,
+# and the guard sees to it that no rank stays behind.
+_GUARDED = {"PMIX_MCA_pmix_event_caching_window": "3600"}
 # The Horovod that `setup` builds can sleep until a tensor comes, and then needs no pause.
 _WAKEFUL = {"HOROVOD_IDLE_TIME": "100", "HOROVOD_CYCLE_TIME": "0.1"}
 # Fusion that depends on timing changes the order of additions, and so the result's last bits.
@@ -34,6 +37,8 @@ _RING = {
 def tune(config: Config, any_program: bool = False) -> None:
     algorithm = config.allreduce.algorithm
     own = {} if any_program else _OWN_DEFAULTS | (_WAKEFUL if _can_idle() else {})
+    if HEARTBEAT in os.environ and not any_program:
+        own |= _GUARDED
     # Across many nodes NCCL's trees are quicker, but which it takes depends on the nodes it gets.
     if algorithm == "ring" and config.train.deterministic:
         own |= {"NCCL_ALGO": "Ring"}

@@ -86,6 +86,10 @@ def _positive(duration: Duration) -> Duration:
     return duration
 
 
+def _auto_or_interval(value: Any) -> Duration | str:
+    return "auto" if lower_case(value) == "auto" else _positive(Duration.parse(value))
+
+
 def _not_timed(duration: Duration) -> Duration:
     if duration.unit == "seconds":
         raise ValueError("give this in steps or epochs: the result may not depend on the clock")
@@ -139,6 +143,11 @@ _Duration = Annotated[
     PlainSerializer(str, return_type=str),
 ]
 Interval = Annotated[_Duration, AfterValidator(_positive)]
+AutoInterval = Annotated[
+    Duration | Literal["auto"],
+    PlainValidator(_auto_or_interval, json_schema_input_type=int | str),
+    PlainSerializer(str, return_type=str),
+]
 Offset = Annotated[_Duration, AfterValidator(_not_timed)]
 Span = Annotated[Offset, AfterValidator(_positive)]
 

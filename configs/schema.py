@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from ringleader.configs.fields import (
     Amount,
     AnyCase,
+    AutoInterval,
     Count,
     Free,
     Interval,
@@ -139,9 +140,12 @@ class Test(Section):
 
 
 class CheckpointSettings(Section):
-    every: Interval | None = setting(
-        Duration.parse("10 min"), "A stop, the end and a score among the best also save."
+    every: AutoInterval | None = setting(
+        "auto",
+        "`auto` spends about 1% of the time on saves, one to ten minutes apart. A stop, a failure, "
+        "the end and a score among the best also save.",
     )
+    rescue: bool = setting(True, "After a failure, a surviving rank saves the last completed step.")
     keep_last: Count = setting(2, "How many of the newest to keep.")
     keep_best: Whole = setting(3, "How many of the best to keep.")
     keep_every: Interval | None = setting(None, "Save a permanent checkpoint at this interval.")

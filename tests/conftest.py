@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.rigs.product import NUMPY_RANKS
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # A shell starts a background job with Ctrl-C ignored, and what the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -84,10 +86,7 @@ def _waiting_ranks_sleep(pytestconfig, tmp_path_factory):
 @pytest.fixture(scope="session")
 def numpy_ranks(pytestconfig):
     """Variables with which a job's ranks do without TensorFlow, and so start at once."""
-    if pytestconfig.getoption("--real-ranks"):
-        return {}
-    # Each rank's OpenBLAS would start a thread for each core, and have it spin for a while.
-    return {"PYTHONPATH": str(TESTS / "rigs" / "numpy_rank"), "OPENBLAS_NUM_THREADS": "1"}
+    return {} if pytestconfig.getoption("--real-ranks") else NUMPY_RANKS
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from ringleader.trainer.actions.summaries import Summaries
 from ringleader.trainer.actions.table import periodic_actions
 from ringleader.trainer.building import fingerprints
 from ringleader.trainer.building.coupling import coupling_warnings
+from ringleader.trainer.building.culprits import Culprits
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.checkpoint.warm_start import warm_start
 from ringleader.trainer.claim import Claim
@@ -39,10 +40,12 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     load_other = partial(warm_start, loaded, built.state, built.inventory, claim.say)
     start = claim.restore(built.state, built.examples, load_other)
     fingerprints.check_saved(unsaved, start.manifest.values)
-    built.task.step.assign(start.manifest.step)
+    saved = start.manifest
+    built.task.step.assign(saved.step)
+    lasting = built.feed.order.continue_from(saved.values if start.resumed else None)
 
-    board = TensorBoard(claim.folder, claim.earlier.tables)
-    summaries = Summaries(built, step, board, not (start.resumed and start.manifest.step))
+    board = TensorBoard(claim.folder, claim.earlier.tables, claim.writers)
+    summaries = Summaries(built, step, board, not (start.resumed and saved.step))
     evaluator = Evaluator(built.splits, built.update.average)
     actions = periodic_actions(config, built.splits, summaries, evaluator)
     examples = built.examples["train"]
@@ -55,8 +58,18 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         lambda steps: Fraction(steps * batch_size, examples),
         attempt_facts(config, runtime, step.plan.xla),
         [board],
-        {fingerprints.KEY: unsaved} if unsaved else {},
+        lasting | ({fingerprints.KEY: unsaved} if unsaved else {}),
+        Culprits(built, runtime.world, saved).of_step,
     )
-    batches = training_batches(built, runtime, start.manifest.position)
+    batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)
     profiler = Profiler(config.log.profile, runtime.collectives)
-    return Training(controller, batches, step, actions, profiler.follow, evaluator.final_test)
+    step.commit.tolerated = controller.tolerance.non_finite_left
+    return Training(
+        controller,
+        batches,
+        step,
+        actions,
+        step.commit.completed,
+        profiler.follow,
+        evaluator.final_test,
+    )

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 import psutil
 
-from ringleader.cluster.run import checkpoints, resume_rules
+from ringleader.cluster.run import recovery, resume_rules
+from ringleader.cluster.run.adoption import adopt
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.lease import Lease
-from ringleader.cluster.run.ownership import refuse_foreign_results, table_names, write_config
-from ringleader.cluster.run.records import Manifest, RunRecord
+from ringleader.cluster.run.ownership import refuse_foreign_results, table_names
+from ringleader.cluster.run.records import Manifest
+from ringleader.cluster.run.retention import Retention
+from ringleader.cluster.run.saved_config import write_config
 from ringleader.cluster.supervision import budget
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
@@ -21,8 +24,7 @@ from ringleader.trainer.tracking import console
 from ringleader.trainer.tracking.csv_tables import CsvTracker
 from ringleader.trainer.tracking.run_record import RunRecorder
 from ringleader.trainer.tracking.tracker import Tracker
-
-_SALVAGE_SECONDS = 15.0
+from ringleader.trainer.tracking.writers import Writers
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class FolderOwner:
     lease: Lease
     recorder: RunRecorder
     store: CheckpointStore
+    writers: Writers
     deadline: float  # of the time budget
 
 
@@ -54,6 +57,11 @@ class Claim:
     config: Config
     earlier: EarlierAttempts
     owner: FolderOwner | None
+
+    @property
+    def writers(self) -> Writers:
+        """Those of the other ranks are never given anything to write."""
+        return self.owner.writers if self.owner else Writers()
 
     def on_rank_0(self, work: Callable[[], object]) -> None:
         if self.owner:
@@ -69,7 +77,7 @@ class Claim:
         """run.json comes first, since it is the proof that the other files are this run's."""
         if not self.owner:
             return []
-        tables = CsvTracker(self.folder, self.earlier.tables)
+        tables = CsvTracker(self.folder, self.earlier.tables, self.owner.writers)
         announcer = console.Announcer(self.folder, self.config.allreduce.algorithm)
         shown = [] if self.config.task == SCRIPT else [console.ConsoleTracker()]  # Keras has a bar
         return [self.owner.recorder, tables, *more, announcer, *shown]
@@ -88,13 +96,9 @@ class Claim:
         start = self._restore(self.owner, state, examples, warm_start) if self.owner else None
         return self.world.broadcast(start)
 
-    def salvage(self) -> None:
-        """Before a failure ends the job, give a save that is under way a little time."""
-        if self.owner:
-            self.owner.store.wait(_SALVAGE_SECONDS)
-
     def release(self) -> None:
         if self.owner:
+            self.owner.writers.close()
             self.owner.lease.release()
 
     def _restore(
@@ -105,7 +109,7 @@ class Claim:
         warm_start: Callable[[], int] | None,
     ) -> StartingPoint:
         owner.store.reserve(state)
-        if manifest := owner.store.newest_whole(self.warn):
+        if manifest := recovery.newest_whole(self.folder, self.warn):
             owner.recorder.check_examples(examples)
             owner.store.load(manifest.step, state)
             start = StartingPoint(manifest, resumed=True)
@@ -115,7 +119,7 @@ class Claim:
             step = warm_start() if warm and warm_start else 0
             position = step * self.config.train.batch_size
             start = StartingPoint(Manifest(step=step, position=position, elapsed=0.0), False, warm)
-        checkpoints.prune(self.folder, self.config)
+        Retention(self.folder, self.config).prune()
         return start
 
 
@@ -127,15 +131,20 @@ def claim_run(world: World, folder: RunFolder, config: Config) -> Claim:
 
 def _take(world: World, folder: RunFolder, config: Config) -> tuple[FolderOwner, EarlierAttempts]:
     refuse_foreign_results(folder, config)
+    recovery.clear_lease(folder, console.warn)
     lease = Lease(folder, world.launch)
+    if (rescued := adopt(folder, console.warn)) is not None:
+        console.say(f"adopted step {rescued}, which a surviving rank had saved")
     resume_rules.refuse_other_mathematics(folder, config)
     if warning := resume_rules.source_warning(folder, config):
         console.say(warning)
-    run = RunRecord.read(folder.record) or RunRecord(mathematics={})
-    recorder = RunRecorder(folder, config, run, lease.check)
-    store = CheckpointStore(folder, config, lease.check)
+    run = recovery.mend_record(folder, config, console.warn)
+    writers = Writers(lease.check, console.warn)
+    recorder = RunRecorder(folder, config, run, writers, timesheet=world.heartbeat.booked)
+    store = CheckpointStore(folder, config, lease.check, writers.flush)
     if resume_rules.is_complete(folder, config):
-        return FolderOwner(lease, recorder, store, math.inf), EarlierAttempts(complete=True)
+        owner = FolderOwner(lease, recorder, store, writers, math.inf)
+        return owner, EarlierAttempts(complete=True)
     if not folder.config.exists():
         write_config(folder, config)
     last, previous = run.attempts[-1] if run.attempts else None, lease.previous_owner
@@ -144,7 +153,8 @@ def _take(world: World, folder: RunFolder, config: Config) -> tuple[FolderOwner,
         run.write(folder.record)
     started = psutil.Process().create_time()
     deadline = budget.deadline(folder, config.resources, world.launch, started)
-    owner, tables = FolderOwner(lease, recorder, store, deadline), table_names(config, run.examples)
+    owner = FolderOwner(lease, recorder, store, writers, deadline)
+    tables = table_names(config, run.examples)
     if last and last.world_size == world.size and folder.checkpoint_steps():
         return owner, EarlierAttempts(False, tables, last.threads, last.xla)
     return owner, EarlierAttempts(False, tables)

@@ -1,23 +1,28 @@
 """The parts of a training run, wired together for the Task loop and for Keras's `fit` alike.
 
-The parts hold the state. Every rank calls the same methods in the same order.
+The parts hold the state. Every rank calls the same methods in the same order. A rescue comes from a
+second thread, and reads the parts under `lock`, which is never held during a collective.
 """
 
+import copy
 import math
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 import psutil
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run.records import AttemptRecord
+from ringleader.cluster.run.adoption import adopt
+from ringleader.cluster.run.records import AttemptRecord, Manifest
 from ringleader.cluster.run.tables import Row
 from ringleader.trainer.checkpoint.manager import CheckpointManager, StartingPoint
 from ringleader.trainer.checkpoint.store import Saveable
@@ -26,10 +31,13 @@ from ringleader.trainer.control.early_stopping import EarlyStopping
 from ringleader.trainer.control.periodic import ActionSchedule, PeriodicAction
 from ringleader.trainer.control.progress import TrainingProgress
 from ringleader.trainer.control.stopping import StopVote
+from ringleader.trainer.control.tolerance import Probe, Tolerance
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.world import World
+from ringleader.trainer.rescue.recent_rows import Entry, RecentRows, missing_rows
 from ringleader.trainer.step.report import Report
-from ringleader.trainer.tracking.timing import Speedometer, Stragglers
+from ringleader.trainer.tracking.timing import Speedometer, Stragglers, Timesheet
+from ringleader.trainer.tracking.tolerated_list import write_tolerated
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.window import LogWindow
 
@@ -49,7 +57,11 @@ class Controller:
     speedometer: Speedometer
     stragglers: Stragglers
     trackers: Sequence[Tracker]
-    unread: deque[Callable[[], Report]] = field(default_factory=deque)
+    tolerance: Tolerance
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    gate: threading.Lock = field(default_factory=threading.Lock)  # no step starts while it is held
+    _unread: deque[tuple[int, Callable[[], Report]]] = field(default_factory=deque)  # by step
+    _rows: RecentRows = field(default_factory=RecentRows)
 
     @property
     def fraction(self) -> Fraction | float:
@@ -63,42 +75,59 @@ class Controller:
         return self.schedule.is_due(action, self.finished)
 
     def did(self, action: PeriodicAction) -> None:
-        if self.checkpoints.has_this_step and self.is_due(action):  # which lists it as due
-            self.checkpoints.request()
-        self.schedule.did(action)
+        with self.lock:
+            if self.checkpoints.has_this_step and self.is_due(action):  # which lists it as due
+                self.checkpoints.request()
+            self.schedule.did(action)
 
     def ballot(self) -> np.ndarray:
         """This rank's vote, and rank 0's clock, to be summed along with the next gradients."""
-        clock = self.speedometer.stopwatch.elapsed if self.world.rank == 0 else 0.0
+        with self.gate:
+            clock = self.speedometer.stopwatch.elapsed if self.world.rank == 0 else 0.0
         return np.array([*self.stop.ballot(), clock])
 
     def count(self, ballots: np.ndarray) -> None:
         self.stop.count(ballots[:-1])
         self.progress.seconds = max(self.progress.seconds, float(ballots[-1]))
 
-    def advance(self, steps: int, examples: int, input_seconds: float) -> None:
-        """Count steps that have been started. `examples` is what all ranks took in them."""
+    def advance(
+        self,
+        steps: int,
+        examples: int,
+        input_seconds: float,
+        report: Callable[[], Report] | None = None,
+    ) -> None:
+        """Count steps that have been started. `examples` is what all ranks took in them.
+
+        Their `report` is read while the next step runs.
+        """
         progress = self.progress
-        progress.step = self.world.heartbeat.step = progress.step + steps
-        progress.examples += examples
-        self.speedometer.advance(progress.step, progress.examples, examples // steps)
-        self.speedometer.spend(progress.step, input=input_seconds)
-        self.read_reports()
+        with self.lock:
+            progress.step = self.world.heartbeat.step = progress.step + steps
+            progress.examples += examples
+            if report:
+                self._unread.append((progress.step, report))
+        self.speedometer.advance(progress.step, progress.examples, examples // steps, input_seconds)
+        self.read_reports(leave=1)
         for tracker in self.trackers:
             tracker.progress(progress.step, min(float(self.fraction), 1.0))
         self._collect_save(wait=False)
         self.stop.check_deadline()
 
-    def read_reports(self) -> None:
-        """Those of the steps in `unread`, which may wait for the device."""
-        while self.unread:
-            report = self.unread.popleft()()
+    def read_reports(self, leave: int = 0) -> None:
+        """Which may wait for the device. After a step that was not finite, a collective."""
+        while len(self._unread) > leave:
+            with self.world.heartbeat.waiting_for_others():
+                report = self._unread[0][1]()
+            with self.lock:
+                goes_on = _take_in(report, self.window, self.tolerance)
+                self._unread.popleft()
             if report.problem:  # on every rank
-                self.claim.salvage()
                 faults = self.world.all_gather(report.own_fault)
-                raise non_finite_failure(report.problem, faults, report.step, skipped=True)
+                advice = self.tolerance.explain(report.step)
+                if not goes_on:
+                    raise non_finite_failure(report.problem, faults, report.step, True, advice)
             self.count(report.votes)
-            self.window.add(report.sums, report.latest)
             self.speedometer.spend(
                 report.step, compute=report.compute_seconds, exchange=report.exchange_seconds
             )
@@ -108,8 +137,9 @@ class Controller:
         self.read_reports()
         self.world.heartbeat.beat("writing the log")
         self._record_throughput()
-        if (means := self.window.take()) or scores is not None:
-            self.record("train", means | (scores or {}))
+        with self.lock:
+            if (means := self.window.take()) or scores is not None:
+                self.record("train", means | (scores or {}))
 
     def find_stragglers(self) -> None:
         """A collective, at most once a second."""
@@ -119,8 +149,7 @@ class Controller:
                 self.claim.warn(warning)
 
     def record(self, split: str, scores: Row, best: bool = False) -> None:
-        for tracker in self.trackers:
-            tracker.log(split, self.progress.position(), scores, best)
+        self._log(Entry(split, self.progress.position(), scores, best))
 
     def record_validation(self, split: str, scores: Row) -> None:
         """The scores that decide the best checkpoints and early stopping."""
@@ -128,8 +157,9 @@ class Controller:
 
     def rank_step(self, scores: Row) -> bool:
         """Place this step among those scored so far. Returns whether it is the best."""
-        place = self.early_stopping.add(self.progress.step, scores)
-        self.checkpoints.note_scores(scores, place)
+        with self.lock:
+            place = self.early_stopping.add(self.progress.step, scores)
+            self.checkpoints.note_scores(scores, place)
         return place == 0
 
     @contextmanager
@@ -146,17 +176,41 @@ class Controller:
         """A collective that starts a save. `more` joins the manifest's values."""
         self.read_reports()
         self.world.heartbeat.beat("saving", patient=True)
-        values = self.schedule.state(self.finished) | self.window.state()
-        values |= {"scores": list(self.early_stopping.history), **(more or {})}
+        values = self._values(self.progress, self.window, self.tolerance) | dict(more or {})
         with self.speedometer.stopwatch.paused("saving"):
+            began = time.monotonic()
             self._collect_save(wait=True)
+            self.world.barrier()  # now all know that the save before is on the disk
             self.checkpoints.save(values)
-            self.world.barrier()  # no rank starts a step's short timeout while rank 0 copies
+            # No rank starts a step's short timeout while rank 0 copies.
+            self.checkpoints.note_pause(time.monotonic() - began)
+
+    def manifest_at(
+        self, step: int, examples: int | None, more: Mapping[str, Any]
+    ) -> Manifest | None:
+        """For a rescue, which holds the lock and changes nothing. None for a step not yet counted.
+
+        Only steps that are stuck or not finite may have been counted after this one.
+        """
+        if (behind := self.progress.step - step) < 0:
+            return None
+        if examples is None:
+            examples = self.progress.examples - behind * self.claim.config.train.batch_size
+        at = replace(self.progress, step=step, examples=examples)
+        window, tolerance = copy.deepcopy(self.window), copy.copy(self.tolerance)
+        for report in (read() for number, read in self._unread if number <= step):
+            _take_in(report, window, tolerance)
+        values = self._values(at, window, tolerance) | self._rows.state(step) | dict(more)
+        return self.checkpoints.manifest(at, values)
+
+    def saved(self, step: int) -> None:
+        for tracker in self.trackers:
+            tracker.saved(step)
 
     def load_best(self) -> int:
         """A collective: the best checkpoint replaces the state. Returns its step."""
         self.world.heartbeat.beat("loading the best checkpoint", patient=True)
-        self._collect_save(wait=True)
+        self._finish_saving()
         if (step := self.checkpoints.load_best()) is None:
             self.claim.warn("no checkpoint has a score, so the test uses the last weights")
             return self.progress.step
@@ -171,7 +225,9 @@ class Controller:
             how = Exit.FINISHED
             reason = None if self.fraction >= 1 else early or self.early_stopping.reason
         self._record_throughput()
-        self._collect_save(wait=True)
+        self._finish_saving()
+        # Which removes what other ranks have saved as a precaution.
+        self.claim.on_rank_0(partial(adopt, self.claim.folder, self.claim.warn))
         for tracker in self.trackers:
             tracker.end(self.progress.step, how, reason)
         self.claim.release()
@@ -182,10 +238,34 @@ class Controller:
             for tracker in self.trackers:
                 tracker.throughput(self.progress.step, throughput)
 
+    def _finish_saving(self) -> None:
+        with self.speedometer.stopwatch.paused("saving"):
+            self._collect_save(wait=True)
+
     def _collect_save(self, wait: bool) -> None:
         if manifest := self.checkpoints.collect(wait):
-            for tracker in self.trackers:
-                tracker.saved(manifest.step)
+            self.saved(manifest.step)
+
+    def _log(self, entry: Entry) -> None:
+        with self.lock:
+            self._rows.append(entry)
+        for tracker in self.trackers:
+            tracker.log(*entry)
+
+    def _values(
+        self, at: TrainingProgress, window: LogWindow, tolerance: Tolerance
+    ) -> dict[str, Any]:
+        finished = self.early_stopping.triggered or at.measure(self.claim.config.train.length) >= 1
+        values = self.schedule.state(finished, at) | window.state() | tolerance.state(at.step)
+        return values | self.early_stopping.state()
+
+
+def _take_in(report: Report, window: LogWindow, tolerance: Tolerance) -> bool:
+    """Returns whether the run may go on."""
+    if report.problem:
+        return tolerance.may_skip(report.step, report.problem)
+    window.add(report.sums, report.latest)
+    return True
 
 
 def begin_attempt(
@@ -198,6 +278,7 @@ def begin_attempt(
     facts: Mapping[str, Any],
     more_trackers: Sequence[Tracker] = (),
     lasting: Mapping[str, Any] | None = None,
+    probe: Probe | None = None,
 ) -> Controller:
     """A collective: every rank gets rank 0's state, and the trackers go back to the `start`.
 
@@ -208,6 +289,7 @@ def begin_attempt(
     store, deadline = (owner.store, owner.deadline) if owner else (None, math.inf)
     step = world.heartbeat.step = saved.step
     progress = TrainingProgress(step, saved.position, saved.elapsed, epochs_at)
+    listing = partial(write_tolerated, claim.folder, claim.writers) if owner else lambda *_: None
     controller = Controller(
         claim,
         world,
@@ -216,12 +298,13 @@ def begin_attempt(
         progress,
         ActionSchedule(actions, progress, saved.values, start.warm_started),
         StopVote(world, deadline),
-        EarlyStopping(config.validation, saved.values.get("scores", ())),
+        EarlyStopping(config.validation, saved.values, config.checkpoint.keep_best),
         CheckpointManager(config.checkpoint, world, state, store, progress, start, lasting),
         LogWindow(saved.values),
-        Speedometer(saved.elapsed),
+        Speedometer(saved.elapsed, timesheet=Timesheet(world.heartbeat)),
         Stragglers(facts["hosts"]),
         claim.trackers(more_trackers),
+        Tolerance(config.tolerate, world, saved.values, claim.warn, listing, probe),
     )
     broadcast(list(state.variables.values()))
     attempt = AttemptRecord(
@@ -238,6 +321,9 @@ def begin_attempt(
     for tracker in controller.trackers:
         tracker.begin(attempt, start.resumed)
         tracker.rewind(step if start.resumed else -1)
+    for entry in missing_rows(claim.folder, saved.values) if owner else ():
+        for tracker in controller.trackers:
+            tracker.log(*entry)
     controller.stop.hold()
     world.heartbeat.at_work = True
     return controller

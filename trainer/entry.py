@@ -19,6 +19,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import CommandRequest, Kind, Question, TrainerRequest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.ownership import refuse_if_foreign
+from ringleader.cluster.terminal import printable
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.trainer import checking, examining, work
@@ -57,7 +58,7 @@ def main(words: Sequence[str]) -> int:
         folder.create()
     except UsageError as error:
         if started.rank == 0 or started.by_launcher:
-            print(f"error: {error}", file=sys.stderr)
+            print(printable(f"error: {error}"), file=sys.stderr)
         return Exit.USAGE
     return _guarded(request, loaded, folder, started)
 

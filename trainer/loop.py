@@ -12,6 +12,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.controller import Controller
+from ringleader.trainer.rescue.completed import LastCompleted
 from ringleader.trainer.step.report import Report
 
 Work = Callable[[Controller], None]
@@ -23,6 +24,7 @@ class Training:
     batches: Iterator[Any]
     step: Callable[[Any, int, np.ndarray], Callable[[], Report]]  # its result waits for the report
     actions: Mapping[PeriodicAction, Work]  # in the order in which they are done
+    last_completed: LastCompleted  # for a rescue
     profile: Work = lambda _: None
     final_test: Work = lambda _: None
 
@@ -41,8 +43,7 @@ def train(training: Training) -> Exit:
         batch = next(training.batches)
         waited = time.monotonic() - asked
         report = training.step(batch, run.progress.step, run.ballot())
-        run.advance(1, run.claim.config.train.batch_size, waited)
-        run.unread.append(report)  # it is read while the next step runs
+        run.advance(1, run.claim.config.train.batch_size, waited, report)
 
     run.read_reports()
     _do_what_is_due(training)  # early stopping has only now made this step the last

@@ -10,6 +10,7 @@ from ringleader.trainer.claim import Claim, claim_run
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.loop import Training, train
 from ringleader.trainer.process.runtime import start_runtime
+from ringleader.trainer.rescue.rescuer import Rescuer
 
 
 def build_with_tensorflow(loaded: Loaded, claim: Claim) -> Training:
@@ -33,8 +34,6 @@ def run_training(
         claim.say(f"{folder.path} has already finished")
         claim.release()
         return Exit.FINISHED
-    try:
-        return train(build(loaded, claim))
-    except Exception:
-        claim.salvage()
-        raise
+    training = build(loaded, claim)
+    with Rescuer(training.controller, training.last_completed):
+        return train(training)

@@ -10,6 +10,7 @@ from ringleader.cluster.guard.diagnosis import VICTIM_SIGNS
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.run.lease import Busy
 from ringleader.cluster.run.records import Failure, FailureKind, Role
+from ringleader.cluster.run.whereabouts import FolderMoved
 from ringleader.configs.errors import ApiError, DataError, UsageError
 
 _FRAMEWORK = re.compile(
@@ -54,6 +55,8 @@ def as_failure(error: BaseException, heartbeat: Heartbeat, *, in_script: bool = 
 def _kind_of(error: UsageError, heartbeat: Heartbeat, in_script: bool) -> FailureKind:
     if isinstance(error, Busy):
         return "busy"
+    if isinstance(error, FolderMoved):
+        return "storage"
     if isinstance(error, ApiError):
         # A script may have worked for hours, unseen, before the call that it gets wrong.
         return "error" if in_script or heartbeat.warm else "config"

@@ -15,6 +15,7 @@ import psutil
 
 from ringleader.cluster import processes, protocol
 from ringleader.cluster.guard import diagnosis
+from ringleader.cluster.guard.connections import open_deposit
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.output import RankOutput
 from ringleader.cluster.guard.policy import RankPolicy
@@ -22,10 +23,12 @@ from ringleader.cluster.guard.watchdog import Watchdog
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_launch
+from ringleader.cluster.run.history import note_beginning, read_launch
 from ringleader.cluster.run.records import Failure, RankRecord
+from ringleader.cluster.run.rescue import RescueBoard, bound, veto
 from ringleader.cluster.run.stop_requests import read_request
-from ringleader.cluster.supervision.verdict import describe, judge
+from ringleader.cluster.supervision.verdict import describe, outcome_of
+from ringleader.cluster.terminal import printable
 from ringleader.configs.schema import WatchdogSettings
 
 TICK_SECONDS = 0.1
@@ -65,7 +68,10 @@ class Guard:
         self._folder = folder
         self._started = started
         self._heartbeat = Heartbeat.create()
+        self._deposit = open_deposit(self._heartbeat)
         self._watchdog = Watchdog(self._heartbeat, limits)
+        self._board = RescueBoard(folder.rescue_board(started.launch))
+        self._rescue_seconds = bound(limits)
         self._output = RankOutput(folder.log(started.rank), started.rank == 0, policy.shows_errors)
         self._oom_kills = diagnosis.oom_kills()
         self._links = diagnosis.links_up()
@@ -163,6 +169,8 @@ class Guard:
         return self._heartbeat.failure
 
     def _is_stuck(self, now: float) -> bool:
+        if self._heartbeat.rescuing and self._watchdog.stalled < self._watchdog.limit * 2:
+            return False
         patient = self._heartbeat.patient
         if self._orphaned and not patient and self._watchdog.stalled > ORPHAN_SECONDS:
             return True
@@ -176,7 +184,7 @@ class Guard:
         while self._signals:
             number = self._signals.pop(0)
             if number == signal.SIGTERM and self._record.terminated is None:
-                self._record.terminated = time.time()
+                self._record.terminated, self._heartbeat.terminated = time.time(), True
                 self._write_record()
             reason = f"{number.name} to rank {self._started.rank}"
             self._heartbeat.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
@@ -223,12 +231,17 @@ class Guard:
         failure.host, failure.library = self._record.host, self._heartbeat.library
         self._policy.complete(failure, self._heartbeat, self._output.tail())
         self._record.failure, self._record.ended = failure, time.time()
+        alarm = self._board.read().alarm and not self._heartbeat.raised_alarm
+        self._record.after_another = alarm or bool(self._folder.failure_records(launch))
         self._record.links_down = sorted(self._links - diagnosis.links_up())
         self._write_record(padded=False)
-        with suppress(OSError):
-            self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))
         role = "brought down" if failure.role == "victim" else "ended"
         self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
+        if self._heartbeat.rescues:
+            self._await_rescue(failure)
+        # From now on, the launcher or the batch script may end the ranks.
+        with suppress(OSError):
+            self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))
         if failure.role == "victim":
             time.sleep(VICTIM_GRACE_SECONDS)
         elif self._policy.exits_after_failure and self._heartbeat.failure:
@@ -236,6 +249,22 @@ class Guard:
         if not self._started.by_launcher:
             self._announce(failure)
         return Exit.USAGE if failure.is_refusal else Exit.FAILED
+
+    def _await_rescue(self, failure: Failure) -> None:
+        """The starter leaves the other ranks alone as long as this process lives."""
+        board = self._board
+        if reason := veto(failure):
+            board.refuse(reason)
+
+        def pause(seconds: float) -> None:
+            if not processes.is_running(self._child):
+                board.drop_out(self._started.rank, "the rank that was saving it died")
+            self._output.pump(seconds, [])
+
+        pause(0)
+        self._heartbeat.alarmed = True
+        board.raise_alarm()
+        board.wait(self._started.size, self._rescue_seconds, pause)
 
     def _let_exit(self) -> None:
         """A program that has reported a failure may still have files to close."""
@@ -254,20 +283,24 @@ class Guard:
             return
         except OSError:
             pass
-        failure = judge(read_launch(self._folder, self._started.launch)).failure or own
-        print(describe(failure), file=sys.stderr, flush=True)
+        failure = outcome_of(self._folder, read_launch(self._folder, self._started.launch)).failure
+        failure = failure or own
+        print(printable(describe(failure)), file=sys.stderr, flush=True)
 
     def _open_record(self) -> None:
         path = self._folder.rank_record(self._started.launch, self._started.rank)
         path.parent.mkdir(parents=True, exist_ok=True)
         self._record_file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
         self._write_record()
+        if self._started.rank == 0 and not self._started.by_launcher:
+            note_beginning(self._folder, self._started.launch)
         self._output.note(
             f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: rank {self._started.rank} of "
             f"{self._started.size} on {self._record.host}, process {self._child.pid}"
         )
 
     def _write_record(self, padded: bool = True) -> None:
+        self._record.step, self._record.timesheet = self._heartbeat.step, self._heartbeat.booked()
         text = f"{self._record.model_dump_json(indent=1)}\n".encode()
         with suppress(OSError):
             os.pwrite(self._record_file, text.ljust(_RECORD_BYTES), 0)

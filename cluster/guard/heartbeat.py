@@ -9,7 +9,7 @@ from typing import cast
 
 from ringleader.cluster import protocol
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run.records import Failure, Library
+from ringleader.cluster.run.records import WORK, Failure, Library
 from ringleader.cluster.shared_memory import memory_file
 
 _MAX_REPORT = 1 << 16
@@ -26,6 +26,14 @@ class Heartbeat(ctypes.Structure):
         ("waiting", ctypes.c_bool),  # for other ranks
         ("at_work", ctypes.c_bool),  # it has asked for a batch, so it is too late for a refusal
         ("warm", ctypes.c_bool),  # its first batch is behind it, and the user's code is traced
+        ("compiled", ctypes.c_bool),  # the step under way had to be compiled first
+        ("timesheet", ctypes.c_double * len(WORK)),
+        ("rescues", ctypes.c_bool),  # the ranks would save their last step after a failure
+        ("rescuing", ctypes.c_bool),  # they are at it, under a time limit of their own
+        ("raised_alarm", ctypes.c_bool),  # it was the first to fail
+        ("alarmed", ctypes.c_bool),  # from the guard: the launch has failed
+        ("terminated", ctypes.c_bool),  # from the guard: it has had SIGTERM
+        ("deposit", ctypes.c_uint64),  # the inode of a socket that the rank has inherited
         ("_phase", ctypes.c_char * 64),
         ("_library", ctypes.c_char * 16),
         ("_stop", ctypes.c_int),
@@ -44,6 +52,14 @@ class Heartbeat(ctypes.Structure):
     waiting: bool
     at_work: bool
     warm: bool
+    compiled: bool
+    timesheet: list[float]
+    rescues: bool
+    rescuing: bool
+    raised_alarm: bool
+    alarmed: bool
+    terminated: bool
+    deposit: int
 
     @classmethod
     def create(cls) -> "Heartbeat":
@@ -72,6 +88,10 @@ class Heartbeat(ctypes.Structure):
         self._phase = phase.encode()[:63]
         self._library = (library or "").encode()
         self.beats += 1
+
+    def booked(self) -> dict[str, float]:
+        """The seconds of this attempt so far, by what they went to."""
+        return {work: round(x, 4) for work, x in zip(WORK, self.timesheet, strict=True)}
 
     @property
     def library(self) -> Library | None:

@@ -10,6 +10,7 @@ from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import Launch
 from ringleader.cluster.run.records import Failure, RankRecord, SchedulerEvent
+from ringleader.cluster.run.rescue import RescueBoard
 from ringleader.cluster.run.stop_requests import stop_reason
 
 
@@ -45,17 +46,22 @@ def judge(launch: Launch, stop_request: str | None = None) -> Outcome:
 
 
 def outcome_of(folder: RunFolder, launch: Launch) -> Outcome:
-    """`judge`, with what the ranks could not know: a stop request, and the scheduler's reason."""
+    """`judge`, with what the ranks could not know: a stop request, the scheduler's reason, and
+    how the rescue went.
+    """
     outcome = judge(launch, stop_reason(folder, job_of(launch.id)))
     if launch.record and launch.record.note and outcome.exit == Exit.INTERRUPTED:
         return Outcome(outcome.exit, launch.record.note)
+    if outcome.failure:
+        rescue = RescueBoard(folder.rescue_board(launch.id)).result()
+        return Outcome(outcome.exit, failure=outcome.failure.model_copy(update={"rescue": rescue}))
     return outcome
 
 
 def describe(failure: Failure) -> str:
     """The verdict as people read it."""
     details = "" if failure.is_refusal else textwrap.indent(failure.details.rstrip(), "  ")
-    return f"{details}\n{headline(failure)}" if details else headline(failure)
+    return "\n".join(filter(None, [details, headline(failure), failure.rescue]))
 
 
 def headline(failure: Failure, verb: str = "failed ") -> str:
@@ -78,7 +84,7 @@ def _blame(launch: Launch) -> Failure | None:
         if launch.attempt or (launch.record and launch.record.ended is None):
             return Failure(kind="lost", cause="it ended and left no record")
         return Failure(kind="launch", cause="no rank started", details=output)
-    ranks = sorted(launch.ranks, key=lambda rank: rank.ended or 0)
+    ranks = launch.ranks_by_end
     failures = [rank.failure for rank in ranks if rank.failure]
     for role in ("culprit", "suspect"):
         for failure in failures:
@@ -89,6 +95,8 @@ def _blame(launch: Launch) -> Failure | None:
             cause = f"it exited with code {int(rank.exit)} while other ranks still needed it"
             return Failure(kind="exit", rank=rank.rank, cause=cause)
     step = min((failure.step for failure in failures if failure.step is not None), default=None)
+    if step is None:
+        step = min((rank.step for rank in ranks if rank.terminated and rank.step), default=None)
     if step is None and launch.attempt:
         step = launch.attempt.step
     witnesses = {rank.rank for rank in ranks if rank.ended or rank.terminated}

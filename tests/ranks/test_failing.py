@@ -42,8 +42,8 @@ def verdict(run, result):
     return failure
 
 
-def assert_checkpoints_are_from_before_the_fault(run):
-    assert run.steps() == [4, 8]
+def assert_checkpoints_are_from_before_the_fault(run, steps):
+    assert run.steps() == steps
     assert all(np.isfinite(array).all() for array in run.tensors("").values())
     assert len(list((run.path / "checkpoints").iterdir())) == 2
 
@@ -56,6 +56,7 @@ def test_a_rank_that_raises_is_named_with_its_traceback_and_not_restarted(tmp_pa
     assert "in read_example" in failure["details"]
     assert "in read_example" in result.stderr
     assert run.status()["attempts"] == 1
+    assert run.steps()[-1] == failure["step"]
 
 
 def test_a_rank_that_exits_early_with_code_0_fails_the_job_without_a_launcher_too(
@@ -105,14 +106,15 @@ def test_a_rank_that_is_stuck_in_its_input_is_named_with_its_stack(tmp_path):
 def test_a_non_finite_loss_on_one_rank_stops_the_run_before_a_save(tmp_path):
     run, _, failure = fail(tmp_path, "nan 1")
     assert (failure["kind"], failure["rank"], failure["step"]) == ("non_finite", 1, AFTER + 1)
-    assert_checkpoints_are_from_before_the_fault(run)
+    assert_checkpoints_are_from_before_the_fault(run, [8, AFTER])
 
 
 def test_replicas_that_drift_apart_stop_the_run_before_a_save(tmp_path):
     run, _, failure = fail(tmp_path, "drift 1")
     assert (failure["kind"], failure["rank"], failure["step"]) == ("drift", 1, 12)
     assert "model/model/dense/bias" in failure["cause"]
-    assert_checkpoints_are_from_before_the_fault(run)
+    assert "the ranks' weights differ" in failure["rescue"]
+    assert_checkpoints_are_from_before_the_fault(run, [4, 8])
 
 
 def test_long_work_raises_no_alarm_and_a_slow_rank_is_named(tmp_path):

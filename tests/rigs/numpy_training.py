@@ -11,12 +11,15 @@ import numpy as np
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.controller import Controller, begin_attempt
 from ringleader.trainer.loop import Training
+from ringleader.trainer.rescue.completed import Completed
 from ringleader.trainer.step.report import Report
 
 EXAMPLES = 64
 
 
 class NumpyState:
+    step = 0  # the last completed, or None during an update
+
     def __init__(self):
         self.variables = {"model/weight": np.zeros(1)}
         self.replicated = set(self.variables)
@@ -37,6 +40,9 @@ class NumpyState:
     def unreplicated(self):
         return []
 
+    def completed(self):
+        return None if self.step is None else Completed(self.step, self)
+
 
 def build(loaded, claim, more_actions=None, in_step=lambda number: None):
     """Step n adds n to the weight, and its loss is n. The first step is 1."""
@@ -49,8 +55,10 @@ def build(loaded, claim, more_actions=None, in_step=lambda number: None):
     def step(number, done, ballot):
         world.heartbeat.beat("computing a step")
         in_step(number)
-        state.variables["model/weight"] += number
         report = Report(done + 1, sum(world.all_gather(ballot)), {"loss": (number, 1)}, {})
+        state.step = None
+        state.variables["model/weight"] += number
+        state.step = done + 1
         return lambda: report
 
     def epochs_at(steps):
@@ -62,4 +70,5 @@ def build(loaded, claim, more_actions=None, in_step=lambda number: None):
     allreduce = {"algorithm": config.allreduce.algorithm, "library": ""}
     facts = {"hosts": ["here"] * world.size, "threads": 1, "allreduce": allreduce}
     controller = begin_attempt(claim, start, state, broadcast, actions, epochs_at, facts)
-    return Training(controller, itertools.count(start.manifest.step + 1), step, actions)
+    numbers = itertools.count(start.manifest.step + 1)
+    return Training(controller, numbers, step, actions, state.completed)

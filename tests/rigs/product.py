@@ -19,6 +19,11 @@ from ringleader.launcher.starters.mpi import find_mpirun
 CHECKOUT = Path(__file__).parents[2]
 FIXTURES = CHECKOUT / "tests" / "fixtures"
 RINGLEADER = str(Path(sys.executable).with_name("ringleader"))
+# Each rank's OpenBLAS would start a thread for each core, and have it spin for a while.
+NUMPY_RANKS = {
+    "PYTHONPATH": str(Path(__file__).with_name("numpy_rank")),
+    "OPENBLAS_NUM_THREADS": "1",
+}
 # Only against a test that hangs; no test asserts a speed.
 PATIENCE = 900
 

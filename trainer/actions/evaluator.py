@@ -1,5 +1,7 @@
 """Validation and the test, during training and at its end."""
 
+from functools import partial
+
 from ringleader.cluster.run.ownership import table_of
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.evaluation.scoring import Scorer
@@ -33,8 +35,9 @@ class Evaluator:
             run.record(table, scores | chosen)
 
     def _score(self, run: Controller, scorers: dict[str, Scorer]) -> dict[str, dict[str, float]]:
+        pass_over = partial(run.tolerance.pass_over, run.progress.step)
         with run.paused("scoring"), self._average.in_place():
             return {
-                table_of(name): scorer.score(run.world, run.stop.hold)
+                table_of(name): scorer.score(run.world, run.stop.hold, pass_over=pass_over)
                 for name, scorer in scorers.items()
             }

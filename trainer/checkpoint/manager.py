@@ -1,6 +1,6 @@
 """When a checkpoint is due, what its manifest says, and each rank's part in saving it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,11 @@ from ringleader.trainer.checkpoint.store import CheckpointStore, Saveable
 from ringleader.trainer.control.periodic import Timer
 from ringleader.trainer.control.progress import TrainingProgress
 from ringleader.trainer.distributed.world import World
+from ringleader.trainer.rescue.completed import CannotRescue
+
+# For `checkpoint.every: auto`.
+_SHARE_OF_TIME = 0.01
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 60.0, 600.0
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,23 @@ class CheckpointManager:
         self._world, self._state, self._store, self._progress = world, state, store, progress
         self._lasting = dict(lasting or {})
         self._keep_best = settings.keep_best
-        self._save = Timer(progress, settings.every, progress.step if start.warm_started else None)
+        every = None if isinstance(settings.every, str) else settings.every
+        self._save = Timer(progress, every, progress.step if start.warm_started else None)
+        self._is_auto = settings.every == "auto"
+        self._next_auto = progress.seconds + _SHORTEST_SECONDS
         self._keep = Timer(progress, settings.keep_every)
         self._last = start.manifest if start.resumed else None
         self._scores = {start.manifest.step: start.manifest.scores}
+        self._best_step: int | None = None
+        self._replaced = False
+        # The step of the last save, if that is a best or permanent one, which nothing can replace.
+        self.last_lasting: int | None = None
+        self.on_lasting: Callable[[Manifest], None] = lambda _: None
 
     @property
     def due(self) -> bool:
-        return self._save.due or self._keep.due
+        auto = self._is_auto and self._progress.seconds >= self._next_auto
+        return auto or self._save.due or self._keep.due
 
     @property
     def has_this_step(self) -> bool:
@@ -56,29 +70,46 @@ class CheckpointManager:
         """A step whose `place` is among the best is saved."""
         self._scores = {self._progress.step: scores}
         if place is not None and place < self._keep_best:
+            self._best_step = self._progress.step
             self.request()
 
-    def save(self, values: dict[str, Any]) -> None:
+    def manifest(self, at: TrainingProgress, values: Mapping[str, Any]) -> Manifest:
+        if self._replaced:
+            raise CannotRescue("the test had replaced the weights")
+        was_permanent = self._last and self._last.step == at.step and self._last.permanent
+        return Manifest(
+            step=at.step,
+            position=at.examples,
+            elapsed=at.seconds,
+            scores=self._scores.get(at.step, {}),
+            permanent=self._keep.is_due(at) or bool(was_permanent),
+            values={**self._lasting, **values},
+        )
+
+    def save(self, values: Mapping[str, Any]) -> None:
         """A collective: the others vouch for their replicas while rank 0 copies its own.
 
         The copy is written in the background; see `collect`.
         """
-        progress, last = self._progress, self._last if self.has_this_step else None
-        self._last = Manifest(
-            step=progress.step,
-            position=progress.examples,
-            elapsed=progress.seconds,
-            scores=self._scores.get(progress.step, {}),
-            permanent=self._keep.due or (last is not None and last.permanent),
-            values=self._lasting | values,
-        )
+        self._last = manifest = self.manifest(self._progress, values)
         self._save.reset()
         self._keep.reset()
         if self._store:
             self._store.copy(self._state)
-            self._store.write(self._last, self._world.gather(dict[str, int]())[1:])
+            self._store.write(manifest, self._world.gather(dict[str, int]())[1:])
         else:
             self._world.gather(digests(self._state))
+        if manifest.permanent or manifest.step == self._best_step:
+            self.on_lasting(manifest)
+            self.last_lasting = manifest.step
+        else:
+            self.last_lasting = None
+
+    def note_pause(self, seconds: float) -> None:
+        """A collective: how long the last save held up this rank."""
+        longest = self._world.highest(round(seconds * 1000)) / 1000
+        interval = min(max(longest / _SHARE_OF_TIME, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        self._next_auto = self._progress.seconds + interval
 
     def collect(self, wait: bool) -> Manifest | None:
         """On rank 0, the save that has ended since the last call. Its error is raised here."""
@@ -86,4 +117,5 @@ class CheckpointManager:
 
     def load_best(self) -> int | None:
         """A collective: rank 0 loads the best checkpoint, if there is one. Returns its step."""
+        self._replaced = True
         return self._world.broadcast(self._store.load_best(self._state) if self._store else None)

@@ -24,8 +24,8 @@ _DRIFT_ADVICE = (
 class Viewable(Protocol):
     """What is needed here of a `State`, which would import TensorFlow."""
 
-    replicated: set[str]
-
+    @property
+    def replicated(self) -> set[str]: ...
     @property
     def variables(self) -> Mapping[str, object]: ...
     def view(self, key: str) -> np.ndarray: ...

@@ -28,18 +28,21 @@ class Timer:
         self.at = at
         self._progress = progress
         self._every = every
-        self._seen = self._intervals()
+        self._seen = self._intervals(progress)
 
     @property
     def due(self) -> bool:
-        reached = self.at is not None and self._progress.step >= self.at
-        return reached or self._intervals() > self._seen
+        return self.is_due(self._progress)
+
+    def is_due(self, progress: TrainingProgress) -> bool:
+        reached = self.at is not None and progress.step >= self.at
+        return reached or self._intervals(progress) > self._seen
 
     def reset(self) -> None:
-        self.at, self._seen = None, self._intervals()
+        self.at, self._seen = None, self._intervals(self._progress)
 
-    def _intervals(self) -> int:
-        return math.floor(self._progress.measure(self._every)) if self._every else 0
+    def _intervals(self, progress: TrainingProgress) -> int:
+        return math.floor(progress.measure(self._every)) if self._every else 0
 
 
 class ActionSchedule:
@@ -63,14 +66,18 @@ class ActionSchedule:
     def due(self, finished: bool) -> list[PeriodicAction]:
         return [action for action in self._timers if self.is_due(action, finished)]
 
-    def is_due(self, action: PeriodicAction, finished: bool) -> bool:
-        done_here = self._last_done.get(action.name) == self._progress.step
-        return self._timers[action].due or (finished and action.at_end and not done_here)
+    def is_due(
+        self, action: PeriodicAction, finished: bool, at: TrainingProgress | None = None
+    ) -> bool:
+        at = at or self._progress
+        done_here = self._last_done.get(action.name) == at.step
+        return self._timers[action].is_due(at) or (finished and action.at_end and not done_here)
 
     def did(self, action: PeriodicAction) -> None:
         self._timers[action].reset()
         self._last_done[action.name] = self._progress.step
 
-    def state(self, finished: bool) -> dict[str, Any]:
-        due = sorted(action.name for action in self.due(finished))
+    def state(self, finished: bool, at: TrainingProgress | None = None) -> dict[str, Any]:
+        """`at` may be an earlier step, if nothing has been done since."""
+        due = sorted(action.name for action in self._timers if self.is_due(action, finished, at))
         return {"due": due, "done": dict(self._last_done)}

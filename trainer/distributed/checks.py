@@ -18,11 +18,13 @@ def check_drift(
             raise RunFailure("drift", cause, odd[0], step)
 
 
-def non_finite_failure(what: str, faults: Sequence[bool], step: int, skipped: bool) -> RunFailure:
+def non_finite_failure(
+    what: str, faults: Sequence[bool], step: int, skipped: bool, advice: str = ""
+) -> RunFailure:
     """`faults` tells by rank whose own share of `what` was not finite."""
     cause = f"{what} is not finite on {sum(faults)} of {len(faults)} ranks"
     if not any(faults):
         cause = f"{what} is so large that its sum or norm is not finite"
     if skipped:
         cause += "; the update was skipped, and no checkpoint holds it"
-    return RunFailure("non_finite", cause, faults.index(True) if any(faults) else 0, step)
+    return RunFailure("non_finite", cause + advice, faults.index(True) if any(faults) else 0, step)

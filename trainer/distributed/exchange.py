@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
 
 # On a CPU, a tensor that travels alone is spared two copies. NCCL prefers long messages.
@@ -53,11 +54,15 @@ class Exchange:
         return plan_groups([(_bytes(tensor), tensor.dtype.name) for tensor in tensors], self._limit)
 
     def __call__(
-        self, gradients: Sequence[Gradient], shapes: Sequence[tf.TensorShape], control: tf.Tensor
-    ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        """The dense sums of `gradients`, and of `control`, which rides along uncompressed."""
+        self,
+        gradients: Sequence[Gradient],
+        shapes: Sequence[tf.TensorShape],
+        control: Nest,
+    ) -> tuple[list[tf.Tensor], Nest]:
+        """The dense sums of `gradients`, and of the tensors in `control`, left uncompressed."""
         summed: dict[int, tf.Tensor] = {}
-        dense = {-1: control}
+        dense = {-1 - number: x for number, x in enumerate(tf.nest.flatten(control))}
+        riders = list(dense)
         for index, (gradient, shape) in enumerate(zip(gradients, shapes, strict=True)):
             sparse = isinstance(gradient, tf.IndexedSlices)
             if sparse and shape.num_elements() >= MIN_SPARSE_ELEMENTS:
@@ -79,7 +84,8 @@ class Exchange:
 
         for index in shrunk:
             summed[index] = tf.cast(summed[index], tf.float32) / self._lift
-        return [summed[index] for index in range(len(gradients))], summed[-1]
+        control = tf.nest.pack_sequence_as(control, [summed[index] for index in riders])
+        return [summed[index] for index in range(len(gradients))], control
 
     def _sum_rows(self, gradient: tf.IndexedSlices, shape: tf.TensorShape) -> tf.Tensor:
         own = _distinct(gradient.values, gradient.indices)

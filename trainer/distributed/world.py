@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from ringleader.cluster.guard.connections import deposited
 from ringleader.cluster.guard.failures import RunFailure
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
@@ -31,7 +32,8 @@ class World:
         tune(config)
         heartbeat.beat("starting MPI", patient=True, library="MPI")
         with heartbeat.waiting_for_others():
-            from mpi4py import MPI
+            with deposited(heartbeat):
+                from mpi4py import MPI
 
             self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
             title = MPI.Get_library_version().split(",")[0].split("\n")[0].strip("\0 ")

@@ -29,8 +29,7 @@ def run_rank(
     except BaseException as error:
         sys.stdout.flush()
         heartbeat.report(as_failure(error, heartbeat))
-        # The guard records the failure and then kills this process. Exiting first would let
-        # srun's PMIx kill the guard before it has written a word.
+        # The guard records the failure and then kills this process.
         time.sleep(60)
     sys.stdout.flush()
     # The interpreter's own exit would wait for input threads, and for ranks that may be gone.

@@ -30,6 +30,9 @@ class AfterStep:
             error.add_note("after_step() is traced, so change each weight with its assign")
             raise
 
+    def uses(self, among: Iterable[tf.Variable]) -> list[tf.Variable]:
+        return graphs.used(self._operations, among)
+
     def level(self, own: Iterable[tf.Variable]) -> None:
         """Give all ranks rank 0's values of those of their `own` variables that it uses.
 
@@ -37,7 +40,7 @@ class AfterStep:
         """
         if self._collectives is None or self._collectives.world.size == 1:
             return
-        used = graphs.used(self._operations, own)
+        used = self.uses(own)
         for dtype in dict.fromkeys(variable.dtype for variable in used):
             _broadcast(self._collectives, [x for x in used if x.dtype == dtype])
 

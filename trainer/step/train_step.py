@@ -22,6 +22,7 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.clock import HostValue, when_computed, when_queued
+from ringleader.trainer.step.commit import Commit
 from ringleader.trainer.step.compile_plan import CompilePlan
 from ringleader.trainer.step.gradients.stage import GradientStage
 from ringleader.trainer.step.objectives import ObjectiveState
@@ -63,6 +64,7 @@ class TrainStep:
     ) -> None:
         self.plan = plan
         self.graph: tf.Graph | None = None
+        self.commit = Commit(update, world.rank)
         self._gradients, self._exchange, self._update = gradients, exchange, update
         self._objectives, self._state = update.objectives, update.state
         self._keep_gradients = keep_gradients
@@ -97,6 +99,7 @@ class TrainStep:
             self._world.heartbeat.beat("computing a step")
         else:
             self._world.heartbeat.beat("compiling the step", patient=True)
+            self._world.heartbeat.compiled = True
             self._programs[key] = self._compile(_Program(objectives, timed), batch, inputs)
         program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.read() > began)
@@ -142,7 +145,11 @@ class TrainStep:
             with tf.control_dependencies([started, votes]):
                 batch = tf.nest.map_structure(tf.identity, batch)
         groups = self._exchange.groups if self.plan.overlap else None
+        # What a skipped step has changed is taken back. Reads that nothing needs are pruned.
+        unreplicated = self._state.unreplicated() if self.commit.tolerated else []
+        before = {id(variable): variable.value() for variable in unreplicated}
         local = self._gradients(batch, objectives, self.plan.xla, groups)
+        written, alike = (micro := self._gradients.micro_batch).written, micro.written_alike
         program.names = local.names
         variables = self._variables(objectives, list(local.gradients))
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
@@ -159,7 +166,9 @@ class TrainStep:
         if not self.plan.overlap:
             with tf.control_dependencies([gate]):
                 gradients = list(map(tf.identity, gradients))
-        summed, control = self._exchange(gradients, shapes, control)
+        size = sum(shape.num_elements() * 4 for shape in shapes)
+        riders = self.commit.outgoing(written, alike, size)
+        summed, (control, *riders) = self._exchange(gradients, shapes, [control, *riders])
         exchanged = [when_computed([*summed, control])] if program.timed else []
         with tf.control_dependencies(exchanged):  # or the update may come first, and be timed too
             loss = control[0]
@@ -169,17 +178,24 @@ class TrainStep:
             self._news.assign(tf.concat([times, last], 0))
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
+        scaled = self._update.scale is not None
         by_key = dict(zip(local.gradients, summed, strict=True))
         if self._update.after_step:
-            self._update.after_step.level(self._gradients.micro_batch.written)
-        norms, finite = self._update(by_key, loss, rates, objectives, self.plan.fusion)
+            self._update.after_step.level(written)
+        overflowed = self.commit.overflowed(riders)
+        with self.commit.updating(summed, loss, riders, overflowed) as (loss, conclude):
+            norms, finite = self._update(by_key, loss, rates, objectives, self.plan.fusion)
+            # A smaller loss scale may yet absorb an overflow of the gradients.
+            problem = ~finite & ((scale <= 1) | ~tf.math.is_finite(loss)) if scaled else ~finite
+            for variable in (x for x in (*written, *alike) if id(x) in before):
+                variable.assign(tf.where(problem, before[id(variable)], variable))
+            conclude(problem, self._gradients.counter.assign_add(1))
         suspects = [local.sums[0], *own]
         if self._on_gpu and self.plan.fusion.update:  # a branch would wait for its condition
             own_finite = self._all_finite(suspects)
         else:
             own_finite = tf.cond(finite, lambda: True, lambda: _all_finite(suspects))
-        self._gradients.counter.assign_add(1)
-        flags = tf.stack([tf.cast(flag, tf.float64) for flag in (finite, own_finite, scale)])
+        flags = tf.stack([tf.cast(x, tf.float64) for x in (finite, own_finite, overflowed, scale)])
         self._report.assign(tf.concat([tf.cast(x, tf.float64) for x in (flags, norms, control)], 0))
         kept = zip(local.gradients, variables, summed, strict=True) if self._keep_gradients else ()
         tagged = {self._tag(name, v): gradient for (name, _), v, gradient in kept}
@@ -209,9 +225,8 @@ class TrainStep:
         rates: list[float],
         seconds: tuple[float, float],
     ) -> Report:
-        with self._world.heartbeat.waiting_for_others():
-            report = self._report.numpy() if started.report is None else started.report
-        finite, own_finite, scale, *rest = report.tolist()
+        report = self._report.numpy() if started.report is None else started.report
+        finite, own_finite, overflowed, scale, *rest = report.tolist()
         norms, control = rest[: len(rates)], rest[len(rates) :]
         sums = {name: control[2 * n : 2 * n + 2] for n, name in enumerate(program.names)}
         latest = {}
@@ -228,6 +243,9 @@ class TrainStep:
             problem = problem if scale <= 1 else None  # a smaller scale may yet absorb it
         if not math.isfinite(control[0]):
             problem = "the loss"
+        elif overflowed:
+            problem = "a statistic that loss() updates, such as a batch norm's variance,"
+            own_finite = self._world.rank != 0
         votes = np.array(control[2 * len(program.names) :])
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
 

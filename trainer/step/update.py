@@ -33,6 +33,7 @@ class LossScale:
     def __init__(self, state: State) -> None:
         self.value = tf.Variable(self.INITIAL, trainable=False)
         self._calm = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.variables = [self.value, self._calm]
         state.add("loss_scale/value", self.value)
         state.add("loss_scale/calm_steps", self._calm)
 
@@ -46,6 +47,7 @@ class LossScale:
 class MovingAverage:
     def __init__(self, state: State, weights: Sequence[Any], decay: float | None) -> None:
         self._decay = decay or 0.0
+        self.swaps = 0  # counts the start and the end of each
         self._pairs: list[tuple[tf.Variable, tf.Variable]] = []
         for key in dict.fromkeys(map(state.key, weights)) if decay else ():
             average = tf.Variable(state.variables[key].value(), trainable=False)
@@ -69,11 +71,17 @@ class MovingAverage:
         finally:
             self._swap()
 
+    def displaced(self, swaps: int) -> list[tuple[tf.Variable, tf.Variable]]:
+        """Each variable whose value is in another, with that one, at this count of `swaps`."""
+        return [*self._pairs, *((b, a) for a, b in self._pairs)] if swaps % 4 else []
+
     def _swap(self) -> None:
+        self.swaps += 1
         for weight, average in self._pairs:
             held = weight.read_value()
             weight.assign(average)
             average.assign(held)
+        self.swaps += 1
 
 
 class UpdateStage:

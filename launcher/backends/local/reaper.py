@@ -4,17 +4,23 @@ Only a subreaper finds the descendants that have lost their parent. That is a pr
 that the children of the launcher's caller are never among them.
 """
 
+import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from ringleader.cluster import processes, protocol
+from ringleader.cluster.run.rescue import RescueBoard
 
 # Not the usual ones, which Slurm sends to every process of a job while its ranks are to save.
 END, KILL = signal.SIGRTMIN + 1, signal.SIGRTMIN + 2
+# Variables: the launch's rescue board, and the seconds that a rescue may take.
+BOARD, BOUND = "RINGLEADER_RESCUE_BOARD", "RINGLEADER_RESCUE_SECONDS"
 
 
 def main(command: list[str]) -> None:
@@ -22,6 +28,7 @@ def main(command: list[str]) -> None:
     heard: set[int] = set()
     for number in (END, KILL, *protocol.STOP_SIGNALS):
         signal.signal(number, lambda number, _: heard.add(number))
+    board, seconds = os.environ.pop(BOARD, ""), float(os.environ.pop(BOUND, 0))
     starter = subprocess.Popen(command, start_new_session=True)
     try:
         while starter.poll() is None and not heard & {END, KILL}:
@@ -32,13 +39,34 @@ def main(command: list[str]) -> None:
             with suppress(psutil.Error):
                 for guard in psutil.Process(starter.pid).children():
                     guard.kill()
-        elif (starter.returncode or 0) < 0:  # killed: its guards need a moment to say so
-            psutil.wait_procs(psutil.Process().children(), timeout=2)
+        elif starter.returncode:
+            if starter.returncode < 0:  # killed: its guards need a moment to say so
+                _wait_for_orphans(2)
+            if board and _await_rescue(RescueBoard(Path(board)), seconds, heard):
+                _wait_for_orphans(1)
         starter.terminate()
         with suppress(subprocess.TimeoutExpired):
             starter.wait(4)
     finally:
         processes.kill_descendants()
+
+
+def _wait_for_orphans(seconds: float) -> None:
+    psutil.wait_procs(psutil.Process().children(), timeout=seconds)
+
+
+def _await_rescue(board: RescueBoard, seconds: float, heard: set[int]) -> bool:
+    """Ranks outlive their starter for it. Returns whether there was one."""
+
+    def pause(seconds: float) -> None:
+        if KILL in heard:
+            raise InterruptedError
+        time.sleep(seconds)
+
+    if expected := board.read().expected:
+        with suppress(InterruptedError):
+            board.wait(int(os.environ[protocol.RANKS]), seconds, pause)
+    return expected
 
 
 if __name__ == "__main__":

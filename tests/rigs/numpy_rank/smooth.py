@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.checkpoint import store
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.controller import Controller, begin_attempt
@@ -37,6 +38,11 @@ class SmoothState(NumpyState):
         self.variables["ballast"] = np.zeros(32 * int(os.environ.get("WIDTH", 1)), "float32")
         self.replicated = set(self.variables)
 
+    def view(self, key):
+        if key == "ballast":
+            time.sleep(float(os.environ.get("COPY_SECONDS", 0)))
+        return super().view(key)
+
 
 def build(loaded, claim):
     config, world, state = loaded.config, claim.world, SmoothState()
@@ -44,6 +50,8 @@ def build(loaded, claim):
     if not counts["train"]:
         raise UsageError("there is no train data")
     _start_up(world)
+    if _fault(world) == "writing":
+        store.publish = _die_while_writing
     data = {split: problem.examples(split, count) for split, count in counts.items() if count}
     start = claim.restore(state, {split: counts[split] for split in data})
 
@@ -82,8 +90,8 @@ def build(loaded, claim):
     order = Order(counts["train"], 1, config.seed, "train", shuffled=True)
     plan = training_positions(start.manifest.position, size, share(size, world.rank, world.size))
     batches = ({name: x[order.items(own)] for name, x in data["train"].items()} for own in plan)
-    step = partial(_step, config.train, world, state.variables)
-    return Training(controller, batches, step, actions, final_test=final_test)
+    step = partial(_step, config.train, world, state)
+    return Training(controller, batches, step, actions, state.completed, final_test=final_test)
 
 
 def _start_up(world):
@@ -96,17 +104,21 @@ def _start_up(world):
         Path(os.environ["SEEN"], f"{world.rank}.json").touch()
 
 
-def _step(train, world, variables, batch, step, ballot):
+def _step(train, world, state, batch, step, ballot):
+    variables = state.variables
     world.heartbeat.beat("training")
     time.sleep(float(os.environ.get("PACE", 0)))
-    kind, _, culprit = os.environ.get("FAULT", "").partition(" ")
-    if (step, str(world.rank)) == (FAULT_STEP, culprit):
-        if kind == "raise":
-            raise KeyError("no such recording")
-        if kind == "exit":
-            os._exit(0)
-        os.kill(os.getpid(), signal.Signals[kind])
-        time.sleep(60)  # woken for its stack, it would finish the run before its guard ends it
+    fault = _fault(world) if step == FAULT_STEP else None
+    if fault == "raise":
+        raise KeyError("no such recording")
+    if fault == "exit":
+        os._exit(0)
+    if fault == "guard":
+        os.kill(os.getppid(), signal.SIGKILL)
+    if fault in signal.Signals.__members__:
+        os.kill(os.getpid(), signal.Signals[fault])
+    if fault not in (None, "update", "scoring", "writing"):
+        time.sleep(600)  # woken for its stack, it would finish the run before its guard ends it
 
     hidden, error = _forward(variables, batch)
     outer = 2 * error[:, None] / train.batch_size
@@ -116,12 +128,27 @@ def _step(train, world, variables, batch, step, ballot):
     *gradients, loss, votes = map(sum, zip(*shares, strict=True))
 
     rate = train.optimizer.lr * (1 - 0.999 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
+    state.step = None
     for key, gradient in zip(WEIGHTS, gradients, strict=True):
         momentum, velocity = variables[f"momentum/{key}"], variables[f"velocity/{key}"]
         momentum += 0.1 * (gradient - momentum)
         velocity += 0.001 * (gradient**2 - velocity)
         variables[key] -= rate * momentum / (np.sqrt(velocity) + 1e-7)
+        if fault == "update":
+            raise KeyError("half way through the update")
+    state.step = step + 1
     return lambda: Report(step + 1, votes, {"loss": (loss, train.batch_size)}, {})
+
+
+def _fault(world):
+    """FAULT="kind 0,2" strikes those ranks."""
+    kind, _, culprits = os.environ.get("FAULT", "").partition(" ")
+    return kind if str(world.rank) in culprits.split(",") else None
+
+
+def _die_while_writing(*_):
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _forward(variables, batch):
@@ -134,6 +161,8 @@ def _score(run, data):
     with run.paused("scoring"):
         for _ in range(0, len(data["y"]), run.claim.config.train.batch_size):
             run.world.heartbeat.beat("scoring")
+            if run.progress.step >= FAULT_STEP and _fault(run.world) == "scoring":
+                raise KeyError("no such recording")
             if run.stop.hold():
                 raise Interrupted
             time.sleep(float(os.environ.get("SCORING_PACE", 0)))

@@ -41,6 +41,7 @@ class MicroBatch:
         self.task, self.whole = task, whole
         self.names: list[str] = []  # of the sums, as last traced
         self.written: list[tf.Variable] = []  # by loss() itself, and so differently on each rank
+        self.written_alike: list[tf.Variable] = []  # by the function of a WholeBatch
         self._inventory = inventory
         self._weights = {key: raw(weight) for key, weight in inventory.weights.items()}
         self._weight_decay = weight_decay
@@ -128,7 +129,8 @@ class MicroBatch:
         before = {id(variable): variable.read_value() for variable in state}
         with graphs.recorded() as operations:
             values = global_batch.compute_whole_batches(checked, joined, batch)
-        changed = {id(x) for x in graphs.written(operations, self._weights.values())}
+        self.written_alike = graphs.written(operations, self._weights.values())
+        changed = {id(x) for x in self.written_alike}
         for key, weight in weights.items():
             if weight.trainable and id(raw(weight)) in changed:
                 raise ApiError(

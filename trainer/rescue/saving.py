@@ -1,0 +1,98 @@
+"""One rank's attempt to save the last completed step, with no help from the others."""
+
+import threading
+import time
+
+from ringleader.cluster.run.adoption import FOLLOWS
+from ringleader.cluster.run.records import Manifest
+from ringleader.cluster.run.retention import Retention
+from ringleader.trainer.checkpoint.snapshot import StateCopy
+from ringleader.trainer.checkpoint.writing import publish
+from ringleader.trainer.controller import Controller
+from ringleader.trainer.rescue.completed import CannotRescue, Completed, LastCompleted
+
+# For an update that is under way to end.
+_SETTLE_SECONDS = 5.0
+_FLUSH_SECONDS = 2.0
+
+
+class StepSaver:
+    """Rank 0 writes an ordinary checkpoint. Any other rank leaves one under failures/."""
+
+    def __init__(self, controller: Controller, last_completed: LastCompleted) -> None:
+        self._run, self._last_completed = controller, last_completed
+        self._folder = controller.claim.folder
+        self._place = self._folder.rescue(controller.world.launch)
+        self._copy = StateCopy()
+        self._spare: Manifest | None = None  # whose state `_copy` holds
+        self._using_copy = threading.Lock()
+
+    def keep_spare(self, manifest: Manifest) -> None:
+        """Copy a best or permanent checkpoint too, in case rank 0 dies while it writes it."""
+        with self._using_copy:
+            self._spare = None
+            try:
+                if completed := self._last_completed():
+                    self._copy.take(completed.state)
+                    self._spare = manifest
+            except (CannotRescue, MemoryError):
+                self._copy = StateCopy()
+
+    def is_saved(self) -> bool:
+        completed = self._last_completed()
+        return completed is not None and completed.step <= self._newest()
+
+    def save(self) -> int:
+        """Returns the step that the run can now go on from. No step may start meanwhile."""
+        if owner := self._run.claim.owner:
+            owner.store.rescue(self._take)
+            self._run.saved(step := max(self._newest(), 0))
+            owner.writers.flush(_FLUSH_SECONDS)
+            return step
+        with self._using_copy:
+            manifest = self._leave()
+        return manifest.step if manifest else max(self._newest(), 0)
+
+    def _leave(self) -> Manifest | None:
+        spare, self._spare = self._spare, None
+        if spare and spare.step > self._newest():
+            self._publish(spare)
+        if manifest := self._take(self._copy):
+            self._publish(manifest)
+        return manifest
+
+    def _publish(self, manifest: Manifest) -> None:
+        if manifest.step in self._place.checkpoint_steps():
+            return
+        self._copy.check(manifest.step, [])
+        manifest.weights_sha256 = self._copy.weights_sha256()
+        manifest.values[FOLLOWS] = self._folder.checkpoint_steps()[-1:]
+        self._place.path.mkdir(exist_ok=True)  # this fails if the run has been renamed
+        publish(self._copy, manifest, self._place.checkpoint(manifest.step))
+        Retention(self._place, self._run.claim.config).prune()
+
+    def _take(self, copy: StateCopy) -> Manifest | None:
+        """Fill the copy, unless a checkpoint has the step."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while time.monotonic() < deadline:
+            with self._run.lock:
+                if before := self._last_completed():
+                    if before.step <= max(self._newest(), 0):
+                        return None
+                    if manifest := self._describe(before):
+                        copy.take(before.state)
+                        after = self._last_completed()
+                        if after and (after.step, after.version) == (before.step, before.version):
+                            return manifest
+            time.sleep(0.02)
+        raise CannotRescue("its update was left half made")
+
+    def _describe(self, completed: Completed) -> Manifest | None:
+        last = self._run.checkpoints.last_lasting
+        steps = {*self._folder.checkpoint_steps(), *self._place.checkpoint_steps()}
+        if last is not None and last not in (*steps, completed.step):
+            raise CannotRescue(f"the run would lack its checkpoint of step {last}")
+        return self._run.manifest_at(completed.step, completed.examples, completed.values)
+
+    def _newest(self) -> int:
+        return max(self._folder.checkpoint_steps(), default=-1)
