@@ -18,7 +18,7 @@ def choose_step(folder: RunFolder, rule: Validate, choice: str, or_earlier: bool
     if not steps:
         raise UsageError(f"{folder.path} has no checkpoint yet")
     if choice in ("latest", "best"):
-        found = index.newest() if choice == "latest" else index.search(index.ranking(rule))
+        found = index.search(index.ranking(rule) if choice == "best" else reversed(steps))
         if found.manifest is None:
             refuse_if_none_whole(folder, index.newest())
             raise UsageError(f"no checkpoint of {folder.path} has a validation score")

@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from bisect import insort
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ringleader.cluster.run.checkpoints import glance
-from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.folder import RunFolder, steps_among
 from ringleader.cluster.run.json_record import DamagedRecord, Record
 from ringleader.cluster.run.records import MANIFEST, Best, Manifest
-from ringleader.cluster.run.scores import ranked
+from ringleader.cluster.run.scores import rank_key
 from ringleader.configs.schema import Validate
 
 _HEAD_BYTES = 1 << 13
@@ -38,24 +39,46 @@ class CheckpointIndex:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._settled: dict[int, ManifestHead] = {}
+        self.heads: dict[int, ManifestHead] = {}  # the readable ones, as `refresh` last saw them
+        self.permanent: set[int] = set()
+        self.names: set[str] = set()  # all that is in checkpoints/
+        self._rule: Validate | None = None
+        self._ranking: list[tuple[float, int]] = []
+        self._whole: int | None = None  # the best so far, which need not be looked at again
 
-    def heads(self) -> list[ManifestHead]:
-        """The readable ones, oldest first."""
-        steps = self._folder.checkpoint_steps()
-        heads = [head for step in steps if (head := self._settled.get(step) or self._read(step))]
-        self._settled = {head.step: head for head in heads[:-1]}  # the newest may be saved again
-        return heads
+    def refresh(self) -> None:
+        folder = self._folder.checkpoints
+        names = set(os.listdir(folder) if folder.is_dir() else ())
+        changed = set(steps_among(names ^ self.names))
+        if self.heads:
+            changed.add(max(self.heads))  # the newest may have been saved again
+        for step in changed:
+            head = self._read(step)
+            if (old := self.heads.pop(step, None)) and (key := self._key(old)):
+                self._ranking.remove(key)
+            self.permanent.discard(step)
+            if head:
+                self.heads[step] = head
+                if head.permanent:
+                    self.permanent.add(step)
+                if key := self._key(head):
+                    insort(self._ranking, key)
+        self.names = names
 
-    def ranking(self, rule: Validate) -> dict[int, float]:
-        """The scores by step, best first."""
-        return dict(ranked(rule, ((head.step, head.scores) for head in self.heads())))
+    def ranking(self, rule: Validate) -> Iterator[int]:
+        """The steps that have a score, best first. It refreshes."""
+        if rule is not self._rule:
+            self._rule = rule
+            self._ranking = sorted(filter(None, map(self._key, self.heads.values())))
+        self.refresh()
+        return (step for _, step in self._ranking)
 
     def best(self, rule: Validate) -> Best | None:
-        values = self.ranking(rule)
-        if found := self.search(values).manifest:
-            path = str(self._folder.checkpoint(found.step))
-            return Best(metric=rule.metric, value=values[found.step], step=found.step, path=path)
+        for step in self.ranking(rule):
+            if step == self._whole or self.search([step]).manifest:
+                self._whole, path = step, str(self._folder.checkpoint(step))
+                value = self.heads[step].scores[rule.metric]
+                return Best(metric=rule.metric, value=value, step=step, path=path)
         return None
 
     def newest(self, check: Callable[[Path], Manifest] = glance) -> Search:
@@ -73,6 +96,9 @@ class CheckpointIndex:
                 if os.path.lexists(path):  # or a live run has just removed it
                     damaged[step] = str(error)
         return Search(None, damaged)
+
+    def _key(self, head: ManifestHead) -> tuple[float, int] | None:
+        return self._rule and rank_key(self._rule, head.step, head.scores)
 
     def _read(self, step: int) -> ManifestHead | None:
         path, head = self._folder.checkpoint(step) / MANIFEST, None

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from ringleader.configs.errors import UsageError
 # In the name of whatever is being written in a folder of the user's, until it is whole.
 UNFINISHED = ".ringleader-partial"
 _CHECKPOINT = re.compile(r"step-([0-9]{9}|[1-9][0-9]{9,})")
+
+
+def steps_among(names: Iterable[str]) -> list[int]:
+    """Those of the names that are checkpoints'."""
+    return [int(match[1]) for match in map(_CHECKPOINT.fullmatch, names) if match]
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class RunFolder:
 
     def checkpoint_steps(self) -> list[int]:
         names = os.listdir(self.checkpoints) if self.checkpoints.is_dir() else []
-        return sorted(int(match[1]) for match in map(_CHECKPOINT.fullmatch, names) if match)
+        return sorted(steps_among(names))
 
     def table(self, split: str) -> Path:
         return self.metrics / f"{split}.csv"
@@ -126,19 +132,14 @@ class RunFolder:
         return self.failures / f"{launch}.rank-{rank}.json"
 
     def failure_records(self, launch: str) -> list[Path]:
-        try:
-            with os.scandir(self.failures) as entries:  # a glob would hold them all in memory
-                names = [x.name for x in entries if x.name.startswith(f"{launch}.rank-")]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return [self.failures / name for name in sorted(names) if name.endswith(".json")]
+        return self._failures(f"{launch}.rank-", ".json")
 
     def rescue(self, launch: str) -> "RunFolder":
         """Where a rank other than 0 leaves checkpoints, for the next rank 0 to adopt."""
         return RunFolder(self.failures / f"{launch}.rescue")
 
     def rescues(self) -> list["RunFolder"]:
-        return [RunFolder(path) for path in sorted(self.failures.glob("*.rescue/"))]
+        return [RunFolder(path) for path in self._failures("", ".rescue") if path.is_dir()]
 
     def rescue_board(self, launch: str) -> Path:
         return self.launches / launch / "rescue"
@@ -176,3 +177,13 @@ class RunFolder:
     def move_aside(self, path: Path, reason: str) -> Path:
         """Returns where the file is now."""
         return Path(shutil.move(path, self.new_set_aside(reason) / path.name))
+
+    def _failures(self, start: str, end: str) -> list[Path]:
+        try:
+            with os.scandir(self.failures) as entries:  # a glob would hold them all in memory
+                names = [
+                    x.name for x in entries if x.name.startswith(start) and x.name.endswith(end)
+                ]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [self.failures / name for name in sorted(names)]

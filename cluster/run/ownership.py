@@ -9,12 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import MANIFEST
 from ringleader.configs.errors import UsageError
-from ringleader.configs.loader import resolved_text
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
 
@@ -79,22 +76,6 @@ def refuse_if_foreign(folder: RunFolder) -> None:
         )
 
 
-def config_file(folder: RunFolder) -> Path:
-    """config.yaml, unless the run's command has saved its own there: then its job's config."""
-    if not _is_config(folder.config):
-        for job in read_jobs(folder)[-1:]:
-            path = folder.job_config(job.id)
-            if _has_content(path) and is_ours(path, COMMANDS_CONFIG):
-                return path
-    return folder.config
-
-
-def write_config(folder: RunFolder, config: Config) -> None:
-    """A task's run may have had its config edited, but a command may have saved its own."""
-    if config.task != SCRIPT or _is_config(folder.config):
-        write_atomically(folder.config, resolved_text(config))
-
-
 def refuse_foreign_results(folder: RunFolder, config: Config) -> None:
     """For the files that training writes, cuts back on a resume, or removes."""
     if _has_saved(folder):
@@ -151,10 +132,6 @@ def without_empty_parents(path: Path) -> Iterator[None]:
         for parent in made:
             with suppress(OSError):
                 parent.rmdir()
-
-
-def _is_config(path: Path) -> bool:
-    return is_ours(path, CONFIG) or is_ours(path, COMMANDS_CONFIG)
 
 
 def _has_saved(folder: RunFolder) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,13 +13,10 @@ _PLACES = 32
 _SIGNS = {"min": 1, "max": -1}
 
 
-def ranked(
-    rule: Validate, scores: Iterable[tuple[int, Mapping[str, float]]]
-) -> list[tuple[int, float]]:
-    """Steps with their scores, best first. The earlier wins a tie, and a NaN never counts."""
-    sign, metric = _SIGNS[rule.mode], rule.metric
-    values = ((sign * row.get(metric, math.nan), step) for step, row in scores)
-    return [(step, sign * x) for x, step in sorted(x for x in values if not math.isnan(x[0]))]
+def rank_key(rule: Validate, step: int, scores: Mapping[str, float]) -> tuple[float, int] | None:
+    """The lowest is the best. The earlier wins a tie, and a NaN never counts."""
+    value = scores.get(rule.metric, math.nan)
+    return None if math.isnan(value) else (_SIGNS[rule.mode] * value, step)
 
 
 class _Score(NamedTuple):
@@ -33,7 +30,7 @@ class _Score(NamedTuple):
 
 
 @dataclass
-class _Series:
+class _MetricScores:
     """One metric's scores. The last stands apart, since its step may be scored again."""
 
     last: _Score
@@ -47,7 +44,9 @@ class ScoreHistory:
         """`saved` is a manifest's values."""
         self._places = max(keep_best, _PLACES)
         self._series = {
-            metric: _Series(_read(x["last"]), {mode: list(map(_read, x[mode])) for mode in _SIGNS})
+            metric: _MetricScores(
+                _read(x["last"]), {mode: list(map(_read, x[mode])) for mode in _SIGNS}
+            )
             for metric, x in saved.get("validations", {}).items()
         }
         for step, row in saved.get("scores", ()):  # release 0.1.0 kept them all
@@ -55,7 +54,7 @@ class ScoreHistory:
                 self.add(metric, step, float(value))
 
     def add(self, metric: str, step: int, value: float) -> None:
-        series = self._series.setdefault(metric, _Series(_Score(value, step, 1)))
+        series = self._series.setdefault(metric, _MetricScores(_Score(value, step, 1)))
         last = series.last
         if last.step != step and not math.isnan(last.value):
             for mode, leaders in series.leaders.items():

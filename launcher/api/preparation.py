@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ringleader.cluster.files import unused
-from ringleader.cluster.run import checkpoints, lease
+from ringleader.cluster.run import checkpoints, lease, recovery
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs, read_launches
 from ringleader.cluster.run.ownership import discard_if_unused
@@ -13,7 +13,7 @@ from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.messages import say
+from ringleader.launcher.messages import say, tell
 from ringleader.launcher.summary import short
 
 
@@ -61,8 +61,14 @@ def _attempts(folder: RunFolder) -> int:
     return len(run.attempts) if run else 0
 
 
+def hold(folder: RunFolder) -> lease.Lease:
+    """The lease, for the launcher's own changes to the checkpoints."""
+    recovery.clear_lease(folder, lambda text: tell(f"warning: {text}"))
+    return lease.Lease(folder, "resume.0")
+
+
 def _go_back(folder: RunFolder, step: int) -> Path | None:
-    with lease.Lease(folder, "resume.0"):
+    with hold(folder):
         checkpoints.verify(folder.checkpoint(step))
         if not (later := [other for other in folder.checkpoint_steps() if other > step]):
             return None

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.files import write_atomically
-from ringleader.cluster.run import lease
 from ringleader.cluster.run.adoption import adopt
 from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.folder import RunFolder
@@ -16,6 +15,7 @@ from ringleader.cluster.run.rescue import rescued_step
 from ringleader.cluster.run.saved_config import usable_config
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.api import control
+from ringleader.launcher.api.preparation import hold
 from ringleader.launcher.backends.registry import backend_named
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job, job_of_config, training_job
@@ -36,7 +36,7 @@ def resumed_job(
     job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
     if start is not None and not dry_run and rescued_step(folder) is not None:
         control.refuse_if_active(folder)
-        with lease.Lease(folder, "resume.0"):  # so that it can be chosen, or set aside in its turn
+        with hold(folder):  # so that it can be chosen, or set aside in its turn
             adopt(folder, lambda text: tell(f"warning: {text}"))
     step = None if start is None else choose_step(folder, job.loaded.config.validation, start)
     return replace(job, back_to=step), target

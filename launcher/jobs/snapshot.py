@@ -7,12 +7,13 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.json_record import Record
+from ringleader.cluster.run.json_record import DamagedRecord, Record
 from ringleader.configs.command import script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
 from ringleader.launcher.jobs.project import CONTENTS, Project, find_project, git
+from ringleader.launcher.messages import tell
 
 _CURRENT = "current"
 
@@ -59,7 +60,11 @@ class Snapshot:
 def current(folder: RunFolder) -> Snapshot | None:
     """The code that `resume` uses; None if the run last used the user's own files."""
     link = folder.code / _CURRENT
-    return Snapshot.at(folder.code / link.readlink()) if link.is_symlink() else None
+    try:
+        return Snapshot.at(folder.code / link.readlink()) if link.is_symlink() else None
+    except DamagedRecord as error:
+        tell(f"warning: {error}; so what the task imports may not be the frozen code")
+        return None
 
 
 def make_current(folder: RunFolder, code: Path | None) -> None:

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.rigs.product import Run, finish, ringleader, start, until, write_config
+from tests.rigs.product import Run, ringleader, write_config
 
 SETTINGS = {
     "train": {"batch_size": 16, "length": 8},
@@ -85,17 +85,6 @@ def test_with_every_checkpoint_damaged_nothing_starts_over(run, numpy_ranks, dam
         (run.path / "checkpoints").rename(run.path / "broken")
         assert "so it starts over" in ringleader("resume", run, env=numpy_ranks).expect(0).stdout
         assert len(list(run.path.glob("set-aside/*/metrics/train.csv"))) == 1
-
-
-def test_a_folder_renamed_under_a_job_is_named_and_leaves_no_stray(tmp_path, numpy_ranks):
-    config = write_config(tmp_path, train={"batch_size": 16, "length": 10**6}, log={"every": 1})
-    run, env = Run(tmp_path / "old"), numpy_ranks | {"PACE": "0.05"}
-    job = start("run", config, "-n", 2, "--run-dir", run, env=env)
-    until(run.logged_step, "a row", job)
-    run.path.rename(tmp_path / "new")
-    assert f"from {run} to {tmp_path / 'new'}" in finish(job).expect(1).stderr
-    assert "renamed" in Run(tmp_path / "new").status()["failure"]["cause"]
-    assert not run.path.exists()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
-"""Real training, with summaries and a profile, whose logs lie on a disk that is read-only."""
+"""Real training and its results on a storage that is read-only, renamed or damaged."""
 
+import shutil
 import subprocess
 
 import pytest
 
-from tests.rigs.product import FIXTURES, Run, finish, start, until, write_config
+from tests.rigs.product import FIXTURES, Run, finish, ringleader, start, until, write_config
 
 TASK = """
 import tensorflow as tf
@@ -44,3 +45,27 @@ def test_training_ends_well_and_the_logs_catch_up_if_they_can(tmp_path, small_di
         assert [event.step for event in events.Scalars("loss")] == steps
         assert [event.step for event in events.Images("x")] == [4, 8, 12]
         assert len(list(run.path.glob("pictures/*/x.png"))) == 3
+
+
+def test_a_folder_renamed_under_a_job_is_named_and_leaves_no_stray(tmp_path, numpy_ranks):
+    config = write_config(tmp_path, train={"batch_size": 16, "length": 10**6}, log={"every": 1})
+    run, env = Run(tmp_path / "old"), numpy_ranks | {"PACE": "0.05"}
+    job = start("run", config, "-n", 2, "--run-dir", run, env=env)
+    until(run.logged_step, "a row", job)
+    run.path.rename(tmp_path / "new")
+    assert f"from {run} to {tmp_path / 'new'}" in finish(job).expect(1).stderr
+    assert "renamed" in Run(tmp_path / "new").status()["failure"]["cause"]
+    assert not run.path.exists()
+
+
+def test_export_and_evaluate_need_only_a_whole_checkpoint(tmp_path):
+    run = Run(shutil.copytree(FIXTURES / "format-1", tmp_path / "run"))
+    emptied = ["run.json", "config.yaml", "checkpoints/step-000000012/state.safetensors"]
+    for path in (*(run.path / name for name in emptied), *run.path.glob("jobs/*.launch.json")):
+        path.write_bytes(b"")
+    task = f"task={FIXTURES}/tasks.py:Smooth"
+    exported = ringleader("export", run, task).expect(0)
+    assert "exported step 8" in exported.stdout and "passed over" in exported.stderr
+    (expected,) = (row["loss"] for row in run.rows("validation") if row["step"] == 8)
+    scored = ringleader("evaluate", run, task, "--split", "validation").expect(0).stdout
+    assert f"step 8: loss {expected:.4f}"[:-1] in scored

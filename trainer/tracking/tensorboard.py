@@ -22,10 +22,7 @@ _BINS = 64
 
 
 class TensorBoard(Tracker):
-    def __init__(
-        self, folder: RunFolder, splits: Sequence[str], writers: Writers | None = None
-    ) -> None:
-        writers = writers or Writers()
+    def __init__(self, folder: RunFolder, splits: Sequence[str], writers: Writers) -> None:
         self._folder, self._writers = folder, writers
         self._events = {split: Events(folder, split, writers) for split in splits}
         self._train = self._events["train"]

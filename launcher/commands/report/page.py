@@ -18,7 +18,7 @@ from ringleader.launcher.commands.report.run import read_run
 from ringleader.launcher.commands.report.study import is_study, read_study
 from ringleader.launcher.commands.runs import find_folders, ranked_statuses
 from ringleader.launcher.messages import say
-from ringleader.launcher.summary import short
+from ringleader.launcher.summary import short, span
 
 _DEFAULT = "report.html"
 _MARK = '<meta name="generator" content="Ringleader">'
@@ -44,7 +44,7 @@ def write_report(folders: Sequence[Path], out: Path | None) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": spelling.number, "span": spelling.span, "when": spelling.when}
+    templates.filters |= {"number": spelling.number, "span": span, "when": spelling.when}
     page = templates.get_template("report.html.j2").render(
         mark=_MARK,
         now=time.time(),

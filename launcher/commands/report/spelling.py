@@ -16,14 +16,6 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if whole and abs(value) < 1e12 else f"{value:.4g}"
 
 
-def span(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, second = divmod(round(seconds), 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours} h {minute} min" if hours else f"{minute} min {second} s"
-
-
 def when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(moment))
 

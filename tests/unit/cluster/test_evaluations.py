@@ -133,12 +133,14 @@ def test_an_open_checkpoint_can_be_read_after_its_removal(run):
     assert latest.checkpoint.read("model/out/bias") == random_weights(50)["average/model/out/bias"]
 
 
-def test_a_damaged_checkpoint_is_reported_and_left_where_it_is(run, capsys):
+def test_a_damaged_checkpoint_is_reported_and_left_where_it_is(run, capsys, caplog):
     (run.checkpoint(50) / TENSORS).write_bytes(b"?")
     assert work_off(agenda(run, every=1)) == [10, 20, 30, 40]
     assert "warning: step 50 is skipped" in capsys.readouterr().out
+    assert work_off(agenda(run)) == [] and "step 40" in capsys.readouterr().out
+    assert "is cut short or overwritten, so it is passed over" in caplog.text
     with pytest.raises(UsageError, match="does not match its checksum"):
-        work_off(agenda(run))
+        work_off(agenda(run, checkpoint="50"))
 
 
 def test_scores_on_other_data_are_refused_until_a_reset_sets_the_old_ones_aside(run):

@@ -31,7 +31,7 @@ train:
 allreduce:  {algorithm: ring, compression: null}
 log:        {every: 100}
 validate:   {every: 1 epoch, metric: loss, mode: min, patience: null, batch_size: null}
-checkpoint: {every: 10 min, keep_last: 2, keep_best: 3, keep_every: null}
+checkpoint: {every: auto, keep_last: 2, keep_best: 3, keep_every: null}
 watchdog:   {timeout: 5 min, startup_timeout: 30 min}
 resources:  {site: null, nodes: 1, ranks_per_node: null, time: null, account: null,
              partition: null, qos: null, save_margin: 2 min, max_restarts: 2, max_total_time: null}
