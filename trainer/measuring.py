@@ -13,6 +13,7 @@ from ringleader.cluster.placement import RankResources, is_crowded
 from ringleader.configs.loader import Loaded
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.control.stopping import Interrupted, StopVote
+from ringleader.trainer.control.tolerance import Tolerance
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.probe import time_all_reduce
 from ringleader.trainer.distributed.replicas import broadcast
@@ -34,7 +35,7 @@ def measure(
     built = build_on_ranks(loaded, runtime, warn)
     broadcast(runtime.collectives, list(built.state.variables.values()))
     step = make_step(config, built, runtime, None, warn)
-    batches = training_batches(built, runtime, 0)
+    batches = training_batches(built, runtime, 0, 0, Tolerance(config.tolerate, world, {}, warn))
     _run(world, step, batches, range(warmup))
     world.barrier()
     seconds = _run(world, step, batches, range(warmup, warmup + steps))

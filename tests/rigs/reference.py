@@ -105,3 +105,14 @@ def score_smooth(weights, split, count, first=None):
         "mean_id": np.mean(data["id"]),
         "positive_mae": np.mean(np.abs(error[data["y"] > 0])),
     }
+
+
+def with_stand_ins(count, batch_size, steps, bad):
+    """As documented: the first good item of those 0.618034, 2 x 0.618034, ... of an epoch ahead."""
+    stream = []
+    for position in range(steps * batch_size):
+        epoch, place = divmod(position, count)
+        order = np.random.default_rng([0, epoch]).permutation(count)
+        tried = (order[(place + int(count * k * 0.618034)) % count] for k in range(33))
+        stream.append(next(item for item in tried if item not in bad))
+    return np.reshape(stream, (steps, batch_size))

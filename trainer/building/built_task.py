@@ -1,6 +1,6 @@
 """A task with its data, state and stages: all that can be made without the other ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ringleader.configs.errors import DataError
 from ringleader.configs.loader import Loaded
@@ -9,6 +9,7 @@ from ringleader.trainer.building.loading import build, find_split, make_task, re
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.checkpoint.warm_start import freeze
 from ringleader.trainer.data.dataset import Data
+from ringleader.trainer.data.faults import Fault
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import share, training_positions
 from ringleader.trainer.data.sources.source import Nest
@@ -38,6 +39,7 @@ class BuiltTask:
         config, train = loaded.config, loaded.config.train
         loaded.check_ranks(size)
         self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
+        self._allowance = config.tolerate.bad_examples
         self._data: dict[str, Data] = {}
         self._feeds: dict[str, Feed] = {}
         self._batch_size = train.batch_size
@@ -83,10 +85,10 @@ class BuiltTask:
     def fingerprints(self) -> Fingerprints:
         return fingerprints(self.inventory, self._feeds.values())
 
-    def batches(self, position: int) -> Iterator[Nest]:
+    def batches(self, position: int, note: Callable[[list[Fault]], object]) -> Iterator[Nest]:
         """This rank's share of each training batch, after so many examples."""
         plan = training_positions(position, self._batch_size, self.own)
-        return self.feed.batches(plan, len(self.own))
+        return self.feed.batches(plan, len(self.own), note)
 
     def first_batch(self) -> Nest:
         first = next(training_positions(0, self._batch_size, self.own))
@@ -95,14 +97,15 @@ class BuiltTask:
 
     def pictured_feed(self) -> Feed:
         split = next(iter(self.splits.validation), "train")
-        return Feed(self._data[split], split, self._seed, shuffled=False)
+        return Feed(self._data[split], split, self._seed, False, allowance=self._allowance)
 
     def _scored_feed(self, split: str, required: bool) -> Feed | None:
         return self._feed(split, shuffled=False) if self._read(split, required) else None
 
     def _feed(self, split: str, shuffled: bool) -> Feed:
         self._read(split, required=True)
-        feed = Feed(self._data[split], split, self._seed, shuffled, self._threads, self._shard)
+        data, threads = self._data[split], self._threads
+        feed = Feed(data, split, self._seed, shuffled, threads, self._shard, self._allowance)
         self._feeds.setdefault(split, feed)
         return feed
 

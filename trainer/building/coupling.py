@@ -40,7 +40,7 @@ def coupling_warnings(built: BuiltTask, seconds: float | None = None) -> tuple[l
     fitting = min(len(whole.own), built.gradients.max_micro_batch or whole.size)
     few = min(whole.size, _MOST_ROWS, max(fitting, _FEWEST_ROWS))
     try:
-        with _generators_kept():
+        with generators_kept():
             try:
                 probe = _Probe(built, few)
             except (ValueError, tf.errors.InvalidArgumentError):  # it is written for one size
@@ -191,7 +191,7 @@ def _change(before: tf.Tensor, after: tf.Tensor, rows: np.ndarray) -> float:
 
 
 @contextmanager
-def _generators_kept() -> Iterator[None]:
+def generators_kept() -> Iterator[None]:
     """A trace may draw constants from them, and the step's own must find them as on every rank."""
     python, numpy = random.getstate(), np.random.get_state()
     try:

@@ -1,10 +1,13 @@
 """A built task joined to the other ranks: its step, and this rank's share of each batch."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
 from ringleader.trainer.building.built_task import BuiltTask
+from ringleader.trainer.control.tolerance import Tolerance
+from ringleader.trainer.data.faults import Fault
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.process.devices import check_devices, copied_ahead
@@ -49,10 +52,24 @@ def make_step(
     return TrainStep(built.gradients, exchange, built.update, world, plan, keep_gradients, warn)
 
 
-def training_batches(built: BuiltTask, runtime: Runtime, position: int) -> Iterator[Nest]:
+def training_batches(
+    built: BuiltTask,
+    runtime: Runtime,
+    position: int,
+    done: int = 0,
+    tolerance: Tolerance | None = None,
+) -> Iterator[Nest]:
+    """After so many examples and steps. With a `tolerance`, taking a batch may be a collective.
+
+    Bad examples count as their batch is taken, and not as it is read ahead.
+    """
     heartbeat = runtime.world.heartbeat
     heartbeat.beat("reading its first batch", patient=True)
     heartbeat.at_work = True
-    for batch in copied_ahead(built.batches(position)):
+    faults: deque[list[Fault]] = deque()
+    for step, batch in enumerate(copied_ahead(built.batches(position, faults.append)), done + 1):
+        met = [fault.example for fault in faults.popleft()]
+        if tolerance:
+            tolerance.pass_over(step, met)
         yield batch
         heartbeat.beat("reading its input")

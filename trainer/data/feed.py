@@ -1,10 +1,11 @@
 """From Data and positions to prefetched batches."""
 
 import sys
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import tee
 
 import keras
@@ -13,12 +14,23 @@ import tensorflow as tf
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.compat.keras_tracing import layers_called
+from ringleader.trainer.data.causes import causes
+from ringleader.trainer.data.faults import Fault, with_remark
 from ringleader.trainer.data.maps import Transform, apply_maps, mixes_nothing, unrepeatable
 from ringleader.trainer.data.order import Order, Positions, StreamOrder
+from ringleader.trainer.data.recovery import (
+    STAND_INS,
+    Attempt,
+    Recovery,
+    refuse_unless_tolerated,
+    without_stand_in,
+)
+from ringleader.trainer.data.retrying import retried
 from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
 
 _PREFETCH = 2
+_SOURCE_FAILED = "the source failed"
 _as_written: Callable[[Callable[..., Nest]], Callable[..., Nest]] = (
     tf.autograph.experimental.do_not_convert
 )
@@ -46,8 +58,12 @@ class Feed:
         shuffled: bool,
         threads: int = 1,
         shard: tuple[int, int] = (0, 1),
+        allowance: int | None = None,
     ) -> None:
-        """`shard` is this rank's number and the number of ranks."""
+        """`shard` is this rank's number and the number of ranks.
+
+        With an `allowance` of bad examples, each gets a stand-in. The caller counts them.
+        """
         self.count = len(data)
         self.split = split
         if not self.count:
@@ -57,39 +73,37 @@ class Feed:
         self._threads = threads
         self._traces: list[tf.Graph] = []
         self._layers: list[keras.Layer] = []
+        self.indexed = not isinstance(self._source, Stream)
+        self._allowance = allowance if self.indexed else None
         order = Order
         if isinstance(self._source, Stream):
             self._source, order = self._source.for_rank(split, shuffled, *shard), StreamOrder
-        self._order = order(self._source.count, data._copies, seed, split, shuffled)
+        self.order = order(self._source.count, data._copies, seed, split, shuffled)
         self._mapped = bool(data._item_maps or data._copies > 1 or self._source.varying)
 
-    def batches(self, plan: Iterable[Positions], size: int) -> Iterator[Nest]:
-        """One batch for each array of `size` positions."""
-        if self._source.in_memory and not self._mapped:  # tf.data would add a millisecond to each
-            yield from (map_nest(tf.constant, items) for items in self._chunks(plan))
-            return
-        in_flight: deque[Positions] = deque()
-        errors: list[BaseException] = []
-
-        def remembered() -> Iterator[Positions]:
-            for positions in plan:
-                in_flight.append(positions)
-                yield positions
-
-        dataset = self._dataset(remembered(), size, errors).prefetch(_PREFETCH)
-        try:
-            for batch in dataset:
-                in_flight.popleft()
+    def batches(
+        self,
+        plan: Iterable[Positions],
+        size: int,
+        note: Callable[[list[Fault]], object] = lambda _: None,
+    ) -> Iterator[Nest]:
+        """One batch for each array of `size` positions. Before each, `note` is given its faults."""
+        source = self._source.for_reading()
+        if source.in_memory and not self._mapped:  # tf.data would add a millisecond to each
+            for batch in self._unmapped(source, plan, 0):
+                note([])
                 yield batch
             return
-        except tf.errors.OpError as error:
-            failure = error
-        # TensorFlow flattens a Python exception into text, and names no example for its own.
-        raise errors[0] if errors else self._traced(failure, in_flight[0], size)
+        attempt = self._attempts(source, size)
+        recovery = Recovery(attempt, self.members, self.order, self.split, self._allowance)
+        for positions, batch, faults in recovery.batches(plan, size):
+            source.release(int(positions[-1]) // self._data._copies)
+            note(faults)
+            yield batch
 
     def spec(self, size: int) -> Nest:
         """The types and shapes of a batch; an axis that varies is None."""
-        return self._dataset((), size, []).element_spec
+        return self._batched(self._dataset(lambda: iter(()), size), size).element_spec
 
     @cached_property
     def varying(self) -> bool:
@@ -119,54 +133,110 @@ class Feed:
 
     def stored(self, positions: Positions) -> Iterator[Nest]:
         """What the source holds for these examples, in one or more pieces."""
-        return self._chunks([positions])
+        return self._chunks(self._source, [positions], 0)
 
     def describe(self, position: int) -> str:
-        return self._source.describe(int(self._order.items(np.array([position]))[0]))
+        return self._source.describe(int(self.order.items(np.array([position]))[0]))
+
+    def members(self, position: int, salt: int = 0) -> list[tuple[int, str]]:
+        """The number and the description of each stored item that an example is made from."""
+        first = np.array([position - position % self._data._copies])
+        index, seed = self.order.items(first)[0], self.order.seeds(first)[0]
+        return self._source.members(int(index), seed ^ salt)
 
     @cached_property
-    def _layout(self) -> Nest:
-        start = np.zeros(1, np.int64)
-        return self._source.layout(self._source.read(start, self._order.seeds(start)))
-
-    def _dataset(
-        self, plan: Iterable[Positions], size: int, errors: list[BaseException]
-    ) -> tf.data.Dataset:
-        def read() -> Iterator[Nest]:
+    def _model(self) -> tuple[int, Nest]:
+        """The first item that can be read, and its layout, which all others must have."""
+        failures = []
+        for number in range(STAND_INS + 1):
+            index = np.array([self.order.stand_in(0, number) // self._data._copies])
+            read = partial(self._source.read, index, self.order.seeds(index))
             try:
-                yield from self._chunks(plan)
-            except (Exception, SystemExit) as error:
-                errors.append(error)
-                raise RuntimeError("the source failed") from None
+                return int(index[0]), self._source.layout(retried(read, f"the {self.split} data"))
+            except Exception as error:
+                failures.append(error)
+            refuse_unless_tolerated(failures[-1], self._allowance)
+        raise without_stand_in(failures[0])
+
+    def _attempts(self, source: Source, size: int) -> Attempt:
+        """They share one trace of the maps, since another might draw other constants."""
+        newest: list[Iterator[Nest]] = []
+        stored = self._dataset(newest.pop, size)
+
+        def attempt(plan: Iterable[Positions], rows: int, salt: int) -> Iterator[Nest]:
+            if rows != size and not self._mapped:
+                yield from self._unmapped(source, plan, salt)
+                return
+            in_flight: deque[Positions] = deque()
+            errors: list[BaseException] = []
+
+            def remembered() -> Iterator[Positions]:
+                for positions in plan:
+                    in_flight.append(positions)
+                    yield positions
+
+            def read() -> Iterator[Nest]:
+                try:
+                    yield from self._chunks(source, remembered(), salt)
+                except (Exception, SystemExit) as error:
+                    errors.append(error)
+                    raise RuntimeError(_SOURCE_FAILED) from None
+
+            newest[:] = [read()]
+            try:
+                for batch in self._batched(stored, rows):
+                    in_flight.popleft()
+                    yield batch
+                return
+            except tf.errors.OpError as error:
+                failure = error
+            for cause in causes(failure):  # or they keep the iterator, and it its threads
+                traceback.clear_frames(cause.__traceback__)
+            # TensorFlow flattens a Python exception into text, and names no example for its own.
+            if errors and _SOURCE_FAILED in failure.message:
+                raise errors[0]
+            where = self.describe(int(in_flight[0][0])) if rows == 1 else "a batch"
+            raise with_remark(with_own_type(failure), f"in {where} of the {self.split} data")
+
+        return attempt
+
+    def _unmapped(self, source: Source, plan: Iterable[Positions], salt: int) -> Iterator[Nest]:
+        return (map_nest(tf.constant, items) for items in self._chunks(source, plan, salt))
+
+    def _dataset(self, read: Callable[[], Iterator[Nest]], size: int) -> tf.data.Dataset:
+        """Of single examples where there are maps, and otherwise of batches."""
 
         def item_spec(field: Field) -> tf.TensorSpec:
             return tf.TensorSpec([None if self._mapped else size, *field.shape], field.dtype)
 
-        spec = map_nest(item_spec, self._layout)
+        spec = map_nest(item_spec, self._model[1])
         if self._mapped:
             copies = self._data._copies
             seeds = tf.TensorSpec([None, copies, 2], tf.int32)
             spec = (spec, seeds, tf.TensorSpec([None, copies], tf.bool))
         dataset = tf.data.Dataset.from_generator(read, output_signature=spec)
+        return self._examples(dataset.unbatch()) if self._mapped else dataset
+
+    def _batched(self, dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
         if self._mapped:
-            dataset = self._examples(dataset.unbatch()).batch(size, drop_remainder=True)
+            dataset = dataset.batch(size, drop_remainder=True)
         options = tf.data.Options()
         options.autotune.enabled = False
         options.deterministic = True
         options.threading.private_threadpool_size = self._threads
-        return dataset.with_options(options)
+        return dataset.with_options(options).prefetch(_PREFETCH)
 
-    def _chunks(self, plan: Iterable[Positions]) -> Iterator[Nest]:
+    def _chunks(self, source: Source, plan: Iterable[Positions], salt: int) -> Iterator[Nest]:
         """Stored items; where maps follow, with each copy's seed and whether it is wanted."""
         copies = self._data._copies
         requests, for_source = tee(self._requests(plan))
-        answers = self._source.read_each(
-            (self._order.items(firsts), self._order.seeds(firsts)) for firsts, _ in for_source
+        answers = source.read_each(
+            (self.order.items(firsts), self.order.seeds(firsts) ^ salt) for firsts, _ in for_source
         )
         for (firsts, wanted), items in zip(requests, answers, strict=True):
             self._check(items, firsts)
             if self._mapped:
-                yield items, self._order.seeds(firsts[:, None] + np.arange(copies)), wanted
+                yield items, self.order.seeds(firsts[:, None] + np.arange(copies)), wanted
             else:
                 yield items
 
@@ -189,9 +259,9 @@ class Feed:
 
     def _check(self, items: Nest, firsts: Positions) -> None:
         """TensorFlow would cast a wrong type without a word, and name no item for a shape."""
-        if (found := self._source.layout(items)) != self._layout:
-            index = int(self._order.items(firsts[:1])[0])
-            raise self._source.mismatch(index, found, 0, self._layout)
+        if (found := self._source.layout(items)) != self._model[1]:
+            index = int(self.order.items(firsts[:1])[0])
+            raise self._source.mismatch(index, found, *self._model)
 
     def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
         data, traces, layers = self._data, list[tf.Graph](), list[keras.Layer]()
@@ -225,16 +295,3 @@ class Feed:
             for warning in filter(None, [unrepeatable(traces, self.split), unmixed]):
                 print(f"warning: {warning}", file=sys.stderr)
         return examples
-
-    def _traced(self, error: Exception, positions: Positions, size: int) -> Exception:
-        """Find the example that a map failed on, by trying each of the batch alone."""
-        if size == 1:
-            error = with_own_type(error)
-            error.add_note(f"in {self.describe(int(positions[0]))} of the {self.split} data")
-            return error
-        try:
-            deque(self.batches(positions[:, None], 1), maxlen=0)
-        except Exception as alone:
-            return alone
-        error.add_note(f"in a batch of the {self.split} data, whose examples must have one shape")
-        return error

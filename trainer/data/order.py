@@ -4,14 +4,20 @@ Runs resume by position, so changing anything here changes the meaning of saved 
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Positions = NDArray[np.int64]
 Seeds = NDArray[np.int32]  # two for each position, as tf.random.stateless_* takes them
+
+# More items than these are shuffled without a table, which would take 2 GB and a minute an epoch.
+LARGEST_TABLE = 500_000_000
+_SHUFFLE, _FEISTEL = "shuffle", "feistel"  # among a manifest's values
+_ROUNDS = 8
 
 
 class Order:
@@ -25,19 +31,44 @@ class Order:
         stream = (seed << 32) | zlib.crc32(f"{split}/{shuffled}".encode())
         self._key = _mix(np.array([stream], np.uint64))
         self._latest: tuple[int, np.ndarray] | None = None
+        self._has_table = items <= LARGEST_TABLE
+
+    def continue_from(self, saved: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Shuffle as the run did whose manifest has these values. Returns those to save.
+
+        A manifest that says nothing is of a run that had a table, however many its items.
+        """
+        if saved is not None:
+            self._has_table = saved.get(_SHUFFLE) != _FEISTEL
+        return {} if self._has_table else {_SHUFFLE: _FEISTEL}
 
     def items(self, positions: Positions) -> Positions:
         epochs, places = np.divmod(positions // self._copies, self._items)
         if self._shuffled:
             for epoch in np.unique(epochs):
                 here = epochs == epoch
-                places[here] = self._permutation(int(epoch))[places[here]]
+                places[here] = self._shuffle(int(epoch), places[here])
         return np.asarray(places, np.int64)
+
+    def stand_in(self, position: int, attempt: int) -> int:
+        """The position whose example is tried in place of a bad one, from attempt 1 on.
+
+        It is in the same epoch. Steps of the golden ratio soon leave any damaged stretch.
+        """
+        length = self._items * self._copies
+        ahead = self._items * attempt * 618_034 // 1_000_000 * self._copies
+        return position - position % length + (position + ahead) % length
 
     def seeds(self, positions: Positions) -> Seeds:
         mixed = _mix(self._key + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
         halves = np.stack([mixed >> np.uint64(33), mixed & np.uint64(0x7FFFFFFF)], axis=-1)
         return halves.astype(np.int32)
+
+    def _shuffle(self, epoch: int, places: Positions) -> np.ndarray:
+        if self._has_table:
+            return self._permutation(epoch)[places]
+        keys = np.random.SeedSequence([self._seed, epoch]).generate_state(_ROUNDS, np.uint64)
+        return _feistel(places, self._items, keys.astype(np.uint64))
 
     def _permutation(self, epoch: int) -> np.ndarray:
         """NumPy's `permutation`, in half the memory: all that grows with the number of items."""
@@ -73,6 +104,24 @@ def scoring_positions(examples: int, each: int, rank: int, size: int) -> Iterato
     """As many batches on every rank. Positions from `examples` on are padding."""
     for first in range(0, examples, each * size):
         yield np.arange(first + rank * each, first + (rank + 1) * each, dtype=np.int64)
+
+
+def _feistel(places: Positions, items: int, keys: NDArray[np.uint64]) -> Positions:
+    """A permutation of range(items), at these places.
+
+    The network permutes all numbers of an even width in bits. One that comes out too large goes
+    through again (cycle walking), on average fewer than four times.
+    """
+    half = np.uint64(((items - 1).bit_length() + 1) // 2)
+    mask = np.uint64((1 << int(half)) - 1)
+    values, walking = places.astype(np.uint64), np.arange(len(places))
+    while len(walking):
+        left, right = values[walking] >> half, values[walking] & mask
+        for key in keys:
+            left, right = right, left ^ (_mix(right + key) & mask)
+        values[walking] = (left << half) | right
+        walking = walking[values[walking] >= items]
+    return values.astype(np.int64)
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

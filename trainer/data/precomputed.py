@@ -5,8 +5,10 @@ lock or a collective, and a stop loses none of it. The folder is named for the s
 the code and the weights. Where a source is opaque, each chunk is named for its own items too.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from safetensors.numpy import load, save
 from ringleader.cluster.files import cache_folder, write_atomically
 from ringleader.configs.errors import ApiError, UsageError
 from ringleader.trainer.data.digests import code_digest, table_digests, variables_digest
+from ringleader.trainer.data.faults import Fault, is_examples_own
 from ringleader.trainer.data.feed import Feed, Pipeline
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source, as_bytes
@@ -29,10 +32,14 @@ from ringleader.trainer.tracing import call_user, graph
 # A shuffled batch may need a new chunk for each example, within the time that one step may take.
 _CHUNK = 16
 
-Chunk = dict[str, np.ndarray]
-
 # The split that the task is being asked for.
 current_split: ContextVar[str] = ContextVar("split", default="")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    arrays: dict[str, np.ndarray]
+    errors: dict[int, Exception] = field(default_factory=dict)  # of the rows that are bad examples
 
 
 class Precomputed(Source):
@@ -44,10 +51,12 @@ class Precomputed(Source):
         self._split = current_split.get()
         # Its name gives the examples their seeds.
         name = "precomputed" if self._split in ("train", "") else f"precomputed {self._split}"
-        self._feed = Feed(data, name, seed=0, shuffled=False)
+        # A bad example must not spoil its chunk. It raises when it is itself asked for.
+        self._feed = Feed(data, name, seed=0, shuffled=False, allowance=1)
         self.count, self.classes = self._feed.count, self._stored.classes
         self.opaque = self._stored.opaque
-        self._names: dict[int, str] = {}
+        self._spoilt: dict[tuple[Path, int], Chunk] = {}  # those with a bad example stay in memory
+        self._names: dict[int, str | None] = {}
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         """Keeps nothing: the layout is read before the variables have their values."""
@@ -60,6 +69,9 @@ class Precomputed(Source):
     def describe(self, index: int) -> str:
         return self._feed.describe(index)
 
+    def members(self, index: int, seed: Seeds) -> list[tuple[int, str]]:
+        return self._feed.members(index)[:1]
+
     def fingerprint(self) -> Iterator[bytes]:
         yield self._folder().name.encode()
 
@@ -67,8 +79,13 @@ class Precomputed(Source):
         chunks: dict[int, Chunk] = {}
 
         def absent(number: int) -> bool:
+            if spoilt := self._spoilt.get((folder, number)):
+                chunks[number] = spoilt
+                return False
+            if (name := self._name(number)) is None:
+                return True
             try:
-                chunks[number] = load((folder / self._name(number)).read_bytes())
+                chunks[number] = Chunk(load((folder / name).read_bytes()))
             except (OSError, SafetensorError):
                 return True
             return False
@@ -76,19 +93,30 @@ class Precomputed(Source):
         # In the batch's own order, which differs by rank, and looked for again at the last moment.
         if wanted := list(filter(absent, dict.fromkeys((indices // _CHUNK).tolist()))):
             for number, chunk in self._compute(filter(absent, wanted)):
-                _keep(folder / self._name(number), chunk)
+                if chunk.errors:
+                    self._spoilt[folder, number] = chunk
+                elif name := self._name(number):
+                    _keep(folder / name, chunk)
                 chunks[number] = chunk
         return chunks
 
     def _positions(self, number: int) -> Positions:
         return np.minimum(number * _CHUNK + np.arange(_CHUNK), self.count - 1)
 
-    def _name(self, number: int) -> str:
+    def _name(self, number: int) -> str | None:
+        """None if it is named for its items, and one of them cannot be read."""
         if not self.opaque:
             return f"{number}.safetensors"
         if number not in self._names:
+            try:
+                stored = list(self._feed.stored(self._positions(number)))
+            except Exception as error:
+                if not is_examples_own(error):
+                    raise
+                self._names[number] = None
+                return None
             digest = xxhash.xxh3_128()
-            for array in tf.nest.flatten(list(self._feed.stored(self._positions(number)))):
+            for array in tf.nest.flatten(stored):
                 digest.update(repr(array.shape).encode() + as_bytes(array))
             self._names[number] = f"{number}-{digest.hexdigest()}.safetensors"
         return self._names[number]
@@ -101,9 +129,10 @@ class Precomputed(Source):
                 begun.append(number)
                 yield self._positions(number)
 
-        traced = self._traced
-        for place, batch in enumerate(self._feed.batches(plan(), _CHUNK)):
-            yield begun[place], {name: value.numpy() for name, value in traced(batch).items()}
+        traced, faults = self._traced, deque[list[Fault]]()
+        for place, batch in enumerate(self._feed.batches(plan(), _CHUNK, faults.append)):
+            arrays = {name: value.numpy() for name, value in traced(batch).items()}
+            yield begun[place], Chunk(arrays, {x.row: x.error for x in faults.popleft()})
 
     @cached_property
     def _traced(self) -> Any:
@@ -151,13 +180,16 @@ def _fits(value: Any) -> bool:
 
 def _rows(indices: Positions, chunks: Mapping[int, Chunk]) -> Nest:
     places = [divmod(index, _CHUNK) for index in indices.tolist()]
-    names = sorted(chunks[places[0][0]])
-    return {name: np.stack([chunks[number][name][row] for number, row in places]) for name in names}
+    for number, row in places:
+        if error := chunks[number].errors.get(row):
+            raise error
+    rows = [(chunks[number].arrays, row) for number, row in places]
+    return {name: np.stack([x[name][row] for x, row in rows]) for name in sorted(rows[0][0])}
 
 
 def _keep(path: Path, chunk: Chunk) -> None:
     try:
-        write_atomically(path, save(chunk), shared=True)
+        write_atomically(path, save(chunk.arrays), shared=True)
     except OSError as error:
         raise UsageError(
             f"cannot keep precomputed data in {path.parent}: {error.strerror}; set "

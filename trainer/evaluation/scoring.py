@@ -1,14 +1,15 @@
 """A split's scores, from every rank's share of it."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ringleader.configs.errors import ApiError
+from ringleader.configs.errors import ApiError, DataError
 from ringleader.configs.schema import Config
+from ringleader.trainer.control.tolerance import PassOver
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
@@ -37,7 +38,8 @@ class Scorer:
         limit: int | None = None,
     ) -> None:
         """With a `limit`, only the split's first examples are scored."""
-        self._task = task
+        self._task, self._split = task, feed.split
+        self.scored = 0  # in the last pass, which leaves out bad examples
         self.checked = CheckedOutput()
         self._ratios: list[str] = []
         self._pass = ShardedPass(self._trace, feed, config, ranks, seeds, task.step, limit)
@@ -45,9 +47,10 @@ class Scorer:
         self._whole_batches: Any = None
         if self.checked.whole_batches:
             reseed, spec = partial(seeds.reseed_alike, task.step), feed.spec(self._pass.each)
-            self._whole_batches = trace_alone(
-                self._output, reseed, spec, self.checked, self._batch_size
+            self._whole_batches = cache(
+                partial(trace_alone, self._output, reseed, spec, self.checked)
             )
+            self._whole_batches(self._batch_size)
 
     @property
     def count(self) -> int:
@@ -57,17 +60,22 @@ class Scorer:
         self._pass.use_xla(warn)
 
     def score(
-        self, world: World, stopping: Callable[[], bool], listener: Listener | None = None
+        self,
+        world: World,
+        stopping: Callable[[], bool],
+        listener: Listener | None = None,
+        pass_over: PassOver | None = None,
     ) -> dict[str, float]:
         """The split's scores, the same on every rank. Raises Interrupted.
 
         If one rank passes a `listener`, all must. Rank 0's hears of every example, in order.
         """
-        own, kept = Means(), []
+        own, kept, scored = Means(), [], 0
         batches = (
             WholeBatchMeans(self._whole_batches, self._batch_size) if self._whole_batches else None
         )
-        for positions, (pairs, tensors, features) in self._pass.run(world, stopping):
+        for positions, (pairs, tensors, features) in self._pass.run(world, stopping, pass_over):
+            scored += len(positions)
             sums = [[part.sum(dtype=np.float64) for part in pair] for pair in pairs]
             own.add(dict(zip(self._ratios, sums, strict=True)))
             if tensors:
@@ -80,6 +88,9 @@ class Scorer:
                     values = [total / count for total, count in pairs]
                 for their_positions, theirs in world.gather((positions, values)):
                     listener(their_positions, dict(zip(self._ratios, theirs, strict=True)))
+        self.scored = sum(world.all_gather(scored))
+        if not self.scored:
+            raise DataError(f"none of the {self._split} examples that are scored can be read")
         shares = world.gather((own.sums, kept))
         return world.broadcast(self._merge(shares, batches) if shares else None)
 

@@ -1,11 +1,14 @@
 """The one sharded pass over a split, behind validation, the test, `evaluate` and `predict`.
 
 Every rank runs as many batches. Short ones are filled with real examples, since rows of zeros
-could give NaN, and the host drops those copies, so each example counts exactly once.
+could give NaN, and the host drops those copies, so each example counts exactly once. It drops the
+stand-ins for bad examples too.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +17,8 @@ from ringleader.cluster.guard.failures import summary
 from ringleader.configs.errors import ApiError
 from ringleader.configs.schema import Config
 from ringleader.trainer.control.stopping import Interrupted
+from ringleader.trainer.control.tolerance import PassOver
+from ringleader.trainer.data.faults import Fault
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import Positions, scoring_positions
 from ringleader.trainer.data.sources.source import Nest
@@ -64,22 +69,30 @@ class ShardedPass:
         else:
             warn(f"the {self._feed.split} data is scored without XLA, which would skip its asserts")
 
-    def run(self, world: World, stopping: Callable[[], bool]) -> Iterator[tuple[Positions, Nest]]:
+    def run(
+        self, world: World, stopping: Callable[[], bool], pass_over: PassOver | None = None
+    ) -> Iterator[tuple[Positions, Nest]]:
         """This rank's examples and results, batch by batch. `stopping` is a collective."""
         count, phase = self.count, f"scoring the {self._feed.split} data"
-        plan = list(scoring_positions(count, self.each, world.rank, world.size))
+        plan = partial(scoring_positions, count, self.each, world.rank, world.size)
         world.heartbeat.at_work = True
-        wrapped = (positions % count for positions in plan)
-        batches = copied_ahead(self._feed.batches(wrapped, self.each))
-        for number, positions in enumerate(plan):
+        wrapped, faults = (positions % count for positions in plan()), deque[list[Fault]]()
+        batches = copied_ahead(self._feed.batches(wrapped, self.each, faults.append))
+        for number, positions in enumerate(plan()):
             world.heartbeat.beat(phase, patient=not self._warm)
             if stopping():
                 raise Interrupted
-            result = self._call(next(batches), tf.constant(number))
+            batch, real = next(batches), positions < count
+            met = [fault for fault in faults.popleft() if real[fault.row]]
+            if pass_over:
+                pass_over([fault.example for fault in met])
+            elif met:
+                raise met[0].error
+            real[[fault.row for fault in met]] = False
+            result = self._call(batch, tf.constant(number))
             self._warm = True
-            real = positions[positions < count]
-            arrays = [self._rows(tensor)[: len(real)] for tensor in tf.nest.flatten(result)]
-            yield real, tf.nest.pack_sequence_as(result, arrays)
+            arrays = [self._rows(tensor)[real] for tensor in tf.nest.flatten(result)]
+            yield positions[real], tf.nest.pack_sequence_as(result, arrays)
         world.heartbeat.beat(phase, patient=True)
         next(batches, None)  # lets the pipeline end its threads
 

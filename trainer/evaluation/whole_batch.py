@@ -11,12 +11,14 @@ import tensorflow as tf
 
 from ringleader.trainer.tracking.means import Means
 
+Values = Callable[..., dict[str, tf.Tensor]]
+
 
 class WholeBatchMeans:
     """Is given the split's features in order, and holds at most two batches of them."""
 
-    def __init__(self, values: Callable[..., dict[str, tf.Tensor]], rows: int) -> None:
-        """`values` is what `trace_alone` returns."""
+    def __init__(self, values: Callable[[int], Values], rows: int) -> None:
+        """`values` gives what `trace_alone` returns for so many rows."""
         self._values, self._rows = values, rows
         self._held: list[list[np.ndarray]] = []
         self._new = self._batches = 0
@@ -38,6 +40,7 @@ class WholeBatchMeans:
         joined = [np.concatenate(parts) for parts in zip(*self._held, strict=True)]
         self._held = [[x[-self._new - self._rows :] for x in joined]]
         batch = [tf.constant(x[: self._rows]) for x in self._held[0]]
-        values = self._values(batch, tf.constant(self._batches))
+        # Bad examples may leave a small split with fewer rows than a batch.
+        values = self._values(len(batch[0]))(batch, tf.constant(self._batches))
         self._means.add({name: (float(value) * new, new) for name, value in values.items()})
         self._batches += 1

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import ExitStack, closing
 from enum import Enum
+from functools import partial
 
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.evaluations import (
@@ -25,6 +26,7 @@ from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
 from ringleader.trainer.checkpoint.formats.own import CheckpointReader, CheckpointRemoved
 from ringleader.trainer.control.stopping import Interrupted
+from ringleader.trainer.control.tolerance import PassOver, Tolerance
 from ringleader.trainer.evaluation.scoring import Scorer
 from ringleader.trainer.inference.per_example import PerExampleCsv
 from ringleader.trainer.inference.restoring import RestoredTask, open_chosen, trained_with_xla, warn
@@ -132,7 +134,8 @@ def evaluate(
     scorer = Scorer(built.task, built.feed, config, world.size, built.seeds, limit)
     if trained_with_xla(run, config, runtime):
         scorer.use_xla(warn)
-    queue = None
+    tolerance = Tolerance(config.tolerate, world, {}, warn if world.rank == 0 else lambda _: None)
+    queue, pass_over = None, partial(tolerance.pass_over, 0)
     if world.rank == 0:
         results = EvaluationResults(folder, run)
         results.expect(describe_data(config, split) | {"examples": built.feed.count})
@@ -152,7 +155,7 @@ def evaluate(
             case QueueState.WAIT:
                 time.sleep(_LOOK_SECONDS)
             case QueueState.SCORE:
-                _score(built, scorer, runtime, queue, selection.per_example)
+                _score(built, scorer, runtime, queue, selection.per_example, pass_over)
     if queue:
         queue.results.write()
 
@@ -163,26 +166,28 @@ def _score(
     runtime: Runtime,
     queue: CheckpointQueue | None,
     per_example: bool,
+    pass_over: PassOver,
 ) -> None:
     built.load(queue.checkpoint if queue else None)
+    score = partial(scorer.score, runtime.world, built.stop.hold, pass_over=pass_over)
     if queue is None:
-        scorer.score(runtime.world, built.stop.hold, (lambda *_: None) if per_example else None)
+        score((lambda *_: None) if per_example else None)
         return
     assert queue.checkpoint is not None
-    manifest, partial = queue.checkpoint.manifest, queue.results.folder.path / ".examples.partial"
+    manifest, draft = queue.checkpoint.manifest, queue.results.folder.path / ".examples.partial"
     with ExitStack() as cleanup:
-        cleanup.callback(partial.unlink, missing_ok=True)
+        cleanup.callback(draft.unlink, missing_ok=True)
         if per_example:
-            with closing(PerExampleCsv(partial, built.feed.describe)) as listing:
-                scores = scorer.score(runtime.world, built.stop.hold, listing.add)
+            with closing(PerExampleCsv(draft, built.feed.describe)) as listing:
+                scores = score(listing.add)
         else:
-            scores = scorer.score(runtime.world, built.stop.hold)
+            scores = score()
         entry = CheckpointScores(
             step=manifest.step,
             checksum=manifest.checksums[TENSORS],
-            examples=scorer.count,
+            examples=scorer.scored,
             scores=scores,
             per_example=per_example,
         )
-        queue.results.add(entry, partial if per_example else None)
+        queue.results.add(entry, draft if per_example else None)
     print(in_words(entry))

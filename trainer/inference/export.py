@@ -63,7 +63,8 @@ def _batch_spec(task: Task, config: Config, split: str | None) -> Nest:
     problems = []
     for name in [split] if split else dict.fromkeys([*usual, "train"]):
         try:
-            return Feed(read_split(task, name), name, config.seed, shuffled=False).spec(2)
+            data, allowance = read_split(task, name), config.tolerate.bad_examples
+            return Feed(data, name, config.seed, False, allowance=allowance).spec(2)
         except (UsageError, OSError) as error:
             problems.append(f"  {error}\n")
     raise UsageError(

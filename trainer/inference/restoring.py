@@ -39,7 +39,9 @@ class RestoredTask:
         if method == "predict":
             require_predict(task)
         data, shard = read_split(task, split), (world.rank, world.size)
-        self.feed = Feed(data, split, config.seed, False, runtime.threads, shard)
+        # Predictions have a row for every example.
+        allowance = None if method == "predict" else config.tolerate.bad_examples
+        self.feed = Feed(data, split, config.seed, False, runtime.threads, shard, allowance)
         self._inventory = build(task, lambda: self.feed.spec(2), config, method)
         self.seeds = RankSeeds(self._inventory, config.seed, world.rank, training=False)
         self._unsaved = fingerprints(self._inventory, [self.feed])
@@ -57,7 +59,7 @@ class RestoredTask:
 
 def trained_with_xla(run: RunFolder, config: Config, runtime: Runtime) -> bool:
     """A collective: whether training would compile the task here, as far as the run tells."""
-    record = None if runtime.world.rank else RunRecord.read(run.record)
+    record = None if runtime.world.rank else RunRecord.read_if_whole(run.record)
     last = record.attempts[-1] if record and record.attempts else None
     chosen: bool = runtime.world.broadcast(bool(last and last.xla and runtime.on_gpu))
     return chosen if config.train.xla == "auto" else config.train.xla

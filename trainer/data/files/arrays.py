@@ -16,6 +16,7 @@ import numpy as np
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
+from ringleader.trainer.data.retrying import retrying
 
 MAX_UNPACKED_BYTES = 256 << 30
 # A compressed array above this size is unpacked into the cache, and mapped from there.
@@ -33,6 +34,7 @@ _DAMAGE = (
 )
 
 
+@retrying
 def read_idx(path: str | Path) -> np.ndarray:
     """The array in an IDX file, the format of MNIST, plain or gzipped."""
     path = Path(path)
@@ -48,6 +50,7 @@ def read_idx(path: str | Path) -> np.ndarray:
         return array.unpacked(stream) if packed else array.mapped(file.tell(), path.stat().st_size)
 
 
+@retrying
 def read_numpy(path: str | Path) -> Any:
     """The array in a .npy file, or the dict of arrays in a .npz file. Nothing is unpickled."""
     path = Path(path)

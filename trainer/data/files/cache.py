@@ -12,6 +12,7 @@ import xxhash
 
 from ringleader.cluster.files import atomic_path, cache_folder, locked
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.retrying import passing_error
 
 BESIDE = ".ringleader"
 
@@ -27,7 +28,7 @@ def derived(
     status = source.stat()
     stem = f"{source.name[:40]}.{_digest(f'{source.name}/{kind}')}"
     name = f"{stem}.{status.st_size}-{status.st_mtime_ns}"
-    problems = []
+    problems, passing = [], None
     for folder in _folders(source, beside):
         if _usable(folder / name, sound):
             return folder / name
@@ -37,10 +38,11 @@ def derived(
             return folder / name
         except OSError as error:
             problems.append(f"{folder}: {error.strerror}")
+            passing = passing or passing_error(error)
     raise UsageError(
         f"there is nowhere to keep the {kind} of {source} ({'; '.join(problems)}); "
         "set XDG_CACHE_HOME to a folder with room"
-    )
+    ) from passing
 
 
 def _folders(source: Path, beside: bool) -> Iterator[Path]:

@@ -14,6 +14,7 @@ from ringleader.configs.reading.text import folded, read_lines
 from ringleader.trainer.data.files import listing
 from ringleader.trainer.data.files.listing import Files, PathMatcher
 from ringleader.trainer.data.files.table import NUMBER, CsvTable
+from ringleader.trainer.data.retrying import retrying
 
 _SUFFIX = r"\.(?:jpe?g|jfif|png|bmp|gif|webp|tiff?|p[bgpn]m)"
 IMAGE = re.compile(rf"{_SUFFIX}$", re.IGNORECASE)
@@ -82,6 +83,7 @@ def _of_folder(root: Path, classes: tuple[str, ...] | None) -> Catalogue:
     return Catalogue(root, _compact(names), labels, classes)
 
 
+@retrying
 def _list_as_table(path: Path, labelled: bool) -> CsvTable:
     """Each line is a file, perhaps followed by its label."""
     lines, names, labels = [], [], []

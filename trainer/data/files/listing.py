@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ringleader.configs.errors import DataError
 from ringleader.configs.reading.text import folded, read_lines
+from ringleader.trainer.data.retrying import retrying
 
 MAX_LIST_BYTES = 1 << 30
 LIST_SUFFIXES = (".txt", ".lst", ".list")
@@ -20,6 +21,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _ADDED
 
 
+@retrying
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as found:

@@ -17,6 +17,7 @@ import google_crc32c
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
+from ringleader.trainer.data.retrying import retrying
 
 MAX_RECORD_BYTES = (2 << 30) - 1  # the most that a protocol buffer holds
 
@@ -36,6 +37,7 @@ class Shard:
     size: int
 
     @classmethod
+    @retrying
     def indexed(cls, path: Path) -> "Shard":
         try:
             size = path.stat().st_size
@@ -52,6 +54,7 @@ class Shard:
             fits = _FRAME <= end - start <= MAX_RECORD_BYTES + _FRAME and end <= self.size
             record = os.pread(files.shard, end - start, start) if fits else b""
         except OSError as error:
+            _opened.cache_clear()  # their handles may be stale
             error.add_note(f"while reading {self.describe(number)}")
             raise
         data = record[_HEADER.size : -_FOOTER.size]

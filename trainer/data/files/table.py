@@ -12,6 +12,7 @@ import numpy as np
 
 from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import folded, read_text
+from ringleader.trainer.data.retrying import retrying
 
 MAX_BYTES = 1 << 30
 NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
@@ -46,6 +47,7 @@ class CsvTable:
     cells: dict[str, list[str]]  # by column
 
     @classmethod
+    @retrying
     def read(cls, path: Path, names: Sequence[str], header: bool = True) -> "CsvTable":
         text = read_text(path, MAX_BYTES, DataError)
         rows, heading = _after_header(path, text, names) if header else _bare(path, text, names)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ringleader.configs.errors import DataError, suggestion
 from ringleader.trainer.data.files.listing import Files, find_files
+from ringleader.trainer.data.retrying import retrying
 from ringleader.trainer.data.sources.reader import Reader
 from ringleader.trainer.data.sources.source import Nest, stamp
 
@@ -26,8 +27,7 @@ class Hdf5Rows(Reader):
         self._paths = find_files(files, HDF5, "HDF5 files")
         self._open: dict[int, dict[str, Any]] = {}
         if fields is None and self._paths:
-            with open_hdf5(self._paths[0]) as file:
-                fields = [name for name, dataset in datasets(file).items() if dataset.shape]
+            fields = _with_rows(self._paths[0])
         names = [fields] if isinstance(fields, str) else fields or ()
         self._fields = dict(names) if isinstance(names, Mapping) else {n: n for n in names}
         self._starts = np.cumsum([0, *map(self._length, self._paths)])
@@ -47,6 +47,7 @@ class Hdf5Rows(Reader):
                 homes = [x.file.filename for x in self._datasets(path, file).values()]
             yield from (stamp(Path(home)) for home in (path, *homes))
 
+    @retrying
     def _length(self, path: Path) -> int:
         with open_hdf5(path) as file:
             found = self._datasets(path, file).values()
@@ -80,7 +81,14 @@ class Hdf5Rows(Reader):
         try:
             return {field: dataset[row] for field, dataset in found.items()}
         except OSError as error:
+            self._open.pop(number).clear()  # its handle may be stale
             raise DataError(f"it cannot be read: {error}") from None
+
+
+@retrying
+def _with_rows(path: Path) -> list[str]:
+    with open_hdf5(path) as file:
+        return [name for name, dataset in datasets(file).items() if dataset.shape]
 
 
 def open_hdf5(path: Path) -> Any:

@@ -1,5 +1,6 @@
 """Image files, decoded by Pillow to 8 bits whatever they were saved as."""
 
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ Size = int | Sequence[int] | None
 
 # Whatever a file is called, no other decoder sees it: some of Pillow's run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+MAX_IMAGE_BYTES = 2 << 30
 
 
 class Images(Reader):
@@ -64,7 +66,10 @@ def height_and_width(size: Size) -> tuple[int, int] | None:
 def open_image(path: Path) -> Image.Image:
     """As a viewer shows it: RGB, the right way up, and white where it is transparent."""
     try:
-        with Image.open(path, formats=_FORMATS) as stored:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise ValueError(f"it is larger than {MAX_IMAGE_BYTES >> 30} GiB")
+        # Read first, since some of Pillow's decoders take an I/O error for a damaged file.
+        with Image.open(io.BytesIO(path.read_bytes()), formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
             if image.mode == "F":
                 raise ValueError("its pixels are floats, of unknown range; use Data.from_index")
@@ -75,7 +80,7 @@ def open_image(path: Path) -> Image.Image:
                 image = Image.alpha_composite(white, image.convert("RGBA"))
             return image if image.mode == "RGB" else image.convert("RGB")
     except UnidentifiedImageError:
-        raise DataError(f"{path} is not an image; replace or remove it") from None
+        raise DataError(f"{path} is not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read the image {path}: {cause}") from None

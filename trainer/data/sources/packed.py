@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import read_text
+from ringleader.trainer.data.retrying import retrying
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.data.sources.tfrecord import TFRecords
 
@@ -77,6 +78,7 @@ class Packed:
         }
 
 
+@retrying
 def _read_manifest(folder: Path) -> PackManifest:
     path = folder / MANIFEST
     if not path.is_file():

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source
@@ -29,6 +31,10 @@ class Pairs(Source):
 
     def describe(self, index: int) -> str:
         return f"{self._single.describe(index)} (or the item paired with it)"
+
+    def members(self, index: int, seed: Seeds) -> list[tuple[int, str]]:
+        halves = self._halves(np.array([index]), seed[None])
+        return [x for (one,), (own,) in halves for x in self._single.members(int(one), own)]
 
     def fingerprint(self) -> Iterator[bytes]:
         return self._single.fingerprint()

@@ -58,6 +58,17 @@ class Source(ABC):
         """Where an item is stored, for an error message."""
         return f"item {index}"
 
+    def members(self, index: int, seed: Seeds) -> list[tuple[int, str]]:
+        """The number and the description of each stored item that this read takes."""
+        return [(index, self.describe(index))]
+
+    def for_reading(self) -> "Source":
+        """What one run of batches reads from, and may ask again for what it has not released."""
+        return self
+
+    def release(self, index: int) -> None:  # noqa: B027
+        """The items before this one have been used."""
+
     def fingerprint(self) -> Iterator[bytes]:
         """What changes when the items do, unless it is opaque."""
         return iter(())

@@ -6,15 +6,20 @@ number of batches, and in training a dataset that runs out starts again.
 
 import copy
 import re
-from collections.abc import Callable, Iterable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import RunFailure, summary
 from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer.data.order import Positions, Seeds
+from ringleader.trainer.data.retrying import Retry, passing_error
 from ringleader.trainer.data.sources.reader import whole_number
-from ringleader.trainer.data.sources.source import Field, Nest, Request, Source, map_nest
+from ringleader.trainer.data.sources.source import Field, Nest, Source, as_bytes, map_nest
 
 Part = Callable[[int, int], tf.data.Dataset]
 
@@ -57,22 +62,10 @@ class Stream(Source):
         return kept
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
-        return next(self.read_each([(indices, seeds)]))
+        return self.for_reading().read(indices, seeds)
 
-    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
-        examples, cursor = None, 0
-        for indices, _ in requests:
-            chosen = []
-            for index in indices.tolist():
-                if examples is None or (index < cursor and self._parts == 1):
-                    examples, cursor = self._examples(), index - self._skipped(index, len(indices))
-                elif self._parts > 1:  # all of a part is this rank's own
-                    cursor = index
-                while cursor <= index:
-                    chunk, row = next(examples)
-                    cursor += 1
-                chosen.append(map_nest(lambda array, row=row: array[row, ...], chunk))
-            yield map_nest(lambda *arrays: np.stack(arrays), *chosen)
+    def for_reading(self) -> Source:
+        return _Cursor(self)
 
     def layout(self, items: Nest) -> Nest:
         def field(array: np.ndarray, spec: tf.TensorSpec) -> Field:
@@ -98,7 +91,7 @@ class Stream(Source):
         while True:
             seen = 0
             try:
-                for chunk in chunks.as_numpy_iterator():
+                for chunk in self._one_pass(chunks):
                     if self._first_chunk is None:
                         self._first_chunk = chunk
                     rows = len(tf.nest.flatten(chunk)[0])
@@ -121,13 +114,103 @@ class Stream(Source):
                     f"{self.count}; pass count={seen}"
                 )
 
+    def _one_pass(self, chunks: tf.data.Dataset) -> Iterator[Nest]:
+        """An iterator that has raised has skipped something, so a retry needs a new one."""
+        done, last, retry, failure = 0, None, None, None
+        while True:
+            try:
+                rest = (
+                    self._taken_up(chunks, done, last, retry)
+                    if retry
+                    else chunks.as_numpy_iterator()
+                )
+                if rest is None:
+                    raise RunFailure(
+                        "storage",
+                        f"reading the {self._split} dataset failed ({failure}), and it cannot be "
+                        "taken up where it was, since its passes differ or take too long; resume",
+                    )
+                for last in rest:
+                    done, retry = done + 1, None
+                    yield last
+                return
+            except tf.errors.OpError as error:
+                if not passing_error(error):
+                    raise
+                retry, failure = retry or Retry(), summary(error)
+                retry.wait(error, f"the {self._split} dataset")
+
+    def _taken_up(
+        self, chunks: tf.data.Dataset, done: int, last: Nest, retry: Retry
+    ) -> Iterator[Nest] | None:
+        """A new pass, after the chunks that are `done`, provided that it repeats the broken one."""
+        few = _CHUNK if self.varying else 1
+        one, other = (list(islice(chunks.as_numpy_iterator(), few)) for _ in range(2))
+        if _content(one) != _content(other):
+            return None
+        rest, chunk = chunks.as_numpy_iterator(), None
+        for _ in range(done):
+            if time.monotonic() > retry.deadline:
+                return None
+            chunk = next(rest, None)
+        return rest if _content(chunk) == _content(last) else None
+
+
+class _Cursor(Source):
+    """Goes through a stream once. It keeps what is being worked on, in case a map fails."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.count, self.varying = stream.count, stream.varying
+        self._stream, self._lock = stream, threading.Lock()
+        self._examples: Iterator[tuple[Nest, int]] | None = None
+        self._failure: Exception | None = None
+        self._next = self._released = 0
+        self._kept: dict[int, Nest] = {}
+
+    def read(self, indices: Positions, seeds: Seeds) -> Nest:
+        with self._lock:
+            released = self._released
+            for index in [index for index in self._kept if index < released]:
+                del self._kept[index]
+            for index in indices.tolist():
+                if index not in self._kept:
+                    self._kept[index] = self._fetch(index, len(indices))
+            chosen = [self._kept[index] for index in indices.tolist()]
+        return map_nest(lambda *arrays: np.stack(arrays), *chosen)
+
+    def release(self, index: int) -> None:
+        self._released = index
+
+    def _fetch(self, index: int, batch: int) -> Nest:
+        stream = self._stream
+        if self._failure:
+            raise self._failure
+        if self._examples is None or (index < self._next and stream._parts == 1):
+            self._examples, self._next = stream._examples(), index - stream._skipped(index, batch)
+        elif stream._parts > 1:  # all of a part is this rank's own
+            self._next = index
+        try:
+            while self._next <= index:
+                chunk, row = next(self._examples)
+                self._next += 1
+        except Exception as error:
+            self._failure = error
+            raise
+        return map_nest(lambda array: array[row, ...], chunk)
+
+
+def _content(chunks: Nest) -> list[bytes]:
+    return [as_bytes(array) for array in tf.nest.flatten(chunks) if array is not None]
+
 
 def with_own_type(error: Exception) -> Exception:
     """TensorFlow keeps only the traceback's text of what a py_function or a generator raised."""
     last = str(error).rpartition("Traceback (most recent call last):")[2]  # of a chain of errors
     for kind in (DataError, ApiError):
         if found := re.search(rf"^{kind.__module__}.{kind.__name__}: (.*?)\n\n", last, re.M | re.S):
-            return kind(found[1])
+            own = kind(found[1])
+            own.__context__, own.__suppress_context__ = error, True
+            return own
     return error
 
 

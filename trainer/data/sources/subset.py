@@ -29,9 +29,13 @@ class Subset(Source):
     def describe(self, index: int) -> str:
         return self._whole.describe(int(self._chosen[index]))
 
+    def members(self, index: int, seed: Seeds) -> list[tuple[int, str]]:
+        return self._whole.members(int(self._chosen[index]), seed)
+
     def fingerprint(self) -> Iterator[bytes]:
         yield from self._whole.fingerprint()
-        yield np.asarray(self._chosen).tobytes()
+        for start in range(0, self.count, 1 << 20):  # a slice may be too long for one array
+            yield self._in_whole(np.arange(start, min(start + (1 << 20), self.count))).tobytes()
 
     def _in_whole(self, indices: Positions) -> Positions:
         if isinstance(self._chosen, range):

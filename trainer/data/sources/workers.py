@@ -21,6 +21,7 @@ from ringleader.cluster.processes import die_with
 from ringleader.cluster.protocol import HEARTBEAT, STOP_SIGNALS
 from ringleader.cluster.shared_memory import memory_file
 from ringleader.configs.errors import WorkError
+from ringleader.trainer.data.causes import causes
 from ringleader.trainer.data.sources import worker_pickle
 from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead
 
@@ -102,21 +103,34 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
     process.wait()
 
 
-def _unpickled_error(pickled: bytes, line: str, notes: list[str], trace: str) -> Exception:
-    error: Exception = RuntimeError(line)
-    with suppress(Exception):  # not every exception survives pickling
-        error = pickle.loads(pickled)
+def _unpickled_error(chain: list[tuple[bytes, str]], notes: list[str], trace: str) -> Exception:
+    error, *earlier = (_unpickled(*link) for link in chain)
     error.__notes__ = notes
-    error.__cause__ = WorkerTraceback(f"\n{trace.rstrip()}")
+    # What was behind it tells whether to try again. The traceback's text shows that already.
+    later: Exception = WorkerTraceback(f"\n{trace.rstrip()}")
+    error.__cause__ = later
+    for cause in earlier:
+        later.__context__, later.__suppress_context__ = cause, True
+        later = cause
     return error
 
 
-def _pickled_error(error: Exception) -> tuple[bytes, str, list[str], str]:
-    pickled = b""
+def _unpickled(pickled: bytes, line: str) -> Exception:
+    with suppress(Exception):  # not every exception survives pickling
+        error: Exception = pickle.loads(pickled)
+        return error
+    return RuntimeError(line)
+
+
+def _pickled_error(error: Exception) -> tuple[list[tuple[bytes, str]], list[str], str]:
+    notes, trace = getattr(error, "__notes__", []), "".join(traceback.format_exception(error))
+    return [(_pickled(x), f"{type(x).__name__}: {x}") for x in causes(error)], notes, trace
+
+
+def _pickled(error: BaseException) -> bytes:
     with suppress(Exception):
-        pickled = pickle.dumps(error)
-    line, notes = f"{type(error).__name__}: {error}", getattr(error, "__notes__", [])
-    return pickled, line, notes, "".join(traceback.format_exception(error))
+        return pickle.dumps(error)
+    return b""
 
 
 def serve(rank: int, socket: int, current_item: int) -> None:

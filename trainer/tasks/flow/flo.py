@@ -27,7 +27,7 @@ def read_flo(path: Path) -> np.ndarray:
                     f"{path} claims {width} x {height} pixels and has {max(size, 0):,} bytes of "
                     f"flow, at 8 for each of at most {_MAX_PIXELS:,} pixels; replace it"
                 )
-            flow = np.fromfile(file, "<f4").reshape(height, width, 2)
+            flow = np.frombuffer(bytearray(file.read()), "<f4").reshape(height, width, 2)
     except OSError as error:
         raise DataError(f"cannot read the flow {path}: {error.strerror}") from None
     known = np.abs(flow) <= _KNOWN
