@@ -85,7 +85,7 @@ class CheckpointIndex:
         return self.search(reversed(self._folder.checkpoint_steps()), check)
 
     def search(self, steps: Iterable[int], check: Callable[[Path], Manifest] = glance) -> Search:
-        damaged = {}
+        damaged: dict[int, str] = {}
         for step in steps:
             path = self._folder.checkpoint(step)
             try:
@@ -98,7 +98,7 @@ class CheckpointIndex:
         return Search(None, damaged)
 
     def _key(self, head: ManifestHead) -> tuple[float, int] | None:
-        return self._rule and rank_key(self._rule, head.step, head.scores)
+        return rank_key(self._rule, head.step, head.scores) if self._rule else None
 
     def _read(self, step: int) -> ManifestHead | None:
         path, head = self._folder.checkpoint(step) / MANIFEST, None

@@ -11,6 +11,7 @@ import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
+from ringleader.launcher import program_start
 from ringleader.launcher.cli import command_line
 from ringleader.launcher.commands import options
 from ringleader.launcher.console import is_terminal, show, show_messages
@@ -81,6 +82,7 @@ def _arguments() -> list[str]:
 
 
 def main() -> None:
+    program_start.count_it()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A batch job's locale may be ASCII, and a file's name need not be valid in any.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

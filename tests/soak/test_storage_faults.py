@@ -1,5 +1,6 @@
 """Real training and its results on a storage that is read-only, renamed or damaged."""
 
+import os
 import shutil
 import subprocess
 
@@ -45,6 +46,19 @@ def test_training_ends_well_and_the_logs_catch_up_if_they_can(tmp_path, small_di
         assert [event.step for event in events.Scalars("loss")] == steps
         assert [event.step for event in events.Images("x")] == [4, 8, 12]
         assert len(list(run.path.glob("pictures/*/x.png"))) == 3
+
+
+def test_a_table_that_stalls_past_the_watchdog_stops_neither_steps_nor_saves(tmp_path, numpy_ranks):
+    settings = {"log": {"every": 1}, "watchdog": {"timeout": "10 s"}, "checkpoint": {"every": 50}}
+    config = write_config(tmp_path, train={"batch_size": 16, "length": 300}, **settings)
+    run = Run(tmp_path / "run")
+    job = start("run", config, "-n", 2, "--run-dir", run, env=numpy_ranks | {"PACE": "0.05"})
+    until(run.logged_step, "a row", job)
+    os.mkfifo(tmp_path / "stalled")  # opening it never returns
+    (tmp_path / "stalled").replace(run.path / "metrics" / "train.csv")
+    said = finish(job).expect(0).stdout
+    assert said.count("warning: cannot write") == 1 and "not all could be written" in said
+    assert run.steps()[-1] == run.rows("validation")[-1]["step"] == 300
 
 
 def test_a_folder_renamed_under_a_job_is_named_and_leaves_no_stray(tmp_path, numpy_ranks):

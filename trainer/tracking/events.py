@@ -68,7 +68,8 @@ class _EventFiles:
             self._rewind(path)
 
     def append(self, events: list[Any]) -> None:
-        written, new = {}, []
+        written: dict[str, int] = {}
+        new = []
         for event in events:
             tags = [value.tag for value in event.summary.value]
             if all(written.get(tag, self._written.get(tag, -1)) < event.step for tag in tags):

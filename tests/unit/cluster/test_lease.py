@@ -65,7 +65,8 @@ def test_a_dead_nodes_lock_ends_with_its_lease(folder, skew):
             assert lease.owner(folder).launch == "b.1"
             with pytest.raises(lease.Busy):
                 lease.Lease(folder, "c.1")
-        assert lease.owner(folder) is None
+        with folder.lease.open("rb") as now:
+            assert lease._try_lock(now.fileno(), fcntl.LOCK_EX)
 
 
 def test_the_owner_learns_that_its_folder_was_renamed_even_if_another_has_the_name(folder):

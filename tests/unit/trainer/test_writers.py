@@ -85,14 +85,17 @@ def test_a_table_that_can_never_be_written_stops_no_checkpoint(tmp_path, monkeyp
 
 
 def test_a_lost_lease_ends_the_run_before_another_row_is_written(tmp_path):
+    steps = []
+
     def in_step(step):
+        steps.append(step)
         if step == 5:
             owner = '{"launch": "other", "host": "n7", "pid": 1, "boot": "x"}'
             (tmp_path / "lease").write_text(owner)
 
     with pytest.raises(Busy, match="on n7"):
         train(tmp_path, in_step)
-    assert Run(tmp_path).logged_step() == 4
+    assert Run(tmp_path).logged_step() == 4 and steps[-1] < 20
 
 
 def test_a_backlog_is_bounded_keeps_its_order_and_holds_up_no_other_file(monkeypatch):
