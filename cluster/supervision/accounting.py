@@ -33,7 +33,7 @@ class Account:
     def goodput(self) -> float | None:
         """The share of the time that went to steps which were kept."""
         whole = sum(self.seconds.values()) if self.seconds else 0
-        return round(self.seconds["training"] / whole, 4) if self.seconds and whole else None
+        return self.seconds["training"] / whole if self.seconds and whole else None
 
 
 class _Work(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ringleader.cluster.protocol import job_of
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import Launch, RankRecords, read_launches
-from ringleader.cluster.run.records import LaunchSummary
+from ringleader.cluster.run.records import AttemptRecord, LaunchSummary, RankRecord
 from ringleader.cluster.run.stop_requests import stop_reason
 from ringleader.cluster.supervision.verdict import judge, outcome_of
 
@@ -39,7 +39,8 @@ def _summarise(folder: RunFolder, launch: Launch) -> LaunchSummary:
     attempt, ranks = launch.attempt, launch.ranks
     outcome = judge(launch, stop_reason(folder, job_of(launch.id)))
     # Rank 0's record is up to ten seconds old. A guard's is from the moment at which it ended.
-    witnesses = [attempt, *(ranks if attempt.exit is None else ())] if attempt else []
+    witnesses: list[AttemptRecord | RankRecord] = [attempt] if attempt else []
+    witnesses += ranks if attempt and attempt.exit is None else ()
     furthest = max(witnesses, key=lambda x: (x.step, sum(x.timesheet.values())), default=None)
     return LaunchSummary(
         exit=outcome.exit,

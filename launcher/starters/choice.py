@@ -83,7 +83,7 @@ class Starter:
     def without(self, hosts: Collection[str]) -> Self | None:
         """The same number of ranks on the other hosts, if those have the slots for them."""
         destination = self.destination.without(hosts)
-        return destination and replace(self, destination=destination)
+        return replace(self, destination=destination) if destination else None
 
     def options(self) -> dict[str, Any]:
         """The fields of a Target with which `resume` arrives at the same starter."""

@@ -35,7 +35,7 @@ class RunRecorder(Tracker):
     ) -> None:
         """`timesheet` gives the seconds that this attempt has booked so far."""
         self._folder, self._config, self._run = folder, config, run
-        self._writers = writers if isinstance(writers, Writers) else Writers(writers)
+        self._writers = writers
         self._index = CheckpointIndex(folder)
         self._now = now
         self._timesheet = timesheet

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.supervision.budget import refuse_if_used_up
 from ringleader.configs.loader import resolved_text
+from ringleader.launcher import program_start
 from ringleader.launcher.backends.base import StartedJob, launcher_activity, new_record
 from ringleader.launcher.backends.checks import check_command, check_params, uses_own_horovod
 from ringleader.launcher.backends.local.supervisor import Supervisor
@@ -57,8 +58,8 @@ class Local:
         record = new_record(job, new_job_id(), self.name, self._starter.ranks, **facts)
         job.folder.job_config(record.id).write_text(resolved_text(job.loaded.config), "utf-8")
         # The checks are the first job's to account for.
-        prepared, self._made = time.monotonic() - self._made if self._made else 0.0, None
-        return Supervisor(job, record, self._starter, prepared)
+        checked, self._made = time.monotonic() - self._made if self._made else 0.0, None
+        return Supervisor(job, record, self._starter, program_start.claim() or checked)
 
     def start_many(self, jobs: Iterable[Job], limit: int) -> Iterator[list[StartedJob]]:
         return ([self.start(job)] for job in jobs)

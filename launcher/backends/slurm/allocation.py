@@ -81,7 +81,8 @@ class Allocation:
 
     def _partition(self) -> tuple[dict[str, str], set[str]]:
         """Each node's cores, memory, GPUs and features; and the nodes that are in service."""
-        kinds, in_service = {}, set()
+        kinds: dict[str, str] = {}
+        in_service: set[str] = set()
         for line in self._sinfo.splitlines():
             if len(words := line.split(maxsplit=2)) == 3:
                 names, state, kind = _names(words[0]), words[1], words[2]

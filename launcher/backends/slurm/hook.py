@@ -123,7 +123,9 @@ class Hook:
         tell(action.message or "")
         if action.next is Next.RESTART:
             if held := self._holds(exclusion):
-                tell(f"warning: {', '.join(held)} has failed more than once, but no job would follow")
+                tell(
+                    f"warning: {', '.join(held)} has failed more than once, but no job would follow"
+                )
             return self._leave_out(exclusion, ScriptAnswer())
         return self._leave_out(exclusion, ScriptAnswer(Exit.INTERRUPTED, requeue=self._requeues()))
 
