@@ -3,7 +3,8 @@
 import argparse
 from importlib import import_module
 
-NAMES = ("throughput", "start_up", "overlap", "projection", "saving", "many_cores", "gpu")
+NAMES = ("throughput", "start_up", "overlap", "projection", "saving", "recovery", "growth")
+NAMES += ("many_cores", "gpu")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")

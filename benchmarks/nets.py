@@ -14,6 +14,18 @@ class Cnn(Classify):
     """The quickstart: 0.2 M weights."""
 
 
+class Normed(Classify):
+    """A CNN of 0.2 M weights with batch norm and dropout, whose state a rescue has to keep."""
+
+    def build(self) -> None:
+        body: list[Any] = []
+        for width in (16, 32):
+            body += [layers.Conv2D(width, 3, padding="same"), layers.MaxPool2D()]
+            body += [layers.BatchNormalization(), layers.ReLU()]
+        head = [layers.Flatten(), layers.Dense(128, activation="relu"), layers.Dropout(0.3)]
+        self.model = _classifier([*body, *head])
+
+
 class Mlp(Classify):
     """4 M weights."""
 

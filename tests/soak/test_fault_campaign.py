@@ -1,11 +1,14 @@
 """Faults at random moments. Every verdict must be right, and every run must end on one hash.
 
+No periodic checkpoint is due, except for the faults that need a save to strike.
+
 CAMPAIGN_SEED and CAMPAIGN_RUNS choose another campaign; `-s` shows each fault and the counts.
 """
 
 import os
 import random
 import signal
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -36,26 +39,56 @@ FAULTS = {
     "SIGSTOP to a rank": (1, "hang"),
     "network partition": (1, "network"),
     "full disk": (2, "storage"),
+    "lost node": (2, "lost"),
+    "SIGSEGV to a rank": (2, "crash"),
+    "exception in a step": (2, "error"),
+    "NaN in a step": (1, "non_finite"),
+    "endless loop in a step": (1, "hang"),
+    "exception in a validation": (2, "error"),
+    "SIGKILL in a validation": (2, "killed"),
 }
-ONLY_IN_TRAINING = ("SIGKILL during a save", "network partition", "full disk")
+WITH_SAVES = ("SIGKILL during a save", "full disk")
+OVER_SSH = ("network partition", "lost node")
+ONLY_IN_TRAINING = (
+    *WITH_SAVES,
+    *OVER_SSH,
+    "SIGSEGV to a rank",
+    *(x for x in FAULTS if " in " in x),
+)
+# No rank is left, or none has room to write.
+BEYOND_RESCUE = ("SIGKILL to every process", "full disk")
+MOST_REDONE = 2
+# More steps than that lie between an attempt's start and its fault.
+LEAD = 8
+
+
+def saved_step(run):
+    rescued = run.path.glob("failures/*.rescue/checkpoints/step-*")
+    return max([0, *run.steps(), *(int(path.name.removeprefix("step-")) for path in rescued)])
 
 
 class Campaign:
-    def __init__(self, config, disk, cluster):
-        self.config, self.disk, self.cluster = config, disk, cluster
+    def __init__(self, config, disk, cluster, strikes):
+        self.config, self.disk, self.cluster, self.strikes = config, disk, cluster, strikes
+        self.redone = Counter()
         self.random = random.Random(SEED)
         self.counts = Counter()
 
     def suffer(self, run, fault):
-        expected, rank = FAULTS[fault][1], self.random.randrange(2)
+        expected, rank = FAULTS[fault][1], self.counts[fault] % 2
         early = fault not in ONLY_IN_TRAINING and self.random.random() < 0.25
-        process = self.begin(run, over_ssh=fault == "network partition", early=early)
+        before = saved_step(run)
+        process = self.begin(run, fault, early)
         time.sleep(self.random.uniform(0, 3 if early else 0.5))
         struck = time.monotonic()
         rank = self.strike(fault, run, process, rank)
         result = finish(process)
         until(lambda: not run.processes(), "every process to end", timeout=60)
-        print(f"{fault}{' in start-up' * early}: over in {time.monotonic() - struck:.1f} s")
+        seconds, begun = time.monotonic() - struck, self.begun()
+        redone = max(begun, default=before) - saved_step(run)
+        print(f"{fault}{' in start-up' * early}, rank {rank}: {seconds:.1f} s, {redone} redone")
+        if fault == "lost node":
+            self.cluster.revive(f"node{rank + 1}")
         self.cluster.mend("node2")
         (self.disk / "filler").unlink(missing_ok=True)
 
@@ -70,24 +103,39 @@ class Campaign:
             assert status["state"] == "failed", result.output
             assert status["failure"]["kind"] == expected, status["failure"]
             assert rank is None or status["failure"]["rank"] == rank, status["failure"]
+        assert not begun or begun[0] == before + 1, "it did not go on from the saved step"
+        if fault not in BEYOND_RESCUE:
+            assert redone <= MOST_REDONE, result.output
+            self.redone[redone] += 1
         self.counts.update([fault, *["(in start-up)"] * early])
+        self.counts["(rank 0 at fault)"] += rank == 0 and not isinstance(expected, int)
+        self.counts["(saved by rank 1)"] += saved_step(run) > max([before, *run.steps()])
         if list((run.path / "checkpoints").glob(".step-*")):
             self.counts["(left a half-written checkpoint)"] += 1
 
-    def begin(self, run, over_ssh, early):
-        old = {record["pid"] for record in run.rank_records().values()}
-        where = ("-H", "node1:1,node2:1") if over_ssh else ("-n", 2)
-        env = WIDE | {"PACE": "0.02"} | (self.cluster.env if over_ssh else {})
+    def begun(self):
+        """The steps that any rank of this attempt has begun, by the task's own notes."""
+        text = (self.strikes / "begun").read_text()
+        return list(map(int, text[: text.rfind("\n") + 1].split()))
+
+    def begin(self, run, fault, early):
+        for path in self.strikes.iterdir():
+            path.unlink()
+        (self.strikes / "begun").touch()
+        old, over_ssh = {x["pid"] for x in run.rank_records().values()}, fault in OVER_SSH
+        words = ["-H", "node1:1,node2:1"] if over_ssh else ["-n", 2]
+        words += ["checkpoint.every=5"] * (fault in WITH_SAVES)
+        env = WIDE | {"PACE": "0.02", "STRIKES": str(self.strikes)}
+        env |= self.cluster.env if over_ssh else {}
         prefix = self.cluster.prefix if over_ssh else ()
-        process = start("run", self.config, *where, "--run-dir", run, env=env, prefix=prefix)
-        step = max(run.steps(), default=0)
+        process = start("run", self.config, *words, "--run-dir", run, env=env, prefix=prefix)
 
         def new_ranks():
             return len({record["pid"] for record in run.rank_records().values()} - old) == 2
 
         until(new_ranks, "the ranks", process)
         if not early:
-            until(lambda: max(run.steps(), default=0) > step, "a new checkpoint", process)
+            until(lambda: len(set(self.begun())) > LEAD, "some steps", process)
         return process
 
     def strike(self, fault, run, launcher, rank):
@@ -101,6 +149,13 @@ class Campaign:
         elif fault == "network partition":
             self.cluster.cut("node2")
             return 1
+        elif fault == "lost node":
+            self.cluster.cut(f"node{rank + 1}")
+            self.cluster.kill_node(f"node{rank + 1}")
+        elif " in a " in fault:
+            kind, _, where = fault.partition(" in a ")
+            (self.strikes / "order").write_text(kind)
+            (self.strikes / "order").rename(self.strikes / f"{where}-{rank}")
         elif fault == "full disk":
             with suppress(OSError), (self.disk / "filler").open("wb", buffering=0) as filler:
                 while launcher.poll() is None:  # retention keeps freeing room
@@ -137,29 +192,31 @@ def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk):
     slurm_cluster.require()
     config = write_config(
         tmp_path,
-        "tasks.py:Noisy",
+        "faults.py:Struck",
         params={"train": 1003},
         train={
             "batch_size": 16,
-            "length": 1500,
-            "schedule": {"name": "cosine", "span": 1500, "warmup": 20},
+            "length": 2500,
+            "schedule": {"name": "cosine", "span": 2500, "warmup": 20},
         },
         log={"every": 7},
         validate={"every": 25},
-        checkpoint={"every": 5},
+        checkpoint={"every": None, "keep_last": 1},
         watchdog={"timeout": "6 s"},
         resources={"max_restarts": 0},
     )
 
     def complete(run):
-        ringleader("run", config, "-n", 2, "--run-dir", run, env=WIDE).expect(0)
+        env = WIDE | {"STRIKES": tempfile.mkdtemp(dir=tmp_path)}
+        ringleader("run", config, "-n", 2, "--run-dir", run, env=env).expect(0)
         assert not list(run.path.rglob("*.partial"))
         tables = [run.rows(split, ["elapsed"]) for split in ("train", "validation", "test")]
         return run.status()["weights_sha256"], tables, run.steps()
 
     unbroken = complete(Run(tmp_path / "unbroken"))
     with slurm_cluster.Cluster(tmp_path / "cluster") as cluster:
-        campaign = Campaign(config, small_disk, cluster)
+        (tmp_path / "strikes").mkdir()
+        campaign = Campaign(config, small_disk, cluster, tmp_path / "strikes")
         for number in range(RUNS):
             run = Run(small_disk / f"run-{number}")
             faults = [fault for fault, (times, _) in FAULTS.items() for _ in range(times)]
@@ -170,3 +227,6 @@ def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk):
                 campaign.suffer(run, fault)
             assert complete(run) == unbroken
     print(*(f"{count:4}  {name}" for name, count in sorted(campaign.counts.items())), sep="\n")
+    print(
+        *(f"{count:4}  with {n} redone" for n, count in sorted(campaign.redone.items())), sep="\n"
+    )

@@ -81,6 +81,7 @@ class Rescuer:
     def _sound(self, error: BaseException) -> None:
         if reason := veto(as_failure(error, self._heartbeat)):
             self._board.refuse(reason)
+        self._saver.has_raised = True
         self._failed.set()
         self._thread.join(bound(self._config.watchdog))
 
@@ -88,10 +89,11 @@ class Rescuer:
         heartbeat, tied = self._heartbeat, self._guard is not None
         if self._guard is not None:
             processes.die_with(self._guard)
-        beats, moved, looked, longest = heartbeat.beats, time.monotonic(), 0.0, 0.0
+        # Ticks are counted, so that the time in which the whole job is suspended is no stall.
+        beats, now, moved, looked, longest = heartbeat.beats, 0.0, 0.0, 0.0, 0.0
         precaution: Future[None] | None = None
         while not self._failed.wait(_TICK_SECONDS):
-            now = time.monotonic()
+            now += _TICK_SECONDS
             if self._over.is_set():
                 return
             if heartbeat.beats != beats:
@@ -103,7 +105,7 @@ class Rescuer:
                 break
             if now - moved < self._look_interval / 2:
                 continue
-            if now - looked > self._look_interval:
+            if now - looked > self._look_interval - _TICK_SECONDS / 2:
                 looked = now
                 if self._board.read().alarm:
                     break

@@ -23,6 +23,7 @@ class StepSaver:
         self._run, self._last_completed = controller, last_completed
         self._folder = controller.claim.folder
         self._place = self._folder.rescue(controller.world.launch)
+        self.has_raised = False  # so an update that is half made will stay so
         self._copy = StateCopy()
         self._spare: Manifest | None = None  # whose state `_copy` holds
         self._using_copy = threading.Lock()
@@ -84,6 +85,8 @@ class StepSaver:
                         after = self._last_completed()
                         if after and (after.step, after.version) == (before.step, before.version):
                             return manifest
+            if self.has_raised:
+                break
             time.sleep(0.02)
         raise CannotRescue("its update was left half made")
 
