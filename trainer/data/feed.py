@@ -30,7 +30,6 @@ from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
 
 _PREFETCH = 2
-_SOURCE_FAILED = "the source failed"
 _as_written: Callable[[Callable[..., Nest]], Callable[..., Nest]] = (
     tf.autograph.experimental.do_not_convert
 )
@@ -179,22 +178,21 @@ class Feed:
                 try:
                     yield from self._chunks(source, remembered(), salt)
                 except (Exception, SystemExit) as error:
-                    errors.append(error)
-                    raise RuntimeError(_SOURCE_FAILED) from None
+                    errors.append(error)  # TensorFlow would log it, and flatten it into text
 
             newest[:] = [read()]
             try:
                 for batch in self._batched(stored, rows):
                     in_flight.popleft()
                     yield batch
-                return
             except tf.errors.OpError as error:
                 failure = error
+            else:
+                if errors:
+                    raise errors[0]
+                return
             for cause in causes(failure):  # or they keep the iterator, and it its threads
                 traceback.clear_frames(cause.__traceback__)
-            # TensorFlow flattens a Python exception into text, and names no example for its own.
-            if errors and _SOURCE_FAILED in failure.message:
-                raise errors[0]
             where = self.describe(int(in_flight[0][0])) if rows == 1 else "a batch"
             raise with_remark(with_own_type(failure), f"in {where} of the {self.split} data")
 
