@@ -155,5 +155,5 @@ def test_a_fault_under_the_launcher_has_one_verdict(tmp_path, fault, kind):
     settings = ["--run-dir", "run", "watchdog.timeout=5s"]
     ringleader("run", "-n", 2, *settings, "--", "python", "train.py", cwd=tmp_path).expect(1)
     failure = Run(tmp_path / "run").status()["failure"]
-    assert (failure["kind"], failure["rank"], failure["step"]) == (kind, 1, 2)
+    assert (failure["kind"], failure["rank"], failure["step"]) == (kind, 1, 3)
     assert "in fault" in failure["details"]

@@ -17,7 +17,7 @@ BEFORE_EPOCHS = "_maybe_symbolic_build"  # (iterator=the epoch iterator), before
 AFTER_EPOCH = "_get_metrics_result_or_logs"  # (the last step's logs) gives those of the pass
 # The argument with which `fit` calls `evaluate`.
 FROM_FIT = "_use_cached_eval_dataset"
-# What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint count with.
+# What EarlyStopping, ReduceLROnPlateau, ModelCheckpoint and SwapEMAWeights remember.
 COUNTERS = (
     "best",
     "best_epoch",
@@ -26,6 +26,7 @@ COUNTERS = (
     "cooldown_counter",
     "_batches_seen_since_last_saving",
     "_last_batch_seen",
+    "_ema_weights_in_model",
 )
 
 # The numbers of an execution's first and last step, and what the step's function is given.

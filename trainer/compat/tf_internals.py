@@ -53,6 +53,11 @@ def written_resources(operation: tf.Operation) -> list[tf.Tensor]:
     return list(get_read_write_resource_inputs(operation)[1]) if uses_any else []
 
 
+def run_after(operation: tf.Operation, other: tf.Operation) -> None:
+    """Also where the other was added to the graph later."""
+    operation._add_control_input(other)
+
+
 def has_effects_beyond_variables(graph: tf.Graph) -> bool:
     """Such as a print, an assert or a call of Python."""
     definition = graph.as_graph_def()

@@ -39,6 +39,7 @@ class Averager:
             self.share = tf.Variable(self._weight, dtype=tf.float64, trainable=False)
         self._deferred: list[DeferredUpdate] | None = None
         self._averaged = False
+        self.before_update: Callable[[Sequence[Any]], None] = lambda _: None  # given the means
         self._joined_rows: WeakValueDictionary[int, tf.Tensor] = WeakValueDictionary()
         if self._size > 1 and runtime.on_gpu:
             keep_updates_identical()
@@ -63,7 +64,7 @@ class Averager:
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         apart = {n: each for n, each in enumerate(gradients) if self._stays_sparse(each)}
         summed: list[Any] = [None if n in apart else each for n, each in enumerate(gradients)]
-        means = self._mean(self._for_gradients, summed, shapes)
+        means, _ = self._mean(self._for_gradients, summed, shapes)
         for n, each in apart.items():
             means[n] = self._join(each, shapes[n]) if isinstance(each, Lookups) else each
         return means
@@ -74,16 +75,19 @@ class Averager:
             return tf.ensure_shape(self._collectives.sum_group([counts])[0], counts.shape)
 
     def values(self, tensors: Sequence[tf.Tensor]) -> list[Any]:
-        return self._mean(self._for_values, tensors, [tensor.shape for tensor in tensors])
+        return self._mean(self._for_values, tensors, [tensor.shape for tensor in tensors])[0]
 
-    def scalars(self, logs: Any) -> dict[str, Any] | None:
-        """The means of a step's logs, sent beside its gradients, if all are floating scalars."""
-        if not isinstance(logs, dict) or not all(map(_is_floating_scalar, logs.values())):
-            return None
+    def scalars(self, logs: Any, along: tf.Tensor) -> tuple[dict[str, Any] | None, tf.Tensor]:
+        """The means of a step's logs, sent beside its gradients, if all are floating scalars.
+
+        The sum of `along` comes in the same message.
+        """
+        if not (isinstance(logs, dict) and logs and all(map(_is_floating_scalar, logs.values()))):
+            return None, self.total(along) if self._size > 1 else along
         names = sorted(logs)  # each rank may list them in an order of its own
         values, shapes = [logs[name] for name in names], [tf.TensorShape([])] * len(names)
-        means = self._mean(self._for_values, values, shapes, label="logs")
-        return logs | dict(zip(names, means, strict=True))
+        means, summed = self._mean(self._for_values, values, shapes, "logs", along)
+        return logs | dict(zip(names, means, strict=True)), summed
 
     def hook(self, optimizer: keras.Optimizer) -> None:
         """Average what it is given, ahead of its clipping and its loss scale's finite check.
@@ -103,6 +107,7 @@ class Averager:
             if self._deferred is not None:
                 return self._deferred.append(DeferredUpdate(optimizer, own, variables))
             means = self.exchange(own, variables)
+            self.before_update(means)
             with self.already_averaged():
                 return apply(means, given)
 
@@ -117,6 +122,14 @@ class Averager:
             yield
         finally:
             self._averaged = False
+
+    @contextmanager
+    def noting(self, before_update: Callable[[Sequence[Any]], None]) -> Iterator[None]:
+        outer, self.before_update = self.before_update, before_update
+        try:
+            yield
+        finally:
+            self.before_update = outer
 
     @contextmanager
     def deferring(self) -> Iterator[list[DeferredUpdate]]:
@@ -158,20 +171,23 @@ class Averager:
         tensors: Sequence[Gradient | None],
         shapes: list[tf.TensorShape],
         label: str = "mean",
-    ) -> list[Any]:
+        along: tf.Tensor | None = None,
+    ) -> tuple[list[Any], Any]:
         present = {n: tensor for n, tensor in enumerate(tensors) if tensor is not None}
         if self._size == 1 or not present:
-            return list(tensors)
+            return list(tensors), along
         shapes = [shapes[n] for n in present]
         layout = [
             (shape.as_list(), t.dtype.name)
             for shape, t in zip(shapes, present.values(), strict=True)
         ]
         share = self.share.read_value()
+        control = tf.zeros([1]) if along is None else along
         with self._collectives.named(f"{label}_{zlib.crc32(str(layout).encode())}"):
-            sums, _ = exchange([_times(t, share) for t in present.values()], shapes, tf.zeros([1]))
+            sums, along = exchange([_times(t, share) for t in present.values()], shapes, control)
         means = dict(zip(present, sums, strict=True))
-        return [None if t is None else tf.cast(means[n], t.dtype) for n, t in enumerate(tensors)]
+        cast = [None if t is None else tf.cast(means[n], t.dtype) for n, t in enumerate(tensors)]
+        return cast, along
 
 
 def _is_floating_scalar(value: Any) -> bool:

@@ -20,9 +20,13 @@ class GlobalBatch:
 
     local: Any
     own: int  # examples; none if this rank's data has ended and the batch only stands in
-    total: int  # on all ranks
+    by_rank: Sequence[int]
     input_seconds: float
     compiles: bool  # it may, since some rank's batch has shapes that are new to it
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_rank)
 
 
 class _Announcement(NamedTuple):
@@ -69,17 +73,18 @@ class Lockstep:
         seconds, own = time.monotonic() - asked, 0 if batch is None else _examples(batch)
         self._last = self._last if batch is None else batch
         heard = self._announce(_Announcement(own, self._last is None, self._has_new_shapes()))
-        total = sum(each.examples for each in heard)
+        by_rank = [each.examples for each in heard]
         self.cut_short = any(each.quits for each in heard)
-        if self.cut_short or not total:
+        if self.cut_short or not any(by_rank):
             self._end()
             raise StopIteration
         if any(each.empty_handed for each in heard):
             self._borrow(next(rank for rank, each in enumerate(heard) if each.examples))
         if first and self._training and session.world.size > 1:
             self._warn_of_overlap(batch)
-        session.averager.weigh(own / total)
-        return GlobalBatch(self._last, own, total, seconds, any(each.new_shapes for each in heard))
+        session.averager.weigh(own / sum(by_rank))
+        compiles = any(each.new_shapes for each in heard)
+        return GlobalBatch(self._last, own, by_rank, seconds, compiles)
 
     def quit(self) -> None:
         """End here, and have the other ranks end too."""

@@ -14,7 +14,7 @@ from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import config_file
+from ringleader.cluster.run.saved_config import config_file
 from ringleader.configs.errors import ApiError, UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
@@ -109,6 +109,9 @@ def begin() -> Session | None:
 
         runtime = _session.runtime
         check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, _session.warn)
+    for name, allowance in config.tolerate:
+        if allowance:
+            _session.warn(f"tolerate.{name} applies only to a task, and does nothing for a script")
     heartbeat.beat("running the script", patient=True)
     return _session
 

@@ -101,6 +101,13 @@ def test_a_write_is_seen_inside_a_loop_and_a_print_inside_a_branch():
     assert tf_internals.has_effects_beyond_variables(branching)
 
 
+def test_an_operation_can_be_made_to_wait_for_a_later_one():
+    with tf.Graph().as_default() as traced:
+        first, later = tf.no_op("first"), tf.no_op("later")
+        tf_internals.run_after(first, later)
+    assert traced.as_graph_def().node[0].input == ["^later"]
+
+
 def test_paths_come_in_the_order_of_the_leaves():
     assert tf_internals.leaf_paths({"b": (1, 2), "a": 3}) == [("a",), ("b", 0), ("b", 1)]
 
@@ -227,6 +234,7 @@ def test_the_counters_are_those_of_kerass_callbacks(tmp_path):
     for callback in callbacks:
         assert isinstance(callback, keras_fit.MonitorCallback)
         callback.on_train_begin()
+    callbacks.append(kinds.SwapEMAWeights())
     assert set(keras_fit.COUNTERS) <= {name for each in callbacks for name in vars(each)}
 
 

@@ -97,4 +97,4 @@ def test_a_fit_that_fails_gives_back_the_folder_and_the_signals(alone, tmp_path)
     assert signal.getsignal(signal.SIGTERM) == before
     model.fit(*recipes.examples(8), batch_size=2, verbose=0, callbacks=[run])
     attempts = Run(tmp_path).record()["attempts"]
-    assert [(each["first_step"], each["step"]) for each in attempts] == [(0, 2), (2, 4)]
+    assert [(each["first_step"], each["step"]) for each in attempts] == [(0, 3), (3, 4)]

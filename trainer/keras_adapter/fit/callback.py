@@ -7,6 +7,7 @@ from typing import Any, Literal
 import keras
 
 from ringleader.configs.errors import ApiError
+from ringleader.configs.fields import lower_case
 from ringleader.configs.schema import Config
 from ringleader.configs.units import Duration
 from ringleader.trainer.compat.keras_fit import higher_is_better
@@ -24,7 +25,7 @@ def score_name(log: str) -> str:
 @dataclass(frozen=True)
 class RunSettings:
     run_dir: str | None
-    every: Duration | None
+    every: Duration | Literal["auto"] | None
     monitor: str | None
     mode: str
 
@@ -53,8 +54,8 @@ class RunCallback(keras.callbacks.Callback):
     """Gives `fit` a run folder, checkpoints, a save on every stop, and resuming.
 
     `run_dir` is for a script that no launcher started; `ringleader run --run-dir` outranks it.
-    `checkpoint_every` is a duration: 500 (steps), "2 epochs" or "10 min". `monitor` and `mode`
-    choose the best checkpoints, as they do for Keras's ModelCheckpoint; the default is "val_loss".
+    `checkpoint_every` is "auto" or a duration: 500 (steps), "2 epochs" or "10 min". `monitor` and
+    `mode` choose the best checkpoints, as for Keras's ModelCheckpoint; the default is "val_loss".
     """
 
     def __init__(
@@ -66,12 +67,7 @@ class RunCallback(keras.callbacks.Callback):
         mode: Literal["auto", "min", "max"] = "auto",
     ) -> None:
         super().__init__()
-        try:
-            every = None if checkpoint_every is None else Duration.parse(checkpoint_every)
-        except ValueError as error:
-            raise ApiError(f"RunCallback: checkpoint_every: {error}") from None
-        if every is not None and not every.amount:
-            raise ApiError("RunCallback: checkpoint_every must be more than zero")
+        every = None if checkpoint_every is None else _interval(checkpoint_every)
         if monitor is not None and not isinstance(monitor, str):
             raise ApiError('RunCallback: monitor must be the name of a metric, such as "val_loss"')
         if mode not in ("auto", "min", "max"):
@@ -82,3 +78,15 @@ class RunCallback(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if MARK not in vars(self.model):
             raise ApiError("RunCallback needs trainer.distribute(model) before fit")
+
+
+def _interval(given: int | str) -> Duration | Literal["auto"]:
+    if lower_case(given) == "auto":
+        return "auto"
+    try:
+        every = Duration.parse(given)
+    except ValueError as error:
+        raise ApiError(f"RunCallback: checkpoint_every: {error}") from None
+    if not every.amount:
+        raise ApiError("RunCallback: checkpoint_every must be more than zero")
+    return every

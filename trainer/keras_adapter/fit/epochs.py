@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ringleader.trainer.compat.keras_fit import plain_executions, replace_executions
 from ringleader.trainer.keras_adapter.fit.logs import Logs, epoch_logs
-from ringleader.trainer.keras_adapter.fit.steps import Execution, StepFunction
+from ringleader.trainer.keras_adapter.fit.steps import Execution, Observer, StepFunction
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep, Voter
 from ringleader.trainer.keras_adapter.session import Session
 
@@ -26,10 +26,12 @@ class JointIterator:
         self.upcoming: GlobalBatch | None = None  # between executions, the next one's first batch
         self.logs: Logs = {}  # of the last whole pass
         self.steps = self.examples = 0  # in this pass, before `last`
+        self.unfinished = 0  # steps of an execution whose callbacks an earlier attempt has left
         self._session = session
         self._model = model
         self._source = source
         self._voter: Voter | None = None
+        self._observer: Observer | None = None
         self._between: Callable[[], None] = lambda: None
         self._lockstep: Lockstep | None = None  # of the pass that is under way
         self._coming: Iterator[GlobalBatch] = iter(())
@@ -41,20 +43,22 @@ class JointIterator:
         steps: int | None = self._source.num_batches
         return steps
 
-    def attach(self, voter: Voter, between: Callable[[], None]) -> None:
+    def attach(
+        self, voter: Voter, between: Callable[[], None], observer: Observer | None = None
+    ) -> None:
         """From now on there is a vote before each step, and `between` before each execution."""
-        self._voter, self._between = voter, between
+        self._voter, self._between, self._observer = voter, between, observer
 
     def peek(self) -> GlobalBatch | None:
         first = next(self._open(), None)
         self._coming = itertools.chain([first] if first else [], self._coming)
         return first
 
-    def skip(self, examples: int) -> Iterator[None]:
-        """Read past the first examples of the coming pass, yielding after each batch."""
+    def skip(self, examples: int) -> Iterator[GlobalBatch]:
+        """Read past the first examples of the coming pass."""
         while self.examples < examples and (batch := next(self._open(), None)):
             self.steps, self.examples = self.steps + 1, self.examples + batch.total
-            yield
+            yield batch
         self.step().shapes.clear()  # the step has yet to be compiled for any of these
 
     def skip_whole(self) -> Iterator[None]:
@@ -83,13 +87,19 @@ class JointIterator:
 
     def _executions(self) -> Iterator[tuple[int, int, Execution]]:
         batches, at_once = self._open(), self._source.steps_per_execution
+        if done := self.unfinished:
+            self.unfinished = 0
+            rest = itertools.islice(batches, max(at_once - done, 0))
+            self.last = Execution(rest, self._observer, earlier_steps=done)
+            yield self.steps - done, self.steps - done + at_once - 1, self.last
         for first in batches:
             self.upcoming = first
             self._between()
             if self.last is not None:
                 self.steps += self.last.steps
                 self.examples += self.last.examples
-            self.last = Execution(itertools.chain([first], itertools.islice(batches, at_once - 1)))
+            rest = itertools.islice(batches, at_once - 1)
+            self.last = Execution(itertools.chain([first], rest), self._observer)
             yield self.steps, self.steps + at_once - 1, self.last
 
     def _local_batches(self) -> Iterator[Any]:

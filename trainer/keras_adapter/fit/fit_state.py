@@ -10,15 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer.checkpoint.naming import Inventory
+from ringleader.trainer.checkpoint.snapshot import MODEL
 from ringleader.trainer.compat.keras_fit import COUNTERS, MonitorCallback
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.keras_adapter.fit.metrics import merge_metrics, split_metrics
+from ringleader.trainer.keras_adapter.fit.rank_state import RECURRENT, RankState, part
 from ringleader.trainer.keras_adapter.fit.recurrent import RecurrentStates
 from ringleader.trainer.keras_adapter.replication import state_of
-from ringleader.trainer.step.seeds import Generators
 
-Phase = Literal["training", "validating", "between epochs"]  # checkpoints store it
+# Checkpoints store it. "after a step" is a rescue's: the step's callbacks have yet to run.
+Phase = Literal["after a step", "training", "validating", "between epochs"]
+Counters = dict[str, dict[str, Any]]
 
 _RATE = re.compile(r"optimizer/(.+)/learning_rate(?:_\d+)?")
 _RATE_ADVICE = "a LearningRateScheduler changes it from the next epoch, and --fresh starts over"
@@ -52,62 +53,69 @@ class FitState:
         self.recurrent = RecurrentStates(world, model, self.state)
         self._world = world
         self._model = model
-        self._generators = Generators(Inventory.of({"model": model}))
+        self.own = RankState(world, model)
         self._history = next(c for c in callbacks if isinstance(c, keras.callbacks.History))
-        self._monitors: dict[str, MonitorCallback] = {}
+        self._monitors: dict[str, keras.callbacks.Callback] = {}
         self._best_weights: dict[str, list[tf.Variable]] = {}
-        self._in_epoch: tuple[list[Any], dict[str, np.ndarray]] | None = None
+        self._in_epoch: tuple[Mapping[str, Any], list[tuple[tf.Variable, tf.Tensor]]] | None = None
         # As the script sets them now, and as it did when this `fit` first began.
         self._given_rates = self._first_rates = self._rates()
         seen: Counter[str] = Counter()
         for callback in callbacks:
-            if isinstance(callback, MonitorCallback):
+            if isinstance(callback, MonitorCallback | keras.callbacks.SwapEMAWeights):
                 kind = type(callback).__name__
                 seen[kind] += 1
                 self._watch(f"{kind}_{seen[kind]}", callback)
 
-    def gather(self, phase: Phase) -> dict[str, Any]:
-        """A collective. Brings the state up to date, and returns the rest as JSON's types."""
-        kept = []
-        for name, variables in self._best_weights.items():
-            if (weights := self._monitors[name].best_weights) is not None:
-                kept.append(name)
-                for variable, value in zip(variables, weights, strict=True):
-                    variable.assign(value)
-        metrics = merge_metrics(self._world, self._model) if phase == "training" else []
-        history = self._history.history.items()
+    @property
+    def counts_batches(self) -> bool:
+        """Whether a ModelCheckpoint, which only rank 0 has, changes from step to step."""
+        return any(getattr(x, "save_freq", "epoch") != "epoch" for x in self._monitors.values())
+
+    def counters(self) -> Counters:
         return {
-            "phase": phase,
-            "seeds": self._world.gather(self._generators.read()),
-            "recurrent": self.recurrent.gather(),
-            "metrics": [total.tolist() for total in metrics],
-            "history": {name: [np.asarray(x).tolist() for x in values] for name, values in history},
-            "epochs": list(self._history.epoch),
-            "best_weights": kept,
-            "first_rates": self._first_rates,
-            "callbacks": {
-                name: {key: _number(vars(monitor)[key]) for key in COUNTERS if key in vars(monitor)}
-                for name, monitor in self._monitors.items()
-            },
+            name: {key: _number(vars(monitor)[key]) for key in COUNTERS if key in vars(monitor)}
+            for name, monitor in self._monitors.items()
         }
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        """The state has been loaded already."""
-        if len(saved["seeds"]) == self._world.size:
-            self._generators.assign(saved["seeds"][self._world.rank])
+    def best_weights(self) -> dict[str, np.ndarray]:
+        """Those that callbacks keep, by their keys in the state."""
+        return {
+            f"callbacks/{name}/{number}": value
+            for name in self._best_weights
+            for number, value in enumerate(self._monitors[name].best_weights or ())
+        }
+
+    def gather(self, phase: Phase) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """A collective: what is no tensor of the state, and rank 0's recurrent states."""
+        by_rank, history = self._world.all_gather(self.own.read()), self._history.history.items()
+        values = {
+            "phase": phase,
+            "history": {name: list(map(_plain, values)) for name, values in history},
+            "epochs": list(self._history.epoch),
+            "best_weights": [
+                name for name in self._best_weights if self._monitors[name].best_weights is not None
+            ],
+            "first_rates": self._first_rates,
+            "callbacks": self._world.broadcast(self.counters()),
+        }
+        return values | self.own.describe(by_rank, phase == "training"), recurrent_tensors(by_rank)
+
+    def restore(self, saved: Mapping[str, Any]) -> str | None:
+        """The state has been loaded already. Returns a warning, if something is lost."""
+        self.own.restore_seeds(saved)
+        lost = self.recurrent.restore(saved.get("recurrent"))
         self._first_rates = saved.get("first_rates", self._given_rates)
         history = saved["history"].items()
         self._history.history = {name: list(map(_number, values)) for name, values in history}
         self._history.epoch = list(saved["epochs"])
-        for name, monitor in self._monitors.items():
-            for key, value in saved["callbacks"].get(name, {}).items():
-                setattr(monitor, key, _number(value))
-            if name in saved["best_weights"] and name in self._best_weights:
-                monitor.best_weights = [variable.numpy() for variable in self._best_weights[name]]
+        self._restore_counters(saved["callbacks"])
+        for name in self._best_weights.keys() & set(saved["best_weights"]):
+            self._monitors[name].best_weights = [x.numpy() for x in self._best_weights[name]]
         if saved["phase"] != "between epochs":
-            variables = self.state.variables.items()
-            rates = {key: v.numpy() for key, v in variables if "/learning_rate" in key}
-            self._in_epoch = (saved["metrics"], rates)
+            variables = [*self.state.variables.values(), *self.own.generators.states]
+            self._in_epoch = saved, [(variable, variable.read_value()) for variable in variables]
+        return lost
 
     def overridden_rates(self) -> Iterator[str]:
         """After `restore`, a line for each optimizer that has lost the script's learning rate."""
@@ -124,18 +132,25 @@ class FitState:
                 yield f"warning: {text}; {_RATE_ADVICE}" if edited else text
 
     def reenter_epoch(self) -> None:
-        """Keras begins an interrupted epoch anew, which resets metrics and runs schedules again."""
+        """Keras begins an interrupted epoch anew. Undo what it and the callbacks have done then."""
         if self._in_epoch:
-            (metrics, rates), self._in_epoch = self._in_epoch, None
-            split_metrics(self._world, self._model, metrics)
-            self.state.assign(rates.items())
+            (saved, values), self._in_epoch = self._in_epoch, None
+            for variable, value in values:
+                variable.assign(value)
+            self.own.restore_metrics(saved)
+            self._restore_counters(saved["callbacks"])
+
+    def _restore_counters(self, saved: Counters) -> None:
+        for name, monitor in self._monitors.items():
+            for key, value in saved.get(name, {}).items():
+                setattr(monitor, key, _number(value))
 
     def _rates(self) -> dict[str, float]:
         """A schedule has no variable, and stays the script's."""
         variables = self.state.variables.items()
         return {key: float(x.numpy()) for key, x in variables if _RATE.fullmatch(key)}
 
-    def _watch(self, name: str, monitor: MonitorCallback) -> None:
+    def _watch(self, name: str, monitor: keras.callbacks.Callback) -> None:
         self._monitors[name] = monitor
         if getattr(monitor, "restore_best_weights", False):
             with tf.device("/cpu:0"):
@@ -144,6 +159,15 @@ class FitState:
             self._best_weights[name] = copies
             for number, copy in enumerate(copies):
                 self.state.add(f"callbacks/{name}/{number}", copy)
+
+
+def recurrent_tensors(by_rank: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Rank 0's recurrent states, by their keys in the state."""
+    return {MODEL + key: value for key, value in part(by_rank[0], RECURRENT).items()}
+
+
+def _plain(value: Any) -> Any:
+    return value if type(value) is float else np.asarray(value).tolist()
 
 
 def _number(value: Any) -> Any:

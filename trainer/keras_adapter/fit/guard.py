@@ -3,10 +3,11 @@
 import os
 import signal
 import socket
+import sys
 import threading
 import time
-from collections.abc import Collection
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from ringleader.cluster import protocol
@@ -16,8 +17,10 @@ from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import RankRecord
+from ringleader.cluster.run.rescue import RescueBoard
 from ringleader.cluster.run.stop_requests import read_request
 from ringleader.trainer.distributed.world import World
+from ringleader.trainer.rescue.rescuer import Rescuer
 
 _POLL_SECONDS = 0.5
 
@@ -39,7 +42,8 @@ class FitGuard(AbstractContextManager["FitGuard"]):
         self._next_poll = 0.0
         self._handlers: dict[signal.Signals, Any] = {}
         if not self._guarded:
-            world.heartbeat = Heartbeat()  # a script may have caught the last stop, and gone on
+            # A script may have caught the last stop, and gone on.
+            world.heartbeat = Heartbeat(rescues=world.heartbeat.rescues)
         world.heartbeat.beat("starting fit", patient=True)
         if threading.current_thread() is threading.main_thread():
             self._handlers = {number: signal.getsignal(number) for number in protocol.STOP_SIGNALS}
@@ -57,6 +61,24 @@ class FitGuard(AbstractContextManager["FitGuard"]):
             for folder in self._folders:
                 if asked := read_request(folder, world.launch):
                     world.heartbeat.ask_to_stop(*asked)
+
+    @contextmanager
+    def rescuing(self, rescuer: Rescuer, root: RunFolder) -> Iterator[None]:
+        """A stop is no failure. Where no launcher will tell what came of a rescue, this does."""
+        stop = None
+        try:
+            with rescuer:
+                try:
+                    yield
+                except StopExit as exiting:
+                    stop = exiting
+        except BaseException:
+            board = RescueBoard(root.rescue_board(self._world.launch))
+            if not self._guarded and (result := board.result()):
+                print(result, file=sys.stderr, flush=True)
+            raise
+        if stop:
+            raise stop
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
         """A script that is exiting on a stop is left in peace by its guard."""

@@ -56,6 +56,7 @@ class JointStep:
             list(map(padded, averager.exchange(gradients, update.variables)))
             for gradients, update in zip(own, self._updates, strict=True)
         ]
+        averager.before_update([mean for each in means for mean in each])
         tuned_apart = is_tuned_by_each_rank(session.world.size, session.runtime.on_gpu)
         if tuned_apart and adds_up(self._last.get_concrete_function(means).graph):
             session.warn(

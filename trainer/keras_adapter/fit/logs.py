@@ -1,5 +1,6 @@
 """Keras's logs, made the same on every rank."""
 
+import math
 from typing import Any
 
 import keras
@@ -48,6 +49,11 @@ def batch_logs(session: Session, model: keras.Model, last: Logs, examples: int) 
     logs = epoch_logs(session, model, last, examples)
     assign_metrics(model, own)
     return logs
+
+
+def is_finite(logs: Logs) -> bool:
+    loss = logs.get("loss")
+    return not isinstance(loss, float) or math.isfinite(loss)
 
 
 def _is_numeric(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """Joining the variables of Keras's metrics over the ranks, each as a step adds to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -44,15 +44,19 @@ def study_metrics(session: Session, model: keras.Model) -> None:
 
 def merge_metrics(world: World, model: keras.Model) -> list[np.ndarray]:
     """A collective: the metric variables joined over the ranks."""
-    variables, by_rank = _variables(model), world.gather(read_metrics(model))
-    columns = zip(variables, zip(*by_rank, strict=True), strict=True) if by_rank else ()
-    return world.broadcast([_JOIN[rule](np.stack(values)) for (_, rule), values in columns])
+    by_rank = world.gather(read_metrics(model))
+    return world.broadcast(join_metrics(model, by_rank) if by_rank else None)
+
+
+def join_metrics(model: keras.Model, by_rank: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    columns = zip(_variables(model), zip(*by_rank, strict=True), strict=True)
+    return [_JOIN[rule](np.stack(values)) for (_, rule), values in columns]
 
 
 def split_metrics(world: World, model: keras.Model, merged: list[Any]) -> None:
     """The inverse of `merge_metrics`."""
     variables = _variables(model)
-    if [np.size(total) for total in merged] != [np.prod(v.shape) for v, _ in variables]:
+    if not has_sizes(model, merged):
         return  # the script has other metrics now
     parts = [np.array(total, np.float64) for total in merged]
     for number, (part, (_, rule)) in enumerate(zip(parts, variables, strict=True)):
@@ -60,6 +64,14 @@ def split_metrics(world: World, model: keras.Model, merged: list[Any]) -> None:
             whole_numbers = (part + world.rank) // world.size
             parts[number] = np.where(part % 1 == 0, whole_numbers, part / world.size)
     assign_metrics(model, parts)
+
+
+def has_sizes(model: keras.Model, values: list[Any]) -> bool:
+    return [np.size(x) for x in values] == [np.prod(v.shape) for v in metric_variables(model)]
+
+
+def metric_variables(model: keras.Model) -> list[keras.Variable]:
+    return [variable for variable, _ in _variables(model)]
 
 
 def read_metrics(model: keras.Model) -> list[np.ndarray]:

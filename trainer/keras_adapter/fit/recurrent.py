@@ -15,6 +15,15 @@ from ringleader.trainer.keras_adapter.replication import recurrent_states
 Saved = Sequence[Mapping[str, str]]
 
 
+def as_text(by_rank: Sequence[Mapping[str, np.ndarray]]) -> Saved | None:
+    if not by_rank[0]:
+        return None
+    return [
+        {key: base64.b64encode(x.tobytes()).decode() for key, x in own.items()}
+        for own in by_rank[1:]
+    ]
+
+
 class RecurrentStates:
     def __init__(self, world: World, model: keras.Model, state: State) -> None:
         """Rank 0's are added to `state`, and so are saved as tensors."""
@@ -22,15 +31,6 @@ class RecurrentStates:
         self._variables = recurrent_states({"model": model})
         for key, variable in self._variables.items():
             state.add(MODEL + key, variable, replicated=False)
-
-    def gather(self) -> Saved | None:
-        """A collective."""
-        if not self._variables:
-            return None
-        own = {
-            k: base64.b64encode(v.numpy().tobytes()).decode() for k, v in self._variables.items()
-        }
-        return self._world.gather(own)[1:]
 
     def restore(self, saved: Saved | None) -> str | None:
         """Every rank has loaded rank 0's. Returns a warning, if it cannot have its own."""

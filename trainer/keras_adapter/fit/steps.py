@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
@@ -13,6 +13,7 @@ from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
 from ringleader.trainer.keras_adapter.fit.joint_step import JointStep, Method, traced
 from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, mean_logs
+from ringleader.trainer.keras_adapter.fit.rescue.commit import FitCommit, Kept
 from ringleader.trainer.keras_adapter.fit.unshared import warn_of_unshared
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
 from ringleader.trainer.keras_adapter.replication import (
@@ -28,16 +29,26 @@ from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.step.gradients.batch_norm import synchronise, synchronised_layers
 
 
+class Observer(Protocol):
+    """Of the steps of a run's `fit`."""
+
+    def before_execution(self, execution: "Execution") -> None: ...
+    def before_step(self, batch: GlobalBatch) -> None: ...
+    def after_step(self, execution: "Execution", batch: GlobalBatch, kept: Kept | None) -> None: ...
+
+
 @dataclass
 class Execution:
     """The steps of one call, and afterwards what came of them."""
 
     batches: Iterable[GlobalBatch]
+    observer: Observer | None = None
+    earlier_steps: int = 0  # those of its steps that the attempt before this one made
     steps: int = 0
     examples: int = 0
-    input_seconds: float = 0.0
     own_examples: int = 0  # in the last step
     own_logs: Logs = field(default_factory=dict)
+    means: Logs | None = None  # of the ranks' logs, if the step exchanges them
     logs: Logs = field(default_factory=dict)
 
 
@@ -56,11 +67,14 @@ class StepFunction:
         self._objects = {"model": model}
         self._plain = plain_function(model, method)
         self._function: Any = None
+        self.commit: FitCommit | None = None
         self.graph: tf.Graph | None = None  # of a training step, unless it runs eagerly
 
     def __call__(self, execution: Any) -> Any:
         if not isinstance(execution, Execution):
             return self._plain(execution)
+        if observer := execution.observer:
+            observer.before_execution(execution)
         for batch in execution.batches:
             slow = batch.compiles or not self.shared
             self._session.world.heartbeat.beat(
@@ -68,16 +82,30 @@ class StepFunction:
             )
             self.prepare(batch.local)
             self._function = self._function or self._compile()
-            logs, means = (self._function if batch.own else self._stand_in)(batch.local)
+            if observer:
+                observer.before_step(batch)
+            logs, means, kept = (self._function if batch.own else self._stand_in)(batch.local)
             execution.steps += 1
             execution.examples += batch.total
-            execution.input_seconds += batch.input_seconds
             execution.own_examples = batch.own
-        execution.own_logs = pythonify_logs(logs)
+            execution.own_logs = pythonify_logs(logs)
+            execution.means = None if means is None else pythonify_logs(means)
+            if observer:
+                observer.after_step(execution, batch, kept)
+            del kept
+        means = execution.means
         if means is None:
-            means = mean_logs(self._session, execution.own_logs, execution.own_examples)
-        execution.logs = pythonify_logs(means)
-        return dict(execution.logs)
+            means = pythonify_logs(
+                mean_logs(self._session, execution.own_logs, execution.own_examples)
+            )
+        execution.logs = means
+        return dict(means)
+
+    def commit_steps(self) -> FitCommit:
+        """From now on each step keeps what a rescue needs."""
+        if self.commit is None:
+            self.commit, self._function = FitCommit(self._session, self._model), None
+        return self.commit
 
     def prepare(self, batch: Any) -> None:
         """Have Keras make whatever variables it has put off, and give every rank rank 0's."""
@@ -90,17 +118,24 @@ class StepFunction:
             self.shared = True
 
     def _compile(self) -> Any:
-        """A function for this rank's logs, and their means over the ranks if it exchanges them."""
-        session, model = self._session, self._model
+        """A function for this rank's logs, their means if it exchanges them, and what it keeps."""
+        session, model, commit = self._session, self._model, self.commit
         several = session.world.size > 1
         method = JointStep(session, model, self._method, self.xla) if several else self._method
+        whole = self.xla and not several  # whether XLA compiles the method in one piece
+        if whole and commit:
+            method = traced(method, xla=True)
 
         def step(batch: Any) -> Any:
             with session.runtime.collectives.named("step"):
+                if commit:
+                    return commit.run(method, batch, whole)
                 logs = method(batch)
-                return logs, session.averager.scalars(logs) if self.training else None
+                if not self.training:
+                    return logs, None, None
+                return logs, session.averager.scalars(logs, tf.zeros([1]))[0], None
 
-        return step if model.run_eagerly else traced(step, self.xla and not several)
+        return step if model.run_eagerly else traced(step, whole and not commit)
 
     def _stand_in(self, batch: Any) -> Any:
         """A step that is run only for the collectives in it."""

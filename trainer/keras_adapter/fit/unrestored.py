@@ -33,15 +33,29 @@ class Unrestored:
 
     def gather(self, upcoming: GlobalBatch | None) -> dict[str, Any]:
         """A collective. `upcoming` is the next step's batch, inside an epoch."""
+        return {"input": self._input(upcoming), "constants": self._constants}
+
+    def after_step(self, gathered: Mapping[str, Any], last: GlobalBatch) -> dict[str, Any]:
+        """For a rescue, which knows only this rank's batches."""
+        firsts = [[first, None] for first, _ in gathered["input"]]
+        return {**gathered, "input": firsts, "last": [self._world.rank, fingerprint(last.local)]}
+
+    def changed_callbacks(self) -> dict[str, Any]:
         changed = {k: x for k, x in self._attributes().items() if x != self._at_start.get(k)}
-        return {"input": self._input(upcoming), "constants": self._constants, "callbacks": changed}
+        return {"callbacks": changed}
 
     def warnings(
-        self, saved: Mapping[str, Any], upcoming: GlobalBatch | None, step: tf.Graph | None
+        self,
+        saved: Mapping[str, Any],
+        last: GlobalBatch | None,
+        upcoming: GlobalBatch | None,
+        step: tf.Graph | None,
     ) -> Iterator[str]:
         """A collective, for when the input has been brought to where it was."""
         now, before = self._input(upcoming), saved["input"]
-        if len(now) == len(before) and now != before:
+        rank, digest = saved.get("last", (None, None))
+        differs = rank == self._world.rank and (not last or fingerprint(last.local) != digest)
+        if any([*self._world.all_gather(differs), now != before]) and len(now) == len(before):
             yield (
                 f"the resumed fit gets other batches than before, {_INEXACT}, and an interrupted "
                 "epoch may repeat and omit examples; give every shuffle its own seed, and draw "

@@ -1,0 +1,104 @@
+"""The values that a model's variables had after a step, kept without copying them.
+
+TensorFlow copies a variable's memory before it writes to memory that a tensor still refers to. So
+whatever callbacks, validation or the next forward pass do, a snapshot stays as it was. It is
+dropped inside the next step, between the exchange and the update, which then need copy nothing.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.trainer.checkpoint.snapshot import Digests
+from ringleader.trainer.compat.tf_internals import run_after, written_resources
+from ringleader.trainer.step import graphs
+
+Taken = list[tf.Tensor]  # for each device, one tensor that refers to all the values on it
+
+_SMALL = 1 << 12  # elements
+
+
+class Snapshot:
+    def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
+        self.variables = dict(variables)
+        self._by_device: dict[str, dict[str, tf.Variable]] = {}
+        for key, variable in variables.items():
+            self._by_device.setdefault(variable.device, {})[key] = variable
+        self._holders: list[tf.Variable] = []
+        for device in self._by_device:
+            with tf.init_scope(), tf.device(device):
+                self._holders.append(tf.Variable(tf.raw_ops.OptionalNone(), trainable=False))
+
+    def take(self, sparse: bool = True) -> Taken:
+        """After a `sparse` update, TensorFlow would copy a table whenever it is read."""
+        taken = []
+        for device, variables in self._by_device.items():
+            with tf.device(device):
+                for variable in variables.values():
+                    if sparse and variable.shape.num_elements() > _SMALL:
+                        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+                values = [
+                    tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+                    for variable in variables.values()
+                ]
+                taken.append(tf.raw_ops.OptionalFromValue(components=values))
+        return taken
+
+    def hold(self, taken: Taken) -> None:
+        """The list is emptied, or it would keep the values beyond `drop`."""
+        for holder in reversed(self._holders):
+            tf.raw_ops.AssignVariableOp(resource=holder.handle, value=taken.pop())
+
+    def drop(self) -> None:
+        for holder, device in zip(self._holders, self._by_device, strict=True):
+            with tf.device(device):
+                tf.raw_ops.AssignVariableOp(resource=holder.handle, value=tf.raw_ops.OptionalNone())
+
+    def drop_before(self, update: Sequence[tf.Operation], gradients: Sequence[Any]) -> None:
+        """In the graph being traced: once the gradients have come, unless they look spoilt.
+
+        Only time and memory depend on this order. A write that comes too early is given a copy.
+        """
+        dense = [x.values if isinstance(x, tf.IndexedSlices) else x for x in gradients]
+        dense = [x for x in dense if tf.is_tensor(x)]
+        small = [x for x in dense if (x.shape.num_elements() or _SMALL) < _SMALL]
+        with tf.control_dependencies(dense):
+            sound = tf.math.is_finite(tf.reduce_sum(small[-1])) if small else tf.constant(True)
+        with graphs.recorded() as added:
+            tf.cond(sound, self.drop, lambda: None)
+        (dropped,) = (operation for operation in added if operation.type == "If")
+        for operation in filter(written_resources, update):
+            run_after(operation, dropped)
+
+    def read(self) -> dict[str, tf.Tensor] | None:
+        """For any thread. None once it is dropped."""
+        values: dict[str, tf.Tensor] = {}
+        for holder, (device, variables) in zip(self._holders, self._by_device.items(), strict=True):
+            with tf.device(device):
+                held = holder.read_value()
+                if not tf.raw_ops.OptionalHasValue(optional=held):
+                    return None
+                tensors = tf.raw_ops.OptionalGetValue(
+                    optional=held,
+                    output_types=[variable.dtype for variable in variables.values()],
+                    output_shapes=[variable.shape for variable in variables.values()],
+                )
+            values |= zip(variables, tensors, strict=True)
+        return values
+
+
+@dataclass(frozen=True)
+class Values:
+    """A state that is made of values, which nothing can change."""
+
+    variables: Mapping[str, tf.Tensor | np.ndarray]
+    replicated: set[str]
+
+    def view(self, key: str) -> np.ndarray:
+        return np.asarray(self.variables[key])
+
+    def checksums_on_gpu(self) -> Digests:
+        return {}
