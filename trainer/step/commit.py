@@ -32,6 +32,7 @@ class Commit:
         self._changed: set[str] | None = None
         self._riding: dict[tf.DType, list[str]] = {}  # by the type in which they travel
         self._arrived: dict[tf.DType, tf.Variable] = {}
+        self._nothing: dict[tf.DType, tf.Variable] = {}  # what the other ranks send
         self._copies: dict[str, tf.Variable] = {}
         self._obstacle: str | None = None
 
@@ -119,14 +120,17 @@ class Commit:
         with tf.init_scope():
             for dtype, keys in self._riding.items():
                 self._arrived[dtype] = tf.Variable(self._flat(dtype, keys), trainable=False)
+                # Adding -0.0 changes no number, whereas adding 0.0 would change -0.0. It is a
+                # variable, since TensorFlow would fold the all-reduce of a constant away.
+                nothing = np.full(self._arrived[dtype].shape, -0.0, dtype.as_numpy_dtype)
+                self._nothing[dtype] = tf.Variable(nothing, trainable=False)
             for key in sorted(changed.difference(riding).union(map(self._state.key, scale))):
                 self._copies[key] = tf.Variable(variables[key].value(), trainable=False)
 
     def _pack(self, dtype: tf.DType, keys: list[str]) -> tf.Tensor:
         if self._rank == 0:
             return self._flat(dtype, keys)
-        # Adding -0.0 changes no number, whereas adding 0.0 would change -0.0.
-        return tf.constant(np.full(self._arrived[dtype].shape, -0.0, dtype.as_numpy_dtype))
+        return self._nothing[dtype].value()
 
     def _flat(self, dtype: tf.DType, keys: list[str]) -> tf.Tensor:
         values = (tf.cast(self._state.variables[key].value(), dtype) for key in keys)

@@ -167,7 +167,8 @@ class TrainStep:
             with tf.control_dependencies([gate]):
                 gradients = list(map(tf.identity, gradients))
         size = sum(shape.num_elements() * 4 for shape in shapes)
-        riders = self.commit.outgoing(written, alike, size)
+        with tf.control_dependencies([local.sums]):
+            riders = self.commit.outgoing(written, alike, size)
         summed, (control, *riders) = self._exchange(gradients, shapes, [control, *riders])
         exchanged = [when_computed([*summed, control])] if program.timed else []
         with tf.control_dependencies(exchanged):  # or the update may come first, and be timed too
