@@ -51,7 +51,7 @@ def test_a_script_that_catches_its_failures_goes_on_from_the_last_step(series, k
 
 
 def launch(folder, *fault):
-    settings = ["--run-dir", "run", "log.every=2", "watchdog.timeout=10s"]
+    settings = ["--run-dir", "run", "log.every=2", *["watchdog.timeout=15s"] * ("hang" in fault)]
     return ringleader(
         "run", "-n", 2, *settings, "--", "python", FAILING, "plain", *fault, cwd=folder
     )

@@ -79,7 +79,8 @@ class FitRun:
         claim = claim_run(world, folder, config)
         cleanup.push(lambda _, error, __: _abandon(claim, error))
         start = claim.restore(state, {})
-        saved = start.manifest.values["fit"] if start.resumed else {"epoch": epochs.start}
+        saved: dict[str, Any] = {"epoch": epochs.start}
+        saved = start.manifest.values["fit"] if start.resumed else saved
         self._position = EpochPosition(saved, world.broadcast(iterator.expected_steps))
         self._logging = PeriodicAction("log", config.log.every)
         self._rescued = saved if saved.get("phase") == "after a step" else None

@@ -13,9 +13,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer.keras_adapter.fit.rank_state import LOGS, rank_variables
+from ringleader.trainer.keras_adapter.fit.rank_state import LOGS, SEEDS, rank_variables
 from ringleader.trainer.keras_adapter.fit.rescue.packing import Arrays, Packing, blank
-from ringleader.trainer.keras_adapter.fit.rescue.snapshot import Snapshot, Taken
+from ringleader.trainer.keras_adapter.fit.rescue.snapshot import ModelSnapshot, Taken
 from ringleader.trainer.keras_adapter.replication import state_of
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.step import graphs
@@ -23,6 +23,7 @@ from ringleader.trainer.tracing import operation_types
 
 # More than this would slow the exchange: the larger of a size and a share of the weights' number.
 _FREE_NUMBERS, _FREE_SHARE = 1 << 17, 0.02
+_SPARSE = ("ResourceGather", "ResourceScatter", "ResourceSparse")
 
 
 class Kept(NamedTuple):
@@ -39,9 +40,9 @@ class FitCommit:
         self._changed: set[str] = set()  # the unreplicated variables that a step assigns to
 
     @cached_property
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> ModelSnapshot:
         """Only once the model and its optimizers are built."""
-        return Snapshot(state_of({"model": self._model}).variables)
+        return ModelSnapshot(state_of({"model": self._model}).variables)
 
     def run(self, method: Callable[[Any], Any], batch: Any, xla: bool) -> tuple[Any, Any, Kept]:
         """The step: this rank's logs, their means if they are exchanged, and what it keeps.
@@ -67,7 +68,7 @@ class FitCommit:
             if updates or xla:  # with several updates, all but the last are given copies
                 first, gradients = updates[-1] if updates else (0, [])
                 self.snapshot.drop_before(operations[first:], gradients)
-            sparse = any("Scatter" in kind or "Gather" in kind for kind in operation_types(graph))
+            sparse = any(kind.startswith(_SPARSE) for kind in operation_types(graph))
         means, arrived = averager.scalars(logs, self._outgoing(logs, changed))
         return logs, means, Kept(self.snapshot.take(sparse), arrived)
 
@@ -102,7 +103,7 @@ class FitCommit:
             self._own = self._lay_out(own, changed)
         if not (changed <= self._changed and self._own.keys <= own.keys()):
             self.obstacle = "the step's logs, or the variables that it assigns to, keep changing"
-            return blank(self._of_rank_0.size + self._world.size * self._own.size)
+            own = self._own.zeros() | own
         rank, size = self._world.rank, self._own.size
         if rank:
             ahead = [blank(self._of_rank_0.size + rank * size)]
@@ -118,7 +119,8 @@ class FitCommit:
         self._changed = changed
         if ranks > 1 and each.size * ranks > room:
             self.obstacle = "the ranks' metrics and recurrent states are too large to send"
-            return Packing({})
+            # Not nothing: TensorFlow would fold the sum of a constant, and the ranks would hang.
+            return Packing({key: x for key, x in own.items() if key.startswith(SEEDS)})
         if of_rank_0.size <= room:
             self._of_rank_0 = of_rank_0
         elif self._world.rank:

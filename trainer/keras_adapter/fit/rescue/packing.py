@@ -34,6 +34,10 @@ class Packing:
             pieces += flat
         return pieces
 
+    def zeros(self) -> dict[str, tf.Tensor]:
+        kinds = self._shapes.items()
+        return {key: tf.zeros(x, dtype) for dtype, shapes in kinds for key, x in shapes.items()}
+
     def unpack(self, vector: np.ndarray) -> Arrays:
         arrays, start = {}, 0
         for dtype, shapes in self._shapes.items():

@@ -21,7 +21,7 @@ Taken = list[tf.Tensor]  # for each device, one tensor that refers to all the va
 _SMALL = 1 << 12  # elements
 
 
-class Snapshot:
+class ModelSnapshot:
     def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
         self.variables = dict(variables)
         self._by_device: dict[str, dict[str, tf.Variable]] = {}
@@ -65,13 +65,15 @@ class Snapshot:
         dense = [x.values if isinstance(x, tf.IndexedSlices) else x for x in gradients]
         dense = [x for x in dense if tf.is_tensor(x)]
         small = [x for x in dense if (x.shape.num_elements() or _SMALL) < _SMALL]
-        with tf.control_dependencies(dense):
-            sound = tf.math.is_finite(tf.reduce_sum(small[-1])) if small else tf.constant(True)
-        with graphs.recorded() as added:
-            tf.cond(sound, self.drop, lambda: None)
-        (dropped,) = (operation for operation in added if operation.type == "If")
+        with tf.control_dependencies(dense), graphs.recorded() as added:
+            if small:
+                tf.cond(tf.math.is_finite(tf.reduce_sum(small[-1])), self.drop, lambda: None)
+            else:
+                self.drop()
+        drops = list(filter(written_resources, added))
         for operation in filter(written_resources, update):
-            run_after(operation, dropped)
+            for drop in drops:
+                run_after(operation, drop)
 
     def read(self) -> dict[str, tf.Tensor] | None:
         """For any thread. None once it is dropped."""
