@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 
 NAMES = ("throughput", "start_up", "overlap", "projection", "saving", "recovery", "growth")
-NAMES += ("many_cores", "gpu")
+NAMES += ("attempts", "many_cores", "gpu")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")

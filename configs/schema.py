@@ -183,7 +183,9 @@ class Resources(Section):
     partition: Text | None = setting(None, "The Slurm partition to queue in.")
     qos: Text | None = setting(None, "Slurm's quality of service.")
     save_margin: Seconds = setting(120.0, "How long before the time limit a job saves.")
-    max_restarts: Whole = setting(2, "How often to start again after a lost rank or node.")
+    max_restarts: Whole = setting(
+        2, "Restarts after a lost rank or node, counted since the job last saved a new step."
+    )
     max_total_time: TimeLimit | None = setting(
         None, "A time limit for all launches together, start-up included."
     )

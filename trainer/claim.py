@@ -149,7 +149,8 @@ def _take(world: World, folder: RunFolder, config: Config) -> tuple[FolderOwner,
         write_config(folder, config)
     last, previous = run.attempts[-1] if run.attempts else None, lease.previous_owner
     if last and previous and previous.launch == last.launch:  # it died holding the lease
-        last.updated = max(last.updated, lease.previous_beat)
+        # Both times are the file server's.
+        last.updated += max(lease.previous_beat - folder.record.stat().st_mtime, 0)
         run.write(folder.record)
     started = psutil.Process().create_time()
     deadline = budget.deadline(folder, config.resources, world.launch, started)

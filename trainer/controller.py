@@ -34,8 +34,8 @@ from ringleader.trainer.control.stopping import StopVote
 from ringleader.trainer.control.tolerance import Probe, Tolerance
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.rescue.recent_rows import Entry, RecentRows, missing_rows
 from ringleader.trainer.step.report import Report
+from ringleader.trainer.tracking.recent_rows import Entry, RecentRows, missing_rows
 from ringleader.trainer.tracking.timing import Speedometer, Stragglers, Timesheet
 from ringleader.trainer.tracking.tolerated_list import write_tolerated
 from ringleader.trainer.tracking.tracker import Tracker

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ringleader.cluster.protocol import Exit
+from ringleader.trainer.checkpoint.completed import LastCompleted
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.controller import Controller
-from ringleader.trainer.rescue.completed import LastCompleted
 from ringleader.trainer.step.report import Report
 
 Work = Callable[[Controller], None]

@@ -273,7 +273,7 @@ def test_max_total_time_stops_the_run(one):
 def test_mistakes_are_named(one, name, kind, words):
     assert one[name].failure["kind"] == kind
     assert words in one[name].failure["cause"]
-    assert one[name].steps() == ([1] if name in ("count", "width") else [])
+    assert one[name].steps() == {"count": [1], "width": [1], "Kinked": [3]}.get(name, [])
 
 
 def test_a_format_1_run_folder_opens_and_resumes(one):

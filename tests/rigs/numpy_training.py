@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from ringleader.trainer.checkpoint.completed import Completed
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.controller import Controller, begin_attempt
 from ringleader.trainer.loop import Training
-from ringleader.trainer.rescue.completed import Completed
 from ringleader.trainer.step.report import Report
 
 EXAMPLES = 64

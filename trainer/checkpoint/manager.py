@@ -7,12 +7,12 @@ from typing import Any
 from ringleader.cluster.run.records import Manifest
 from ringleader.cluster.run.tables import Row
 from ringleader.configs.schema import CheckpointSettings
+from ringleader.trainer.checkpoint.completed import CannotRescue
 from ringleader.trainer.checkpoint.snapshot import digests
 from ringleader.trainer.checkpoint.store import CheckpointStore, Saveable
 from ringleader.trainer.control.periodic import Timer
 from ringleader.trainer.control.progress import TrainingProgress
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.rescue.completed import CannotRescue
 
 # For `checkpoint.every: auto`.
 _SHARE_OF_TIME = 0.01

@@ -18,8 +18,8 @@ from ringleader.cluster.guard.failures import RunFailure, as_failure, summary
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.rescue import LOOK_SECONDS, RescueBoard, bound, veto
+from ringleader.trainer.checkpoint.completed import CannotRescue, LastCompleted
 from ringleader.trainer.controller import Controller
-from ringleader.trainer.rescue.completed import CannotRescue, LastCompleted
 from ringleader.trainer.rescue.saving import StepSaver
 
 Value = TypeVar("Value")

@@ -6,10 +6,10 @@ import time
 from ringleader.cluster.run.adoption import FOLLOWS
 from ringleader.cluster.run.records import Manifest
 from ringleader.cluster.run.retention import Retention
+from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, LastCompleted
 from ringleader.trainer.checkpoint.snapshot import StateCopy
 from ringleader.trainer.checkpoint.writing import publish
 from ringleader.trainer.controller import Controller
-from ringleader.trainer.rescue.completed import CannotRescue, Completed, LastCompleted
 
 # For an update that is under way to end.
 _SETTLE_SECONDS = 5.0

@@ -12,7 +12,7 @@ from functools import cache, partial, reduce
 import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer.rescue.completed import CannotRescue, Completed, Overlay
+from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, Overlay
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.update import UpdateStage
 
