@@ -1,4 +1,4 @@
-"""Finding the examples that made a step's loss or gradient not finite.
+"""Finding the examples that made a step's loss, gradient or batch-norm statistics not finite.
 
 Each rank reads its share of that batch again, and puts ever fewer of its examples into a batch of
 others that is finite. Where no such batch is found, the model has diverged and none is to blame.
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,7 +19,11 @@ from ringleader.cluster.guard.failures import summary
 from ringleader.cluster.run.records import Manifest
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.building.coupling import generators_kept
-from ringleader.trainer.compat.keras_internals import local_moments, replace_moments
+from ringleader.trainer.compat.keras_internals import (
+    local_moments,
+    recorded_moments,
+    replace_moments,
+)
 from ringleader.trainer.data.faults import Fault, printable
 from ringleader.trainer.data.order import training_positions
 from ringleader.trainer.data.sources.source import Nest
@@ -89,6 +94,8 @@ class Culprits:
     def _is_finite(self) -> Any:
         """Of a batch, on this rank alone. Its graph has lost the assignments that loss() makes."""
         micro_batch, update = self._micro_batch, self._built.update
+        layers = self._built.inventory.layers.values()
+        batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
 
         def join(features: list[tf.Tensor]) -> list[tf.Tensor]:
             more = micro_batch.whole.size - self._rows
@@ -96,11 +103,14 @@ class Culprits:
 
         def check(batch: Nest) -> tf.Tensor:
             first = -micro_batch.whole.own.start  # its rows come first in the joined batch
-            gradients, sums = micro_batch.gradients(batch, 0, first, update.objectives, join)
+            with recorded_moments(batch_norms) as moments:
+                gradients, sums = micro_batch.gradients(batch, 0, first, update.objectives, join)
             norm = tf.linalg.global_norm([tf.cast(x, tf.float32) for x in _values(gradients)])
             # A loss scale is meant to overflow now and then.
             scaled = update.scale.value > 1 if update.scale else False
-            return tf.math.is_finite(sums[0, 0]) & (tf.math.is_finite(norm) | scaled)
+            values = [sums[0, 0], *(x for _, x in moments if x.graph is sums.graph)]
+            finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in values])
+            return finite & (tf.math.is_finite(norm) | scaled)
 
         def alone(batch: Nest) -> tf.Tensor:
             with graphs.undone(pruned.written):  # those within a loop or a function of the task's

@@ -138,8 +138,12 @@ def test_the_examples_behind_a_nan_are_found_and_no_state_moves(built):
     gc.collect()  # TensorFlow holds a py_function only weakly
     model.task.factors = {second[0]: np.nan}
     assert culprits.of_step(2) == [f"item {second[0]}"]
+    # Its label is so small that only batch norm's variance overflows.
+    assert abs(problem.examples("train", 64)["y"][third[13]]) < 0.1
+    model.task.factors = {third[13]: 1e20}
+    assert culprits.of_step(3) == [f"item {third[13]}"]
     model.task.model.weights[0].assign(np.full((8, 6), np.inf))
-    assert culprits.of_step(2) == []  # the model has diverged
+    assert culprits.of_step(3) == []  # the model has diverged
 
 
 # The highest id in each 16 of the good examples, weighted by how many of them are new.
