@@ -11,7 +11,7 @@ from ringleader.cluster.guard.failures import RunFailure
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.keras_adapter.checks.agreement import Agreement
-from ringleader.trainer.keras_adapter.fit.logs import mean_logs
+from ringleader.trainer.keras_adapter.fit.logs import gather_logs, mean_logs
 from ringleader.trainer.keras_adapter.fit.metrics import merge_metrics, split_metrics
 from ringleader.trainer.keras_adapter.lockstep import Lockstep
 
@@ -86,7 +86,7 @@ def test_logs_are_weighted_by_examples_and_a_rank_without_any_has_no_say():
 
     def script(session):
         rank = session.world.rank
-        return mean_logs(session, logs[rank] | {"note": "text"}, [0, 3, 1][rank])
+        return mean_logs(gather_logs(session, logs[rank] | {"note": "text"}, [0, 3, 1][rank]))
 
     for found in on_three(script):
         assert (found["loss"], found["f1"].tolist(), found["note"]) == (2.0, [1, 1], "text")

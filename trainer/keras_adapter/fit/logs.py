@@ -14,9 +14,13 @@ from ringleader.trainer.tracking.means import merge
 Logs = dict[str, Any]
 
 
-def mean_logs(session: Session, logs: Logs, examples: int) -> Logs:
-    """A collective: each value's mean over the ranks, weighted by their examples."""
-    came = session.rendezvous.all_gather("reporting its metrics", (logs, examples))
+def gather_logs(session: Session, logs: Logs, examples: int) -> list[tuple[Logs, int]]:
+    """A collective."""
+    return session.rendezvous.all_gather("reporting its metrics", (logs, examples))
+
+
+def mean_logs(came: list[tuple[Logs, int]]) -> Logs:
+    """Each value's mean over the ranks, weighted by their examples."""
     came = [(own, count) for own, count in came if count]
     first: Logs = came[0][0]
     mixed = [
@@ -40,7 +44,7 @@ def epoch_logs(session: Session, model: keras.Model, last: Logs, examples: int) 
     if last.keys() != whole.keys():  # as Keras decides
         same = [name for name in own if name in last and _close(own[name], last[name])]
         whole = last | {name: whole[name] for name in same}
-    return mean_logs(session, whole, examples)
+    return mean_logs(gather_logs(session, whole, examples))
 
 
 def batch_logs(session: Session, model: keras.Model, last: Logs, examples: int) -> Logs:

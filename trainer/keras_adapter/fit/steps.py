@@ -12,7 +12,7 @@ from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
 from ringleader.trainer.keras_adapter.fit.joint_step import JointStep, Method, traced
-from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, mean_logs
+from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, gather_logs, mean_logs
 from ringleader.trainer.keras_adapter.fit.rescue.commit import FitCommit, Kept
 from ringleader.trainer.keras_adapter.fit.unshared import warn_of_unshared
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
@@ -49,6 +49,7 @@ class Execution:
     own_examples: int = 0  # in the last step
     own_logs: Logs = field(default_factory=dict)
     means: Logs | None = None  # of the ranks' logs, if the step exchanges them
+    gathered: list[Logs] = field(default_factory=list)  # if not, each rank's, at the end
     logs: Logs = field(default_factory=dict)
 
 
@@ -95,9 +96,9 @@ class StepFunction:
             del kept
         means = execution.means
         if means is None:
-            means = pythonify_logs(
-                mean_logs(self._session, execution.own_logs, execution.own_examples)
-            )
+            came = gather_logs(self._session, execution.own_logs, execution.own_examples)
+            execution.gathered = [logs for logs, _ in came]
+            means = pythonify_logs(mean_logs(came))
         execution.logs = means
         return dict(means)
 

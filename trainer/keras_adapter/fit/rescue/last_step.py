@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ringleader.trainer.checkpoint.completed import CannotRescue, Completed
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.keras_adapter.fit.fit_state import Counters, FitState, recurrent_tensors
 from ringleader.trainer.keras_adapter.fit.logs import Logs
@@ -21,7 +22,6 @@ from ringleader.trainer.keras_adapter.fit.rescue.snapshot import Values
 from ringleader.trainer.keras_adapter.fit.steps import Execution
 from ringleader.trainer.keras_adapter.fit.unrestored import Unrestored
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch
-from ringleader.trainer.rescue.completed import CannotRescue, Completed
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,9 @@ class LastStep:
             of_rank_0, by_rank = self._commit.unpack(arrived)
             for own, undone in zip(by_rank, idle, strict=False):
                 own |= undone
+            # Logs that are no scalars are only known of this rank until the execution has ended.
+            ended = execution.earlier_steps + execution.steps == steps and execution.gathered
+            logs = ended or [own_logs | part(own, LOGS) for own in by_rank]
             values = marked | dict(position) | self._state.own.describe(by_rank, with_metrics=True)
             values |= {
                 "phase": "after a step",
@@ -106,7 +109,7 @@ class LastStep:
                 "execution": {
                     "steps": steps,
                     "examples": list(batch.by_rank),
-                    "logs": [_numbers(own_logs | part(own, LOGS)) for own in by_rank],
+                    "logs": list(map(_numbers, logs)),
                     "means": None if means is None else _numbers(means),
                 },
             }
