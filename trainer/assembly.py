@@ -63,6 +63,14 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     )
     batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)
     profiler = Profiler(config.log.profile, runtime.collectives)
+
+    def keep_what_a_pause_changed() -> None:
+        """Scoring and pictures may assign to variables too."""
+        controller.broadcast(built.state.unreplicated())
+        with controller.lock:
+            step.commit.renew()
+
+    controller.after_pause.append(keep_what_a_pause_changed)
     step.commit.tolerated = controller.tolerance.non_finite_left
     return Training(
         controller,

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 from ringleader.cluster.protocol import Exit
-from ringleader.cluster.run.adoption import adopt
+from ringleader.cluster.run.adoption import discard_precautions
 from ringleader.cluster.run.records import AttemptRecord, Manifest
 from ringleader.cluster.run.tables import Row
 from ringleader.trainer.checkpoint.manager import CheckpointManager, StartingPoint
@@ -58,6 +58,7 @@ class Controller:
     stragglers: Stragglers
     trackers: Sequence[Tracker]
     tolerance: Tolerance
+    after_pause: list[Callable[[], None]] = field(default_factory=list)  # collectives
     lock: threading.RLock = field(default_factory=threading.RLock)
     gate: threading.Lock = field(default_factory=threading.Lock)  # no step starts while it is held
     _unread: deque[tuple[int, Callable[[], Report]]] = field(default_factory=deque)  # by step
@@ -171,6 +172,8 @@ class Controller:
             self.broadcast(self.state.unreplicated())
             yield
             self.world.barrier()  # no rank starts a step's short timeout while rank 0 is busy
+            for work in self.after_pause:
+                work()
 
     def save(self, more: Mapping[str, Any] | None = None) -> None:
         """A collective that starts a save. `more` joins the manifest's values."""
@@ -226,8 +229,7 @@ class Controller:
             reason = None if self.fraction >= 1 else early or self.early_stopping.reason
         self._record_throughput()
         self._finish_saving()
-        # Which removes what other ranks have saved as a precaution.
-        self.claim.on_rank_0(partial(adopt, self.claim.folder, self.claim.warn))
+        self.claim.on_rank_0(partial(discard_precautions, self.claim.folder, self.world.launch))
         for tracker in self.trackers:
             tracker.end(self.progress.step, how, reason)
         self.claim.release()

@@ -71,6 +71,12 @@ def owner(folder: RunFolder) -> Owner | None:
     return _written(folder) if _beats(folder, beat, since + 2 * BEAT_SECONDS) else None
 
 
+def last_taken_by(folder: RunFolder) -> str | None:
+    """The launch that holds the folder, or that died holding it."""
+    written = _written(folder)
+    return written.launch if written else None
+
+
 def watch(folder: RunFolder) -> tuple[float, float]:
     """The last beat, and since when it has been watched. So many runs can be watched at once."""
     beat = last_beat(folder)

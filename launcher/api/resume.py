@@ -11,7 +11,6 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import RunRecord
-from ringleader.cluster.run.rescue import rescued_step
 from ringleader.cluster.run.saved_config import usable_config
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.api import control
@@ -34,7 +33,7 @@ def resumed_job(
     refuse_if_foreign(folder)
     target, directory = _as_before(folder, target)
     job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
-    if start is not None and not dry_run and rescued_step(folder) is not None:
+    if start is not None and not dry_run and folder.rescues():
         control.refuse_if_active(folder)
         with hold(folder):  # so that it can be chosen, or set aside in its turn
             adopt(folder, lambda text: tell(f"warning: {text}"))

@@ -43,4 +43,4 @@ def test_a_damaged_image_is_a_failure_with_rank_host_and_step(tmp_path):
     assert f"failed (data): rank 1 on {socket.gethostname()} at step 5: " in said
     failure = run.status()["failure"]
     assert damaged.name in failure["cause"]
-    assert set(failure) == {"kind", "rank", "host", "step", "cause", "details"}
+    assert set(failure) == {"kind", "rank", "host", "step", "cause", "details", "rescue"}

@@ -1,7 +1,9 @@
 """After a failure the last completed step is saved, and the run ends as an unbroken one does."""
 
+import json
 import shutil
 
+import psutil
 import pytest
 
 from tests.rigs.product import NUMPY_RANKS, Run, finish, ringleader, start, until, write_config
@@ -115,6 +117,23 @@ def test_going_back_on_purpose_sets_a_rescue_aside(trainings, rescued, run):
     ringleader("resume", run, "--from", 7, env=trainings.env).expect(0)
     assert run.record()["attempts"][-1]["first_step"] == 7
     assert list(run.path.glob("set-aside/*/step-000000010"))
+
+
+def test_a_stale_precaution_does_not_undo_going_back(trainings, without_rank_0, rescued, run):
+    finish(trainings.start(run, "checkpoint.keep_last=9")).expect(0)
+    shutil.copytree(without_rank_0.path / "failures", run.path / "failures", dirs_exist_ok=True)
+    ringleader("resume", run, "--from", 7, env=trainings.env).expect(0)
+    assert run.record()["attempts"][-1]["first_step"] == 7
+
+
+def test_a_rank_leaves_nothing_in_a_folder_that_another_job_has_taken(trainings, run):
+    process = trainings.start(run, FAULT="SIGSTOP 0", ranks=2)
+    until(lambda: run.logged_step() >= 8, "training", process)
+    until(lambda: psutil.Process(run.rank_records()[0]["pid"]).status() == "stopped", "the fault")
+    lease = run.path / "lease"
+    lease.write_text(json.dumps(json.loads(lease.read_text()) | {"launch": "another.1"}))
+    assert "the last completed step was not saved" in finish(process).expect(1).stderr
+    assert not list(run.path.glob("failures/*.rescue"))
 
 
 def test_any_rank_saves_when_the_first_and_the_last_are_gone(trainings, run):

@@ -10,7 +10,8 @@ AFTER = 10
 SETTINGS = {
     "train": {"batch_size": 18, "length": 16, "moving_average": 0.5},
     "log": {"every": 4, "pictures": None},
-    "validate": {"every": 6},
+    "validate": {"every": 5},
+    "checkpoint": {"every": 6, "keep_best": 0},
     "resources": {"max_restarts": 0},
 }
 TASK = "faults.py:Stateful"
@@ -67,5 +68,5 @@ def test_another_rank_has_all_of_rank_0s_state_in_a_step_and_in_validation(tmp_p
     series.add("run", TASK, **SETTINGS)
     series.add("unbroken", TASK, **SETTINGS)
     unbroken = series.run()["unbroken"]
-    assert first_steps(run) == [0, AFTER, 12]
+    assert first_steps(run) == [0, AFTER, 15]
     assert_same(run, unbroken)

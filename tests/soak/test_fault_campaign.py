@@ -68,15 +68,15 @@ def saved_step(run):
 
 
 class Campaign:
-    def __init__(self, config, disk, cluster, strikes):
+    def __init__(self, config, disk, cluster, strikes, seed):
         self.config, self.disk, self.cluster, self.strikes = config, disk, cluster, strikes
-        self.redone = Counter()
-        self.random = random.Random(SEED)
+        self.seed, self.redone = seed, Counter()
+        self.random = random.Random(seed)
         self.counts = Counter()
 
     def suffer(self, run, fault):
-        expected, rank = FAULTS[fault][1], self.counts[fault] % 2
-        early = fault not in ONLY_IN_TRAINING and self.random.random() < 0.25
+        expected, rank = FAULTS[fault][1], (self.counts[fault] + self.seed) % 2
+        early = fault not in ONLY_IN_TRAINING and self.random.random() < 0.25 and bool(run.steps())
         before = saved_step(run)
         process = self.begin(run, fault, early)
         time.sleep(self.random.uniform(0, 3 if early else 0.5))
@@ -187,8 +187,9 @@ class Campaign:
         return None if target == "mpirun" else rank
 
 
+@pytest.mark.parametrize("seed", range(SEED, SEED + RUNS))
 @pytest.mark.parametrize("small_disk", ["64m"], indirect=True)
-def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk):
+def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk, seed):
     slurm_cluster.require()
     config = write_config(
         tmp_path,
@@ -216,16 +217,15 @@ def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk):
     unbroken = complete(Run(tmp_path / "unbroken"))
     with slurm_cluster.Cluster(tmp_path / "cluster") as cluster:
         (tmp_path / "strikes").mkdir()
-        campaign = Campaign(config, small_disk, cluster, tmp_path / "strikes")
-        for number in range(RUNS):
-            run = Run(small_disk / f"run-{number}")
-            faults = [fault for fault, (times, _) in FAULTS.items() for _ in range(times)]
-            campaign.random.shuffle(faults)
-            # The first checkpoint fixes the thread count, which ssh would choose otherwise.
-            faults.remove("Ctrl-C")
-            for fault in ("Ctrl-C", *faults):
-                campaign.suffer(run, fault)
-            assert complete(run) == unbroken
+        campaign = Campaign(config, small_disk, cluster, tmp_path / "strikes", seed)
+        run = Run(small_disk / "run")
+        faults = [fault for fault, (times, _) in FAULTS.items() for _ in range(times)]
+        campaign.random.shuffle(faults)
+        # The first checkpoint fixes the thread count, which ssh would choose otherwise.
+        faults.remove("Ctrl-C")
+        for fault in ("Ctrl-C", *faults):
+            campaign.suffer(run, fault)
+        assert complete(run) == unbroken
     print(*(f"{count:4}  {name}" for name, count in sorted(campaign.counts.items())), sep="\n")
     print(
         *(f"{count:4}  with {n} redone" for n, count in sorted(campaign.redone.items())), sep="\n"

@@ -50,8 +50,8 @@ class CheckpointManager:
         self._scores = {start.manifest.step: start.manifest.scores}
         self._best_step: int | None = None
         self._replaced = False
-        # The step of the last save, if that is a best or permanent one, which nothing can replace.
-        self.last_lasting: int | None = None
+        # The last save, if that is a best or permanent one, which no later one can replace.
+        self.last_lasting: Manifest | None = None
         self.on_lasting: Callable[[Manifest], None] = lambda _: None
 
     @property
@@ -101,7 +101,7 @@ class CheckpointManager:
             self._world.gather(digests(self._state))
         if manifest.permanent or manifest.step == self._best_step:
             self.on_lasting(manifest)
-            self.last_lasting = manifest.step
+            self.last_lasting = manifest
         else:
             self.last_lasting = None
 

@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Self, TypeVar
 
 from ringleader.cluster import processes
@@ -18,6 +19,7 @@ from ringleader.cluster.guard.failures import RunFailure, as_failure, summary
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.rescue import LOOK_SECONDS, RescueBoard, bound, veto
+from ringleader.configs.errors import UsageError
 from ringleader.trainer.checkpoint.completed import CannotRescue, LastCompleted
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.rescue.saving import StepSaver
@@ -144,8 +146,7 @@ class Rescuer:
     def _take_precaution(self) -> None:
         with suppress(Exception):  # if it is needed, the rescue tries again and says why it fails
             if not _start(self._saver.is_saved).result(_READ_SECONDS):
-                with self._run.gate:
-                    self._saver.save()
+                self._saver.save(while_copying=self._run.gate)
 
     def _break_loose(self) -> bool:
         """mpirun kills each guard's process group a second after its SIGTERM."""
@@ -182,13 +183,13 @@ class Rescuer:
         try:
             if not wait([_start(self._saver.is_saved)], _READ_SECONDS).done:
                 raise CannotRescue("the device did not answer")
-            if not wait([saving := _start(self._saver.save)], seconds).done:
+            if not wait([saving := _start(partial(self._saver.save, nullcontext()))], seconds).done:
                 raise CannotRescue("it took longer than watchdog.timeout")
             self._board.announce(saving.result())
         except Exception as error:
             if isinstance(error, RunFailure) and (reason := veto(error.failure)):
                 self._board.refuse(reason)
-            ours = isinstance(error, CannotRescue | RunFailure)
+            ours = isinstance(error, CannotRescue | RunFailure | UsageError)
             self._board.drop_out(self._world.rank, str(error) if ours else summary(error))
 
 

@@ -1,10 +1,14 @@
 """One rank's attempt to save the last completed step, with no help from the others."""
 
+import shutil
 import threading
 import time
+from contextlib import AbstractContextManager
+from functools import partial
 
 from ringleader.cluster.run.adoption import FOLLOWS
-from ringleader.cluster.run.records import Manifest
+from ringleader.cluster.run.lease import last_taken_by
+from ringleader.cluster.run.records import MANIFEST, Manifest
 from ringleader.cluster.run.retention import Retention
 from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, LastCompleted
 from ringleader.trainer.checkpoint.snapshot import StateCopy
@@ -43,59 +47,75 @@ class StepSaver:
         completed = self._last_completed()
         return completed is not None and completed.step <= self._newest()
 
-    def save(self) -> int:
-        """Returns the step that the run can now go on from. No step may start meanwhile."""
+    def save(self, while_copying: AbstractContextManager[object]) -> int:
+        """Returns the step that the run can now go on from. No step may start during the copy."""
+        take = partial(self._take, while_copying)
         if owner := self._run.claim.owner:
-            owner.store.rescue(self._take)
+            owner.store.rescue(take)
             self._run.saved(step := max(self._newest(), 0))
             owner.writers.flush(_FLUSH_SECONDS)
             return step
         with self._using_copy:
-            manifest = self._leave()
+            spare, self._spare = self._spare, None
+            if spare and spare.step > self._newest():
+                self._leave(spare)
+            if manifest := take(self._copy):
+                self._leave(manifest)
         return manifest.step if manifest else max(self._newest(), 0)
 
-    def _leave(self) -> Manifest | None:
-        spare, self._spare = self._spare, None
-        if spare and spare.step > self._newest():
-            self._publish(spare)
-        if manifest := self._take(self._copy):
-            self._publish(manifest)
-        return manifest
+    def _leave(self, manifest: Manifest) -> None:
+        target = self._place.checkpoint(manifest.step)
 
-    def _publish(self, manifest: Manifest) -> None:
-        if manifest.step in self._place.checkpoint_steps():
-            return
+        def make_room() -> None:
+            self._check_folder()
+            shutil.rmtree(target, ignore_errors=True)  # an earlier precaution's
+
         self._copy.check(manifest.step, [])
         manifest.weights_sha256 = self._copy.weights_sha256()
         manifest.values[FOLLOWS] = self._folder.checkpoint_steps()[-1:]
-        self._place.path.mkdir(exist_ok=True)  # this fails if the run has been renamed
-        publish(self._copy, manifest, self._place.checkpoint(manifest.step))
+        self._check_folder()
+        publish(self._copy, manifest, target, make_room)
         Retention(self._place, self._run.claim.config).prune()
 
-    def _take(self, copy: StateCopy) -> Manifest | None:
+    def _check_folder(self) -> None:
+        if last_taken_by(self._folder) != self._run.world.launch:
+            raise CannotRescue("the run folder is no longer this job's")
+
+    def _take(
+        self, while_copying: AbstractContextManager[object], copy: StateCopy
+    ) -> Manifest | None:
         """Fill the copy, unless a checkpoint has the step."""
         deadline = time.monotonic() + _SETTLE_SECONDS
-        while time.monotonic() < deadline:
-            with self._run.lock:
-                if before := self._last_completed():
-                    if before.step <= max(self._newest(), 0):
+        with while_copying:
+            while True:
+                with self._run.lock:
+                    before = self._last_completed()
+                    if before and before.step <= max(self._newest(), 0):
                         return None
-                    if manifest := self._describe(before):
+                    if before and (manifest := self._describe(before)):
                         copy.take(before.state)
                         after = self._last_completed()
                         if after and (after.step, after.version) == (before.step, before.version):
                             return manifest
-            if self.has_raised:
-                break
-            time.sleep(0.02)
-        raise CannotRescue("its update was left half made")
+                if self.has_raised or time.monotonic() > deadline:
+                    raise CannotRescue("its update was left half made")
+                time.sleep(0.02)
 
     def _describe(self, completed: Completed) -> Manifest | None:
         last = self._run.checkpoints.last_lasting
-        steps = {*self._folder.checkpoint_steps(), *self._place.checkpoint_steps()}
-        if last is not None and last not in (*steps, completed.step):
-            raise CannotRescue(f"the run would lack its checkpoint of step {last}")
+        if last and last.step != completed.step and not self._is_written(last):
+            raise CannotRescue(f"the run would lack its checkpoint of step {last.step}")
         return self._run.manifest_at(completed.step, completed.examples, completed.values)
+
+    def _is_written(self, wanted: Manifest) -> bool:
+        """Its step may have been saved before it was scored."""
+        for folder in (self._folder, self._place):
+            if found := Manifest.read_if_whole(folder.checkpoint(wanted.step) / MANIFEST):
+                return (bool(found.scores), found.permanent) == (
+                    bool(wanted.scores),
+                    wanted.permanent,
+                )
+        return False
 
     def _newest(self) -> int:
         return max(self._folder.checkpoint_steps(), default=-1)

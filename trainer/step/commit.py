@@ -22,7 +22,7 @@ _HALF_MADE, _NONE_YET = -1, 0
 
 
 class Commit:
-    """Its methods are traced in their order here, and `completed` is for another thread."""
+    """`outgoing`, `overflowed` and `updating` are traced. `completed` is for another thread."""
 
     def __init__(self, update: UpdateStage, rank: int) -> None:
         self.tolerated = 0  # how many steps that are not finite the attempt may skip
@@ -85,6 +85,13 @@ class Commit:
                 kept.assign(tf.where(counts, self._state.variables[key], kept))
         with tf.control_dependencies([x for x in operations if x.op_def.is_stateful]):
             self._step.assign(tf.where(counts, tf.cast(step, tf.int64), before))
+
+    def renew(self) -> None:
+        """Between steps, when this rank's variables have rank 0's values."""
+        for dtype, keys in self._riding.items():
+            self._arrived[dtype].assign(self._flat(dtype, keys))
+        for key, kept in self._copies.items():
+            kept.assign(self._state.variables[key])
 
     def completed(self) -> Completed | None:
         if self._obstacle:

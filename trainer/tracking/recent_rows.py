@@ -32,4 +32,8 @@ def missing_rows(folder: RunFolder, values: Mapping[str, Any]) -> Iterator[Entry
     ends = {split: last_row(folder.table(split)) for split in {x.split for x in entries}}
     for entry in entries:
         if not (end := ends[entry.split]) or entry.position["step"] > end["step"]:
-            yield entry
+            # JSON holds a number that is not finite as text.
+            scores = {
+                name: float(x) if isinstance(x, str) else x for name, x in entry.scores.items()
+            }
+            yield entry._replace(scores=scores)

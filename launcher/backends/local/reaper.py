@@ -45,8 +45,11 @@ def main(command: list[str]) -> None:
             if board and _await_rescue(RescueBoard(Path(board)), seconds, heard):
                 _wait_for_orphans(1)
         starter.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            starter.wait(4)
+        deadline = time.monotonic() + 4
+        while starter.poll() is None and time.monotonic() < deadline:
+            if KILL in heard:  # mpirun sleeps between its signals to ranks that are dead already
+                starter.send_signal(signal.SIGCHLD)
+            time.sleep(0.02)
     finally:
         processes.kill_descendants()
 

@@ -19,6 +19,7 @@ from ringleader.trainer.control.stopping import StopVote
 from ringleader.trainer.tracking.console import ConsoleTracker
 from ringleader.trainer.tracking.run_record import RunRecorder
 from ringleader.trainer.tracking.timing import Speedometer, Stragglers, Throughput
+from ringleader.trainer.tracking.writers import Writers
 from tests.rigs.numpy_training import NumpyState
 
 
@@ -84,7 +85,7 @@ def test_a_rank_votes_to_stop_from_its_deadline_on():
 
 def test_patience_counts_ties_and_nans_and_a_step_scored_again_once():
     rule = Validate(metric="score", mode="max", patience=3)
-    early = EarlyStopping(rule, [(1, {"score": 5})])
+    early = EarlyStopping(rule, {"scores": [(1, {"score": 5})]})
     scores = [(2, 7), (3, 7), (3, 7), (4, math.nan), (5, 6)]
     found = [(early.add(step, {"score": x}), early.triggered) for step, x in scores]
     assert found == [(0, False), (1, False), (1, False), (None, False), (2, True)]
@@ -144,7 +145,7 @@ def test_the_console_tells_the_time_left_from_this_attempts_own_pace(capsys):
 
 def test_the_run_record_is_refreshed_every_ten_seconds(tmp_path):
     now, folder, run = [0.0], RunFolder.at(tmp_path), RunRecord(mathematics={})
-    recorder = RunRecorder(folder, load("quickstart").config, run, lambda: None, lambda: now[0])
+    recorder = RunRecorder(folder, load("quickstart").config, run, Writers(), lambda: now[0])
     facts = {"world_size": 1, "hosts": ["a"], "threads": 1, "directory": "."}
     recorder.begin(AttemptRecord(launch="x", started=0, updated=0, **facts), resumed=False)
     on_disk = []

@@ -1,15 +1,19 @@
 """The parts of a rescue that need no ranks, and the interval of `checkpoint.every: auto`."""
 
+import json
+import math
 from fractions import Fraction
 from types import SimpleNamespace
 
 import pytest
 
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Manifest
 from ringleader.cluster.run.rescue import RescueBoard
 from ringleader.configs.schema import CheckpointSettings
 from ringleader.trainer.checkpoint.manager import CheckpointManager, StartingPoint
 from ringleader.trainer.control.progress import TrainingProgress
+from ringleader.trainer.tracking.recent_rows import Entry, RecentRows, missing_rows
 from tests.rigs.numpy_training import NumpyState
 
 
@@ -28,6 +32,14 @@ def test_auto_spends_a_hundredth_on_saves_but_saves_every_one_to_ten_minutes(pau
             found.append(progress.seconds)
             manager.note_pause(0.001)
     assert found[:3] == saves
+
+
+def test_a_score_that_is_not_finite_comes_back_from_a_manifest_as_a_number(tmp_path):
+    rows = RecentRows()
+    rows.append(Entry("train", {"step": 4}, {"loss": math.inf}, False))
+    text = Manifest(step=4, position=0, elapsed=0, values=rows.state(4)).model_dump_json()
+    (entry,) = missing_rows(RunFolder(tmp_path), json.loads(text)["values"])
+    assert entry.scores == {"loss": math.inf}
 
 
 @pytest.fixture
