@@ -28,9 +28,9 @@ from ringleader.trainer.keras_adapter.fit.callback import VALIDATION, RunSetting
 from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
 from ringleader.trainer.keras_adapter.fit.fit_state import EpochPosition, FitState, Phase
 from ringleader.trainer.keras_adapter.fit.guard import FitGuard, StopExit
+from ringleader.trainer.keras_adapter.fit.last_step import LastStep, recall_logs
 from ringleader.trainer.keras_adapter.fit.logs import Logs, is_finite
 from ringleader.trainer.keras_adapter.fit.rescue.commit import Kept
-from ringleader.trainer.keras_adapter.fit.rescue.last_step import LastStep, recall_logs
 from ringleader.trainer.keras_adapter.fit.rescue.packing import Arrays
 from ringleader.trainer.keras_adapter.fit.steps import Execution
 from ringleader.trainer.keras_adapter.fit.unrestored import Unrestored

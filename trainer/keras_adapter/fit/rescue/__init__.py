@@ -1,1 +1,1 @@
-"""What lets any rank save the last completed step of a `fit`, with no help from the others."""
+"""What a step of `fit` keeps and sends, so that any rank can save it without the others."""
