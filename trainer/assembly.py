@@ -8,13 +8,13 @@ from ringleader.trainer.actions.evaluator import Evaluator
 from ringleader.trainer.actions.profiling import Profiler
 from ringleader.trainer.actions.summaries import Summaries
 from ringleader.trainer.actions.table import periodic_actions
+from ringleader.trainer.attempt import begin_attempt
 from ringleader.trainer.building import fingerprints
 from ringleader.trainer.building.coupling import coupling_warnings
 from ringleader.trainer.building.culprits import Culprits
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.checkpoint.warm_start import warm_start
 from ringleader.trainer.claim import Claim
-from ringleader.trainer.controller import begin_attempt
 from ringleader.trainer.distributed.replicas import broadcast
 from ringleader.trainer.loop import Training
 from ringleader.trainer.process.runtime import Runtime

@@ -8,9 +8,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from ringleader.trainer.attempt import begin_attempt
 from ringleader.trainer.checkpoint.completed import Completed
 from ringleader.trainer.control.periodic import PeriodicAction
-from ringleader.trainer.controller import Controller, begin_attempt
+from ringleader.trainer.controller import Controller
 from ringleader.trainer.loop import Training
 from ringleader.trainer.step.report import Report
 

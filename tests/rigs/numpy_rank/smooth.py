@@ -16,10 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.attempt import begin_attempt
 from ringleader.trainer.checkpoint import store
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.control.stopping import Interrupted
-from ringleader.trainer.controller import Controller, begin_attempt
+from ringleader.trainer.controller import Controller
 from ringleader.trainer.data.order import Order, share, training_positions
 from ringleader.trainer.loop import Training
 from ringleader.trainer.step.report import Report

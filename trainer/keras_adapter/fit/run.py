@@ -17,11 +17,11 @@ from ringleader.configs.command import name_of
 from ringleader.configs.errors import ApiError, suggestion
 from ringleader.configs.identity import folder_name
 from ringleader.configs.schema import Config
+from ringleader.trainer.attempt import begin_attempt
 from ringleader.trainer.claim import Claim, claim_run
 from ringleader.trainer.compat.keras_fit import set_initial_epoch
 from ringleader.trainer.control.periodic import PeriodicAction
 from ringleader.trainer.control.stopping import Interrupted
-from ringleader.trainer.controller import begin_attempt
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.replicas import broadcast
 from ringleader.trainer.keras_adapter.fit.callback import VALIDATION, RunSettings, score_name
