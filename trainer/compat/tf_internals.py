@@ -9,6 +9,7 @@ from tensorflow.python.eager.context import context_safe
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.auto_control_deps_utils import get_read_write_resource_inputs
 from tensorflow.python.framework.config import is_op_determinism_enabled
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 
 def has_started() -> bool:
@@ -45,6 +46,14 @@ def copy_functions(source: tf.Graph, target: tf.Graph) -> None:
 def without_colocation(operation: tf.Operation) -> dict[str, Any]:
     """Its attributes, less the one that names other operations of its graph."""
     return {name: value for name, value in operation.node_def.attr.items() if name != "_class"}
+
+
+def variable_aside(value: Any) -> tf.Variable:
+    """For use under init_scope. Of a tf.Variable, the function being traced would take notice.
+
+    It would then be traced twice, or refuse if that is not its first trace.
+    """
+    return ResourceVariable(value, trainable=False)
 
 
 def written_resources(operation: tf.Operation) -> list[tf.Tensor]:

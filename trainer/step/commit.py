@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, Overlay
+from ringleader.trainer.compat.tf_internals import variable_aside
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.update import UpdateStage
 
@@ -126,13 +127,13 @@ class Commit:
         scale = self._update.scale.variables if self._update.scale else []
         with tf.init_scope():
             for dtype, keys in self._riding.items():
-                self._arrived[dtype] = tf.Variable(self._flat(dtype, keys), trainable=False)
+                self._arrived[dtype] = variable_aside(self._flat(dtype, keys))
                 # Adding -0.0 changes no number, whereas adding 0.0 would change -0.0. It is a
                 # variable, since TensorFlow would fold the all-reduce of a constant away.
                 nothing = np.full(self._arrived[dtype].shape, -0.0, dtype.as_numpy_dtype)
-                self._nothing[dtype] = tf.Variable(nothing, trainable=False)
+                self._nothing[dtype] = variable_aside(nothing)
             for key in sorted(changed.difference(riding).union(map(self._state.key, scale))):
-                self._copies[key] = tf.Variable(variables[key].value(), trainable=False)
+                self._copies[key] = variable_aside(variables[key].value())
 
     def _pack(self, dtype: tf.DType, keys: list[str]) -> tf.Tensor:
         if self._rank == 0:

@@ -267,3 +267,15 @@ def test_only_tf_kerass_objects_are_keras_2s():
 
     found = map(keras_internals.is_keras_2, (Mine(), small(), SimpleNamespace()))
     assert list(found) == [True, False, False]
+
+
+def test_a_variable_made_aside_has_no_function_traced_twice():
+    made = []
+
+    @tf.function
+    def function():
+        with tf.init_scope():
+            made.append(tf_internals.variable_aside(2.0))
+        return made[0] + 1
+
+    assert (float(function()), len(made)) == (3, 1)

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.snapshot import Digests
-from ringleader.trainer.compat.tf_internals import run_after, written_resources
+from ringleader.trainer.compat.tf_internals import run_after, variable_aside, written_resources
 from ringleader.trainer.step import graphs
 
 Taken = list[tf.Tensor]  # for each device, one tensor that refers to all the values on it
@@ -30,7 +30,7 @@ class ModelSnapshot:
         self._holders: list[tf.Variable] = []
         for device in self._by_device:
             with tf.init_scope(), tf.device(device):
-                self._holders.append(tf.Variable(tf.raw_ops.OptionalNone(), trainable=False))
+                self._holders.append(variable_aside(tf.raw_ops.OptionalNone()))
 
     def take(self, sparse: bool = True) -> Taken:
         """After a `sparse` update, TensorFlow would copy a table whenever it is read."""
