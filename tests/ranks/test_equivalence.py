@@ -112,13 +112,13 @@ def test_tensorboard_shows_what_the_tables_hold(run):
 
 def test_only_rank_0_writes_outside_logs_and_failures(home, run):
     chief, *others = reports(home)
-    assert {"run.json", "metrics", "checkpoints"} <= {
+    assert {"run.json", "metrics", "checkpoints", "tensorboard"} <= {
         re.sub(r"^\.|\.partial$", "", name) for name in chief["written"]
     }
     for report in others:
         assert set(report["written"]) <= {"logs", "failures"}
         assert set(report["open_for_writing"]) <= {"logs", "failures"}
-    assert "tensorboard" in chief["open_for_writing"]
+    assert "lease" in chief["open_for_writing"]
 
 
 def test_an_ordinary_step_makes_no_control_collective(home, run):

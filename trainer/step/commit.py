@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, Overlay
 from ringleader.trainer.compat.tf_internals import variable_aside
+from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.update import UpdateStage
 
@@ -25,9 +26,9 @@ _HALF_MADE, _NONE_YET = -1, 0
 class Commit:
     """`outgoing`, `overflowed` and `updating` are traced. `completed` is for another thread."""
 
-    def __init__(self, update: UpdateStage, rank: int) -> None:
+    def __init__(self, update: UpdateStage, world: World) -> None:
         self.tolerated = 0  # how many steps that are not finite the attempt may skip
-        self._update, self._state, self._rank = update, update.state, rank
+        self._update, self._state, self._world = update, update.state, world
         self._step = tf.Variable(_NONE_YET, dtype=tf.int64, trainable=False)
         self._skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._changed: set[str] | None = None
@@ -44,8 +45,10 @@ class Commit:
         keys = [self._state.key(variable) for variable in own]
         changed = {*keys, *map(self._state.key, alike)}
         if self._changed is None:
-            self._changed = changed
-            self._lay_out(keys, changed, gradient_bytes)
+            # A collective, since ranks with other shapes of batch may have traced other code.
+            everyones = sorted(set().union(*self._world.all_gather(keys)))
+            self._changed = changed.union(everyones)
+            self._lay_out(everyones, self._changed, gradient_bytes)
         elif not changed <= self._changed:
             self._obstacle = "the variables that loss() assigns to differ from step to step"
         return [self._pack(dtype, keys) for dtype, keys in self._riding.items()]
@@ -114,13 +117,15 @@ class Commit:
     def _lay_out(self, own: list[str], changed: set[str], gradient_bytes: int) -> None:
         variables, after_step = self._state.variables, self._update.after_step
         levelled = after_step.uses([variables[key] for key in own]) if after_step else []
-        riding = [key for key in own if all(variables[key] is not x for x in levelled)]
+        # What the update changes too is the same on all ranks, and is kept as it is after that.
+        updated = self._state.replicated.union(map(self._state.key, levelled))
+        riding = [key for key in own if key not in updated]
         size = sum(variables[key].shape.num_elements() * 4 for key in riding)
         if size > max(_FREE_BYTES, _FREE_SHARE * gradient_bytes) or any(
             variables[key].dtype.is_complex for key in riding
         ):
             riding = []
-            if self._rank:
+            if self._world.rank:
                 self._obstacle = "only rank 0 has the variables that loss() assigns to"
         for key in riding:
             self._riding.setdefault(_carrier(variables[key].dtype), []).append(key)
@@ -136,7 +141,7 @@ class Commit:
                 self._copies[key] = variable_aside(variables[key].value())
 
     def _pack(self, dtype: tf.DType, keys: list[str]) -> tf.Tensor:
-        if self._rank == 0:
+        if self._world.rank == 0:
             return self._flat(dtype, keys)
         return self._nothing[dtype].value()
 

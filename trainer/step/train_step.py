@@ -64,7 +64,7 @@ class TrainStep:
     ) -> None:
         self.plan = plan
         self.graph: tf.Graph | None = None
-        self.commit = Commit(update, world.rank)
+        self.commit = Commit(update, world)
         self._gradients, self._exchange, self._update = gradients, exchange, update
         self._objectives, self._state = update.objectives, update.state
         self._keep_gradients = keep_gradients
