@@ -44,7 +44,7 @@ class Seal(Record):
 class StagedCopy:
     def __init__(self, area: Path, staged: StagedPath) -> None:
         self._staged, source = staged, staged.source
-        self.folder = area / digest(f"{source}\0{os.path.abspath(source)}")
+        self.folder = area / digest(f"{source}\0{os.path.abspath(source)}\0{staged.is_tar}")
         self._mirror = str(self.folder / MIRROR)
         self._top = os.path.normpath(os.path.join(os.path.realpath(source.parent), source.name))
         self._local = Path(self._mirror + self._top)

@@ -24,6 +24,7 @@ from ringleader.configs.staged import staged_names, staged_path
 from ringleader.trainer.data.files import origins
 from ringleader.trainer.data.files.cache import derived
 from ringleader.trainer.data.sources.source import as_array, as_bytes, stamp
+from ringleader.trainer.data.sources.tar import Tars
 from ringleader.trainer.staging import disk, files
 from ringleader.trainer.staging.area import StagingArea
 from ringleader.trainer.staging.copies import StagedCopy
@@ -121,6 +122,26 @@ def test_what_is_derived_from_a_copy_stays_with_it(monkeypatch, tmp_path, capsys
         assert made.is_relative_to(area_of().path)
     stage()
     assert "still whole" in capsys.readouterr().out
+
+
+def test_a_staged_shard_is_not_indexed_again_by_the_next_job(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    scanned = []
+
+    def index(file):
+        def write(target):
+            scanned.append(file.name)
+            target.write(file.name.encode())
+
+        return derived(file, "index", write, Path.exists, True)
+
+    index(Path("data/test/a/3.bin"))
+    for job in "ab":
+        copy = stage(area=(area := area_of(job, f"run-{job}")))
+        for name in ("train/a/1.bin", "test/a/3.bin"):
+            assert (made := index(copy / name)).is_relative_to(area.path)
+            assert made.read_text() == Path(name).name
+    assert scanned == ["3.bin", "1.bin"]
 
 
 def rewrite(path):
@@ -387,6 +408,24 @@ def test_a_users_task_keeps_its_tar_unless_the_config_asks_for_the_contents():
     assert names("made-by-the-task.tar/model") == names("unused.tar", "classify") == []
     assert names("a.tar") == names("data") == names("folder.tar/train") == []
     assert names("a.tar/") == names("a.tar/train") == names("a.tar", "classify") == ["data"]
+
+
+def test_a_shard_with_labels_stays_a_file_for_classify_and_another_task_is_told():
+    Path("0.cls").write_text("1")
+    tar("cf", "shard.tar", "0.cls")
+    tar("cf", "photos.tar", "-C", "data", "train")
+
+    def train(path, *more):
+        return load("quickstart", ["task=classify", f"paths.train={path}", *more]).config
+
+    assert staged_names(train("shard.tar")) == []
+    assert staged_names(train("shard.tar/")) == staged_names(train("photos.tar")) == ["train"]
+    (area := area_of()).hold()
+    copy = StagedCopy(area.path, staged_path(train("shard.tar", "resources.stage=train"), "train"))
+    copy.make(area.disk, Meter("test"))
+    assert copy.place().local.read_bytes() == Path("shard.tar").read_bytes()
+    with pytest.raises(UsageError, match=r"staging has unpacked paths\.data.*stage the folder"):
+        Tars(stage("shard.tar", area))
 
 
 def test_a_failure_names_the_original_and_says_what_staging_has_to_do_with_it():

@@ -16,6 +16,7 @@ import numpy as np
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
+from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.retrying import retrying
 
 MAX_UNPACKED_BYTES = 256 << 30
@@ -38,12 +39,13 @@ _DAMAGE = (
 def read_idx(path: str | Path) -> np.ndarray:
     """The array in an IDX file, the format of MNIST, plain or gzipped."""
     path = Path(path)
-    with _reading(path, "IDX") as file:
+    with _reading(path, "IDX", "gzip") as file:
         packed = file.read(2) == b"\x1f\x8b"
         file.seek(0)
         stream: Any = gzip.open(file) if packed else file  # noqa: SIM115
         zeros, code, axes = struct.unpack(">HBB", stream.read(4))
         if zeros or code not in _IDX_TYPES or not axes:
+            refuse_other_format(path, "IDX", "gzip")
             raise DataError(f"{path} is not an IDX file")
         shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
         array = _ArrayHeader(path, "", shape, np.dtype(_IDX_TYPES[code]))
@@ -54,7 +56,7 @@ def read_idx(path: str | Path) -> np.ndarray:
 def read_numpy(path: str | Path) -> Any:
     """The array in a .npy file, or the dict of arrays in a .npz file. Nothing is unpickled."""
     path = Path(path)
-    with _reading(path, ".npy or .npz") as file:
+    with _reading(path, ".npy or .npz", "NumPy", "zip") as file:
         zipped = file.read(2) == b"PK"
         file.seek(0)
         if not zipped:
@@ -62,6 +64,7 @@ def read_numpy(path: str | Path) -> Any:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             if not members:
+                refuse_other_format(path, ".npy or .npz", "NumPy")
                 raise DataError(f"{path} holds no arrays")
             return {m.filename[:-4]: _member(path, file, archive, m) for m in members}
 
@@ -118,11 +121,12 @@ class _ArrayHeader:
 
 
 @contextmanager
-def _reading(path: Path, kind: str) -> Iterator[IO[bytes]]:
+def _reading(path: Path, kind: str, *own: str) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
             yield file
     except _DAMAGE as error:
+        refuse_other_format(path, kind, *own)
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read {path} as {kind}: {cause}") from None
 

@@ -2,11 +2,13 @@
 
 import glob
 import os
+import random
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import xxhash
 
@@ -16,6 +18,14 @@ from ringleader.trainer.data.files.origins import copy_holding, unstaged
 from ringleader.trainer.data.retrying import passing_error
 
 BESIDE = ".ringleader"
+
+Indexed = TypeVar("Indexed")
+
+
+def for_each_shard(index: Callable[[Path], Indexed], paths: Sequence[Path]) -> list[Indexed]:
+    """Each rank takes the shards in an order of its own, so that the ranks share the work."""
+    found = {path: index(path) for path in random.Random().sample(paths, len(paths))}
+    return [found[path] for path in paths]
 
 
 def derived(
@@ -29,32 +39,39 @@ def derived(
     status = source.stat()
     stem = f"{source.name[:40]}.{_digest(f'{source.name}/{kind}')}"
     name = f"{stem}.{status.st_size}-{status.st_mtime_ns}"
-    problems, passing = [], None
-    for folder in _folders(source, beside):
-        if _usable(folder / name, sound):
-            return folder / name
-    for folder in _folders(source, beside):
-        try:
-            _make(folder / name, stem, write, sound)
-            return folder / name
-        except OSError as error:
-            problems.append(f"{folder}: {error.strerror}")
-            passing = passing or passing_error(error)
-    setting = "resources.stage_dir" if copy_holding(source) else "XDG_CACHE_HOME"
-    raise UsageError(
-        f"there is nowhere to keep the {kind} of {source} ({'; '.join(problems)}); "
-        f"set {setting} to a folder with room"
-    ) from passing
+    original, copy = Path(unstaged(str(source))), copy_holding(source)
+    own = original.parent / BESIDE
+
+    def kept(folders: list[Path], write: Callable[[BinaryIO], None]) -> Path:
+        problems, passing = [], None
+        for folder in folders:
+            if _usable(folder / name, sound):
+                return folder / name
+        for folder in folders:
+            try:
+                _make(folder / name, stem, write, sound)
+                return folder / name
+            except OSError as error:
+                problems.append(f"{folder}: {error.strerror}")
+                passing = passing or passing_error(error)
+        raise UsageError(
+            f"there is nowhere to keep the {kind} of {source} ({'; '.join(problems)}); "
+            f"set {'resources.stage_dir' if copy else 'XDG_CACHE_HOME'} to a folder with room"
+        ) from passing
+
+    def fetch(file: BinaryIO) -> None:
+        """An index goes through the cache, so that not every node of every job must make it."""
+        folders = [own] if _usable(own / name, sound) else list(_caches(original))
+        with kept(folders, write).open("rb") as shared:
+            shutil.copyfileobj(shared, file)
+
+    if not copy:
+        return kept([*[own] * beside, *_caches(original)], write)
+    # It is read as often as the data is, and so belongs on the same disk.
+    return kept([copy / "derived" / _digest(str(source.parent))], fetch if beside else write)
 
 
-def _folders(source: Path, beside: bool) -> Iterator[Path]:
-    if copy := copy_holding(source):
-        # It is read as often as the data is, and so belongs on the same disk.
-        yield copy / "derived" / _digest(str(source.parent))
-        return
-    source = Path(unstaged(str(source)))
-    if beside:
-        yield source.parent / BESIDE
+def _caches(source: Path) -> Iterator[Path]:
     key = _digest(os.path.abspath(source.parent))
     with suppress(RuntimeError):  # a container may have no home at all
         yield cache_folder("data", key)

@@ -1,6 +1,8 @@
 """Which files a folder, a pattern or a list of files stands for, in a stable order."""
 
 import glob
+import itertools
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -8,11 +10,16 @@ from pathlib import Path
 
 from ringleader.configs.errors import DataError
 from ringleader.configs.reading.text import folded, read_lines
+from ringleader.trainer.data.files.formats import what_else
+from ringleader.trainer.data.files.splits import refuse_several_splits, warn_of_missing_shards
 from ringleader.trainer.data.retrying import retrying
 
 MAX_LIST_BYTES = 1 << 30
+MAX_BRACED_NAMES = 1_000_000
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _ADDED = {"__MACOSX", "@eaDir"}  # by macOS's archiver and by file servers
+_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+_URL = re.compile(r"pipe:|[a-z][a-z0-9]+://")
 
 Files = str | Path | Sequence[str | Path]
 
@@ -49,11 +56,20 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
     if path.is_dir():
         own = (e.name for e in entries(path) if wanted.search(e.name) and not e.is_dir())
         found = [path / name for name in (walk(path, wanted) if deep else own)]
+        if not found:
+            others = what_else([path, *(entry.path for entry in entries(path))])
+            raise DataError(f"there are no {what} in {os.path.abspath(path)}{others}")
+        if not deep:
+            refuse_several_splits(path, [file.name for file in found])
     elif path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
         matcher, lines = PathMatcher(path, path.parent), read_lines(path, MAX_LIST_BYTES, DataError)
         found = [path.parent / matcher.find(name, line) for line, name in lines]
     elif path.is_file():
         return [path]
+    elif _URL.match(str(files)):
+        raise DataError(f"{files} is no file, and only files can be read at any place; download it")
+    elif _BRACES.search(str(path)):
+        return find_files(_without_braces(str(path)), wanted, what, deep)
     elif re.search(r"[*?[]", str(path)):
         matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
         found = [match for match in matches if match.is_file() and _ADDED.isdisjoint(match.parts)]
@@ -61,7 +77,31 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
         raise DataError(f"{os.path.abspath(path)} does not exist")
     if not found:
         raise DataError(f"there are no {what} in {os.path.abspath(path)}")
+    if not deep:
+        warn_of_missing_shards(found)
     return found
+
+
+def _without_braces(pattern: str) -> list[str]:
+    """As a shell has them, and WebDataset: {000..146} and {a,b}."""
+    choices: list[Sequence[str | int]] = []
+    template = ""
+    for number, part in enumerate(_BRACES.split(pattern)):
+        if number % 2 == 0:
+            template += part.replace("{", "{{").replace("}", "}}")
+        elif "," in part:
+            template += "{}"
+            choices.append(part.split(","))
+        else:
+            ends = part.split("..")
+            padded = any(len(end) > 1 and end.startswith("0") for end in ends)
+            template += f"{{:0{max(map(len, ends)) if padded else 1}}}"
+            first, last = map(int, ends)
+            step = 1 if first <= last else -1
+            choices.append(range(first, last + step, step)[: MAX_BRACED_NAMES + 1])
+    if math.prod(map(len, choices)) > MAX_BRACED_NAMES:
+        raise DataError(f"{pattern} stands for more than {MAX_BRACED_NAMES:,} names")
+    return [template.format(*chosen) for chosen in itertools.product(*choices)]
 
 
 class PathMatcher:
