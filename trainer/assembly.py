@@ -9,7 +9,7 @@ from ringleader.trainer.actions.profiling import Profiler
 from ringleader.trainer.actions.summaries import Summaries
 from ringleader.trainer.actions.table import periodic_actions
 from ringleader.trainer.attempt import begin_attempt
-from ringleader.trainer.building import fingerprints
+from ringleader.trainer.building import fingerprints, sampling
 from ringleader.trainer.building.coupling import coupling_warnings
 from ringleader.trainer.building.culprits import Culprits
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
@@ -28,6 +28,10 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     built = build_on_ranks(loaded, runtime, claim.warn)
     unsaved = built.fingerprints()
     fingerprints.check_ranks(runtime.world.all_gather(unsaved))
+    drawn = sampling.facts(built.feed)
+    sampling.check_ranks(runtime.world.all_gather(drawn))
+    for text in sampling.training_warnings(built, batch_size):
+        claim.warn(text)
     if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
         with runtime.collectives.named("coupling"):
             coupled, _ = coupling_warnings(built)
@@ -41,8 +45,11 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     start = claim.restore(built.state, built.examples, load_other)
     fingerprints.check_saved(unsaved, start.manifest.values)
     saved = start.manifest
+    if start.resumed:
+        sampling.check_saved(claim.folder, saved.values.get(sampling.KEY, {}), drawn)
     built.task.step.assign(saved.step)
     lasting = built.feed.order.continue_from(saved.values if start.resumed else None)
+    lasting |= {key: x for key, x in ((fingerprints.KEY, unsaved), (sampling.KEY, drawn)) if x}
 
     board = TensorBoard(claim.folder, claim.earlier.tables, claim.writers)
     summaries = Summaries(built, step, board, not (start.resumed and saved.step))
@@ -58,7 +65,7 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         lambda steps: Fraction(steps * batch_size, examples),
         attempt_facts(config, runtime, step.plan.xla),
         [board],
-        lasting | ({fingerprints.KEY: unsaved} if unsaved else {}),
+        lasting,
         Culprits(built, runtime.world, saved).of_step,
     )
     batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)

@@ -49,6 +49,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     from ringleader.trainer.building.built_task import BuiltTask
     from ringleader.trainer.building.coupling import coupling_warnings
     from ringleader.trainer.building.loading import make_task
+    from ringleader.trainer.building.sampling import training_warnings
     from ringleader.trainer.checkpoint.warm_start import warm_start
     from ringleader.trainer.tracing import graph
 
@@ -70,9 +71,8 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
         found.unchecked.append(f"the task ({summary(missing)})")
         return
     batch = built.first_batch()
-    graph(lambda x: built.gradients(x, built.update.objectives, False).sums).get_concrete_function(
-        batch
-    )
+    sums = graph(lambda x: built.gradients(x, built.update.objectives, False).sums)
+    sums.get_concrete_function(built.feed.spec(len(built.own)) if built.feed.pads else batch)
     starts = not (question.run and RunFolder.at(question.run).checkpoint_steps())
     if source and starts and _only_in_job(source.path, partial):
         found.unchecked.append("init_from, which only the job has")
@@ -83,7 +83,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
     found.examples, found.warnings = built.examples, built.warnings
     coupled, untried = coupling_warnings(built, _PROBE_SECONDS)
-    found.warnings += coupled
+    found.warnings += [*training_warnings(built, train.batch_size), *coupled]
     if untried:
         found.unchecked.append(f"whether the loss couples examples ({untried})")
     if train.length.unit != "seconds":

@@ -105,7 +105,8 @@ class BuiltTask:
     def _feed(self, split: str, shuffled: bool) -> Feed:
         self._read(split, required=True)
         data, threads = self._data[split], self._threads
-        feed = Feed(data, split, self._seed, shuffled, threads, self._shard, self._allowance)
+        seed, size = self._seed, self._batch_size
+        feed = Feed(data, split, seed, shuffled, threads, self._shard, self._allowance, size)
         self._feeds.setdefault(split, feed)
         return feed
 

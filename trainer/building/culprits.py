@@ -26,6 +26,7 @@ from ringleader.trainer.compat.keras_internals import (
 )
 from ringleader.trainer.data.faults import Fault, printable
 from ringleader.trainer.data.order import training_positions
+from ringleader.trainer.data.sampling.padding import padded_alike
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step import graphs
@@ -63,9 +64,9 @@ class Culprits:
         others = [feed.order.stand_in(first, n + 1) for n in range(_FILLERS * _FILLER_EXAMPLES)]
         plan = [np.resize(few, len(positions)) for few in np.reshape(others, (_FILLERS, -1))]
         faults: list[list[Fault]] = []
-        batch, *fillers = (
-            tf.nest.map_structure(np.asarray, each)
-            for each in feed.batches([positions, *plan], len(positions), faults.append)
+        read = list(feed.batches([positions, *plan], len(positions), faults.append))
+        batch, *fillers = tf.nest.map_structure(
+            np.asarray, padded_alike(read) if feed.pads else read
         )
         traced, deadline = self._is_finite, time.monotonic() + _SECONDS
 

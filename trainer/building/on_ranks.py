@@ -8,6 +8,7 @@ from ringleader.configs.schema import Config
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.control.tolerance import Tolerance
 from ringleader.trainer.data.faults import Fault
+from ringleader.trainer.data.sampling.padding import padded_globally
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.process.devices import check_devices, copied_ahead
@@ -44,6 +45,7 @@ def make_step(
             return bool(xla)
         world.heartbeat.beat("trying XLA", patient=True)
         (batch,) = copied_ahead(iter([built.first_batch()]))
+        batch = _as_in_one_process(batch, built, runtime)
         return xla_wins(built.gradients, built.update, batch, world, not train.deterministic, warn)
 
     exchange = Exchange(runtime.collectives, runtime.on_gpu, config.allreduce.compression)
@@ -59,7 +61,7 @@ def training_batches(
     done: int = 0,
     tolerance: Tolerance | None = None,
 ) -> Iterator[Nest]:
-    """After so many examples and steps. With a `tolerance`, taking a batch may be a collective.
+    """After so many examples and steps. Taking a batch may be a collective.
 
     Bad examples count as their batch is taken, and not as it is read ahead.
     """
@@ -71,5 +73,10 @@ def training_batches(
         met = [fault.example for fault in faults.popleft()]
         if tolerance:
             tolerance.pass_over(step, met)
-        yield batch
+        yield _as_in_one_process(batch, built, runtime)
         heartbeat.beat("reading its input")
+
+
+def _as_in_one_process(share: Nest, built: BuiltTask, runtime: Runtime) -> Nest:
+    """For padded data, a collective."""
+    return padded_globally(share, runtime.world.all_gather) if built.feed.pads else share

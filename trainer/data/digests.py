@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,12 @@ from ringleader.trainer.data.sources.source import as_bytes
 # Attributes that depend on what else the process has traced.
 _COUNTED = {"token", "config_proto", "shared_name", "seed", "seed2"}
 EMPTY = "empty"
+_branches: WeakKeyDictionary[tf.Graph, list[tf.Graph]] = WeakKeyDictionary()
+
+
+def note_branch(outer: tf.Graph, branch: tf.Graph) -> None:
+    """Its lookup tables count as the outer graph's."""
+    _branches.setdefault(outer, []).append(branch)
 
 
 def code_digest(traced: tf.Graph) -> bytes:
@@ -66,8 +73,10 @@ def table_digests(traced: tf.Graph) -> Iterator[tuple[tf.Tensor, str]]:
     """For each lookup table that it uses outside any branch or loop, the handle and a digest."""
     for outer, inner in traced.captures:
         finds = (x for x in inner.consumers() if x.type == "LookupTableFindV2")
-        if find := next(finds, None):
+        if outer.dtype == tf.resource and (find := next(finds, None)):
             yield outer, table_digest(outer, find.get_attr("Tin"), find.get_attr("Tout"))
+    for branch in _branches.get(traced, ()):
+        yield from table_digests(branch)
 
 
 def table_digest(handle: tf.Tensor, keys: tf.DType, values: tf.DType) -> str:

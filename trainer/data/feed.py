@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import tee
 
 import keras
 import numpy as np
@@ -15,19 +14,21 @@ import tensorflow as tf
 from ringleader.configs.errors import DataError
 from ringleader.trainer.compat.keras_tracing import layers_called
 from ringleader.trainer.data.causes import causes
-from ringleader.trainer.data.faults import Fault, with_remark
+from ringleader.trainer.data.chunks import Chunks
+from ringleader.trainer.data.faults import Fault, blaming_the_file, with_remark
 from ringleader.trainer.data.files.origins import unstaged
-from ringleader.trainer.data.maps import Transform, apply_maps, mixes_nothing, unrepeatable
-from ringleader.trainer.data.order import Order, Positions, StreamOrder
-from ringleader.trainer.data.recovery import (
-    STAND_INS,
-    Attempt,
-    Recovery,
-    refuse_unless_tolerated,
-    without_stand_in,
+from ringleader.trainer.data.maps import (
+    Transform,
+    apply_maps,
+    mixes_nothing,
+    seeded_count,
+    unrepeatable,
 )
-from ringleader.trainer.data.retrying import retried
-from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
+from ringleader.trainer.data.order import Order, Positions, StreamOrder
+from ringleader.trainer.data.recovery import Attempt, Recovery, first_readable
+from ringleader.trainer.data.sampling.padding import concatenated, padded_batches
+from ringleader.trainer.data.sampling.samplers import SampledOrder, Sampler
+from ringleader.trainer.data.sources.source import Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
 
 _PREFETCH = 2
@@ -44,9 +45,11 @@ class Pipeline:
     _item_maps: tuple[Transform, ...] = ()
     _copies: int = 1
     _example_maps: tuple[Transform, ...] = ()
+    _sampler: Sampler | None = None  # without one, training takes each item once in an epoch
+    _multiple: int | None = None  # of padding
 
     def __len__(self) -> int:
-        return self._source.count * self._copies
+        return (self._sampler or self._source).count * self._copies
 
 
 class Feed:
@@ -59,13 +62,15 @@ class Feed:
         threads: int = 1,
         shard: tuple[int, int] = (0, 1),
         allowance: int | None = None,
+        batch_size: int = 1,
     ) -> None:
-        """`shard` is this rank's number and the number of ranks.
+        """`shard` is this rank's number and the number of ranks, and `batch_size` is global.
 
         With an `allowance` of bad examples, each gets a stand-in. The caller counts them.
+        Unless it is `shuffled`, it has each item once and in order, whatever the sampler.
         """
-        self.count = len(data)
-        self.split = split
+        self.count = len(data) if shuffled else data._source.count * data._copies
+        self.split, self.sampler, self.multiple = split, data._sampler, data._multiple
         if not self.count:
             raise DataError(f"the {split} data is empty")
         self._data = data
@@ -79,6 +84,9 @@ class Feed:
         if isinstance(self._source, Stream):
             self._source, order = self._source.for_rank(split, shuffled, *shard), StreamOrder
         self.order = order(self._source.count, data._copies, seed, split, shuffled)
+        self._stored_order = Order(self._source.count, 1, seed, split, shuffled)
+        if shuffled and self.sampler:
+            self.order = SampledOrder(self.sampler, data._copies, seed, split, batch_size)
         self._mapped = bool(data._item_maps or data._copies > 1 or self._source.varying)
 
     def batches(
@@ -95,7 +103,8 @@ class Feed:
                 yield batch
             return
         attempt = self._attempts(source, size)
-        recovery = Recovery(attempt, self.members, self.order, self.split, self._allowance)
+        join = partial(concatenated, padded=bool(self.multiple), split=self.split)
+        recovery = Recovery(attempt, self.members, self.order, self.split, self._allowance, join)
         for positions, batch, faults in recovery.batches(plan, size):
             source.release(int(positions[-1]) // self._data._copies)
             note(faults)
@@ -108,6 +117,11 @@ class Feed:
     @cached_property
     def varying(self) -> bool:
         return not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self.spec(1)))
+
+    @property
+    def pads(self) -> bool:
+        """Whether the shape of a batch is that of its longest examples."""
+        return bool(self.multiple) and self.varying
 
     @property
     def traces(self) -> list[tf.Graph]:
@@ -133,7 +147,8 @@ class Feed:
 
     def stored(self, positions: Positions) -> Iterator[Nest]:
         """What the source holds for these examples, in one or more pieces."""
-        return self._chunks(self._source, [positions], 0)
+        read = self._chunks.for_maps if self._mapped else self._chunks.items
+        return read(self._source, [positions], 0)
 
     def describe(self, position: int) -> str:
         return unstaged(self._source.describe(int(self.order.items(np.array([position]))[0])))
@@ -145,23 +160,15 @@ class Feed:
         return self._source.members(int(index), seed ^ salt)
 
     @cached_property
-    def _model(self) -> tuple[int, Nest]:
-        """The first item that can be read, and its layout, which all others must have."""
-        failures = []
-        for number in range(STAND_INS + 1):
-            index = np.array([self.order.stand_in(0, number) // self._data._copies])
-            read = partial(self._source.read, index, self.order.seeds(index))
-            try:
-                return int(index[0]), self._source.layout(retried(read, f"the {self.split} data"))
-            except Exception as error:
-                failures.append(error)
-            refuse_unless_tolerated(failures[-1], self._allowance)
-        raise without_stand_in(failures[0])
+    def _chunks(self) -> Chunks:
+        title = f"the {self.split} data"
+        model = first_readable(self._source, self._stored_order, title, self._allowance)
+        return Chunks(self._source, self.order, self._data._copies, model)
 
     def _attempts(self, source: Source, size: int) -> Attempt:
         """They share one trace of the maps, since another might draw other constants."""
         newest: list[Iterator[Nest]] = []
-        stored = self._dataset(newest.pop, size)
+        stored, chunks = self._dataset(newest.pop, size), self._chunks
 
         def attempt(plan: Iterable[Positions], rows: int, salt: int) -> Iterator[Nest]:
             if rows != size and not self._mapped:
@@ -177,7 +184,10 @@ class Feed:
 
             def read() -> Iterator[Nest]:
                 try:
-                    yield from self._chunks(source, remembered(), salt)
+                    if self._mapped:
+                        yield from chunks.bundled(chunks.for_maps(source, remembered(), salt), rows)
+                    else:
+                        yield from chunks.items(source, remembered(), salt)
                 except (Exception, SystemExit) as error:
                     errors.append(error)  # TensorFlow would log it, and flatten it into text
 
@@ -195,72 +205,33 @@ class Feed:
             for cause in causes(failure):  # or they keep the iterator, and it its threads
                 traceback.clear_frames(cause.__traceback__)
             where = self.describe(int(in_flight[0][0])) if rows == 1 else "a batch"
-            raise with_remark(with_own_type(failure), f"in {where} of the {self.split} data")
+            own = blaming_the_file(with_own_type(failure))
+            raise with_remark(own, f"in {where} of the {self.split} data")
 
         return attempt
 
     def _unmapped(self, source: Source, plan: Iterable[Positions], salt: int) -> Iterator[Nest]:
-        return (map_nest(tf.constant, items) for items in self._chunks(source, plan, salt))
+        return (map_nest(tf.constant, items) for items in self._chunks.items(source, plan, salt))
 
     def _dataset(self, read: Callable[[], Iterator[Nest]], size: int) -> tf.data.Dataset:
         """Of single examples where there are maps, and otherwise of batches."""
-
-        def item_spec(field: Field) -> tf.TensorSpec:
-            return tf.TensorSpec([None if self._mapped else size, *field.shape], field.dtype)
-
-        spec = map_nest(item_spec, self._model[1])
+        chunks = self._chunks
         if self._mapped:
-            copies = self._data._copies
-            seeds = tf.TensorSpec([None, copies, 2], tf.int32)
-            spec = (spec, seeds, tf.TensorSpec([None, copies], tf.bool))
-        dataset = tf.data.Dataset.from_generator(read, output_signature=spec)
-        return self._examples(dataset.unbatch()) if self._mapped else dataset
+            bundles = tf.data.Dataset.from_generator(read, output_signature=chunks.spec())
+            return self._examples(chunks.unbundled(bundles))
+        spec = map_nest(lambda x: tf.TensorSpec([size, *x.shape], x.dtype), chunks.model[1])
+        return tf.data.Dataset.from_generator(read, output_signature=spec)
 
     def _batched(self, dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
-        if self._mapped:
+        if self._mapped and self.multiple:
+            dataset = padded_batches(dataset, size, self.multiple)
+        elif self._mapped:
             dataset = dataset.batch(size, drop_remainder=True)
         options = tf.data.Options()
         options.autotune.enabled = False
         options.deterministic = True
         options.threading.private_threadpool_size = self._threads
         return dataset.with_options(options).prefetch(_PREFETCH)
-
-    def _chunks(self, source: Source, plan: Iterable[Positions], salt: int) -> Iterator[Nest]:
-        """Stored items; where maps follow, with each copy's seed and whether it is wanted."""
-        copies = self._data._copies
-        requests, for_source = tee(self._requests(plan))
-        answers = source.read_each(
-            (self.order.items(firsts), self.order.seeds(firsts) ^ salt) for firsts, _ in for_source
-        )
-        for (firsts, wanted), items in zip(requests, answers, strict=True):
-            self._check(items, firsts)
-            if self._mapped:
-                yield items, self.order.seeds(firsts[:, None] + np.arange(copies)), wanted
-            else:
-                yield items
-
-    def _requests(self, plan: Iterable[Positions]) -> Iterator[tuple[Positions, np.ndarray]]:
-        """The position of each needed item's first copy, and a mask of the copies to keep."""
-        copies = self._data._copies
-        for positions in plan:
-            if not self._mapped:
-                yield positions, positions
-                continue
-            copy = positions % copies
-            opens = np.r_[True, (np.diff(positions) != 1) | (copy[1:] == 0)]
-            firsts = (positions - copy)[opens]
-            wanted = np.zeros((len(firsts), copies), bool)
-            wanted[np.cumsum(opens) - 1, copy] = True
-            if self._source.varying:
-                yield from zip(firsts[:, None], wanted[:, None], strict=True)
-            else:
-                yield firsts, wanted
-
-    def _check(self, items: Nest, firsts: Positions) -> None:
-        """TensorFlow would cast a wrong type without a word, and name no item for a shape."""
-        if (found := self._source.layout(items)) != self._model[1]:
-            index = int(self.order.items(firsts[:1])[0])
-            raise self._source.mismatch(index, found, *self._model)
 
     def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
         data, traces, layers = self._data, list[tf.Graph](), list[keras.Layer]()
@@ -283,7 +254,7 @@ class Feed:
 
         @_as_written
         def map_copy(item: Nest, seed: tf.Tensor) -> Nest:
-            return apply(data._example_maps, item, seed, len(data._item_maps))
+            return apply(data._example_maps, item, seed, seeded_count(data._item_maps))
 
         examples = items.map(map_item, parallel)
         if data._copies > 1:

@@ -15,7 +15,7 @@ from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.evaluation.sharded_pass import ShardedPass
-from ringleader.trainer.evaluation.whole_batch import WholeBatchMeans
+from ringleader.trainer.evaluation.whole_batch import WholeBatchMeans, joined_rows
 from ringleader.trainer.step.gradients.global_batch import trace_alone, whole_batch_features
 from ringleader.trainer.step.gradients.outputs import CheckedOutput, check_output
 from ringleader.trainer.step.seeds import RankSeeds
@@ -38,7 +38,7 @@ class Scorer:
         limit: int | None = None,
     ) -> None:
         """With a `limit`, only the split's first examples are scored."""
-        self._task, self._split = task, feed.split
+        self._task, self._split, self.feed = task, feed.split, feed
         self.scored = 0  # in the last pass, which leaves out bad examples
         self.checked = CheckedOutput()
         self._ratios: list[str] = []
@@ -129,7 +129,9 @@ class Scorer:
         if self.checked.whole:
             positions, tensors = zip(*(batch for _, kept in shares for batch in kept), strict=True)
             order = np.argsort(np.concatenate(positions))
-            joined = tf.nest.map_structure(lambda *parts: np.concatenate(parts)[order], *tensors)
+            joined = tf.nest.map_structure(
+                lambda *parts: joined_rows(parts, "WholeSet")[order], *tensors
+            )
             for (name, metric), arrays in zip(self.checked.whole.items(), joined, strict=True):
                 value = metric.compute(*arrays)
                 if isinstance(value, Mapping):

@@ -2,13 +2,13 @@
 
 Every rank runs as many batches. Short ones are filled with real examples, since rows of zeros
 could give NaN, and the host drops those copies, so each example counts exactly once. It drops the
-stand-ins for bad examples too.
+stand-ins for bad examples too. Padded data is cut into the same global batches at any rank count.
 """
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,7 @@ from ringleader.trainer.control.tolerance import PassOver
 from ringleader.trainer.data.faults import Fault
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import Positions, scoring_positions
+from ringleader.trainer.data.sampling.padding import padded_globally
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.devices import copied_ahead
@@ -52,7 +53,10 @@ class ShardedPass:
         each = math.ceil(whole / ranks)
         if config.validation.batch_size is None:
             each = min(each, config.train.max_micro_batch or each)
-        self.each = 1 if feed.varying else each
+        self.each = 1 if feed.varying and not feed.pads else each
+        self._whole = whole if feed.pads else self.each * ranks
+        # A rank's share of a global batch, which may take several calls.
+        self._share = math.ceil(self._whole / ranks / self.each) * self.each
 
         def seeded(batch: Nest, number: tf.Tensor) -> Nest:
             seeds.reseed(counter, number)
@@ -73,28 +77,49 @@ class ShardedPass:
         self, world: World, stopping: Callable[[], bool], pass_over: PassOver | None = None
     ) -> Iterator[tuple[Positions, Nest]]:
         """This rank's examples and results, batch by batch. `stopping` is a collective."""
-        count, phase = self.count, f"scoring the {self._feed.split} data"
-        plan = partial(scoring_positions, count, self.each, world.rank, world.size)
+        phase = f"scoring the {self._feed.split} data"
         world.heartbeat.at_work = True
-        wrapped, faults = (positions % count for positions in plan()), deque[list[Fault]]()
-        batches = copied_ahead(self._feed.batches(wrapped, self.each, faults.append))
-        for number, positions in enumerate(plan()):
+        wrapped, faults = (positions for positions, _ in self._plan(world)), deque[list[Fault]]()
+        batches = copied_ahead(self._feed.batches(wrapped, self._share, faults.append))
+        for number, (positions, real) in enumerate(self._plan(world)):
             world.heartbeat.beat(phase, patient=not self._warm)
             if stopping():
                 raise Interrupted
-            batch, real = next(batches), positions < count
+            batch = next(batches)
             met = [fault for fault in faults.popleft() if real[fault.row]]
             if pass_over:
                 pass_over([fault.example for fault in met])
             elif met:
                 raise met[0].error
             real[[fault.row for fault in met]] = False
-            result = self._call(batch, tf.constant(number))
+            if self._feed.pads:
+                batch = padded_globally(batch, world.all_gather)
+            result = self._results(batch, number)
             self._warm = True
-            arrays = [self._rows(tensor)[real] for tensor in tf.nest.flatten(result)]
-            yield positions[real], tf.nest.pack_sequence_as(result, arrays)
+            yield positions[real], tf.nest.map_structure(itemgetter(real), result)
         world.heartbeat.beat(phase, patient=True)
         next(batches, None)  # lets the pipeline end its threads
+
+    def _plan(self, world: World) -> Iterator[tuple[Positions, np.ndarray]]:
+        """This rank's positions, and which of them count."""
+        if not self._feed.pads:
+            for positions in scoring_positions(self.count, self.each, world.rank, world.size):
+                yield positions % self.count, positions < self.count
+            return
+        for first in range(0, self.count, self._whole):
+            positions = first + world.rank * self._share + np.arange(self._share)
+            real = positions < min(first + self._whole, self.count)
+            yield np.where(real, positions, first), real  # a copy from elsewhere might be longer
+
+    def _results(self, share: Nest, number: int) -> Nest:
+        calls = self._share // self.each
+        cuts = (itemgetter(slice(n * self.each, (n + 1) * self.each)) for n in range(calls))
+        batches = [share] if calls == 1 else [tf.nest.map_structure(cut, share) for cut in cuts]
+        results = [
+            tf.nest.map_structure(self._rows, self._call(batch, tf.constant(number * calls + n)))
+            for n, batch in enumerate(batches)
+        ]
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
 
     def _call(self, *arguments: Nest) -> Nest:
         warn, self._warn_of_refusal = self._warn_of_refusal, None

@@ -24,6 +24,7 @@ from ringleader.cluster.run.resume_rules import changed_source
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
 from ringleader.configs.schema import Config
+from ringleader.trainer.building.sampling import scoring_warnings
 from ringleader.trainer.checkpoint.formats.own import CheckpointReader, CheckpointRemoved
 from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.control.tolerance import PassOver, Tolerance
@@ -143,6 +144,8 @@ def evaluate(
         part = f"the first {scorer.count:,} of " if scorer.count < built.feed.count else ""
         average = ", with the moving average" if config.train.moving_average else ""
         opening = f"scoring {part}{built.feed.count:,} {split} examples{average}"
+        for text in scoring_warnings(scorer):
+            warn(text)
         print(*changed_source(run, config), opening, sep="\n")
 
     while True:

@@ -36,6 +36,9 @@ class Pairs(Source):
         halves = self._halves(np.array([index]), seed[None])
         return [x for (one,), (own,) in halves for x in self._single.members(int(one), own)]
 
+    def labels(self) -> np.ndarray | None:
+        return self._single.labels()
+
     def fingerprint(self) -> Iterator[bytes]:
         return self._single.fingerprint()
 

@@ -63,6 +63,10 @@ class Source(ABC):
         """The number and the description of each stored item that this read takes."""
         return [(index, self.describe(index))]
 
+    def labels(self) -> np.ndarray | None:
+        """The label of each item, if that is known without reading them."""
+        return None
+
     def for_reading(self) -> "Source":
         """What one run of batches reads from, and may ask again for what it has not released."""
         return self

@@ -32,6 +32,10 @@ class Subset(Source):
     def members(self, index: int, seed: Seeds) -> list[tuple[int, str]]:
         return self._whole.members(int(self._chosen[index]), seed)
 
+    def labels(self) -> np.ndarray | None:
+        labels = self._whole.labels()
+        return None if labels is None else labels[self._in_whole(np.arange(self.count))]
+
     def fingerprint(self) -> Iterator[bytes]:
         yield from self._whole.fingerprint()
         for start in range(0, self.count, 1 << 20):  # a slice may be too long for one array

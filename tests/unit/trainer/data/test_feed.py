@@ -62,9 +62,23 @@ def test_items_of_varying_shape_are_cropped_for_training_and_scored_whole():
     assert Feed(data, "test", 0, False).varying and not Feed(crops, "test", 0, False).varying
     assert [item.shape for item in one_by_one(data)] == [(n, 2) for n in range(3, 8)]
     assert scored(crops, 3, ranks=2)[:, 0, 0].tolist() == np.repeat(range(5), 2).tolist()
-    with pytest.raises(tf.errors.InvalidArgumentError) as raised:
+    with pytest.raises(ApiError, match=r"several shapes, such as \[\d, 2\] .* Data.padded"):
         trained_on(data, 1, 4)
-    assert "must have one shape" in summary(raised.value)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_small_and_large_items_of_varying_shape_arrive_whole(copies):
+    sizes = [3, 0, 50_000, 1, 70_000, 2, 300_000, 4, 5]
+
+    def sums(item, _):
+        return tf.reduce_sum(item["x"][:, 1]), tf.strings.reduce_join(item["text"])
+
+    def read(index, _):
+        return {"x": np.arange(sizes[index] * 2).reshape(-1, 2), "text": ["a"] * (index + 1)}
+
+    totals, texts = scored(Data.from_index(9, read, varying=True).expand(copies).map(sums), 8)
+    assert totals.tolist() == np.repeat(np.square(sizes), copies).tolist()
+    assert list(map(len, texts)) == np.repeat(range(1, 10), copies).tolist()
 
 
 def test_types_suit_keras_and_bytes_stay_whole():

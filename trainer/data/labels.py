@@ -1,0 +1,44 @@
+"""The label of each item of a pipeline, for Data.balanced."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from ringleader.configs.errors import ApiError
+from ringleader.trainer.data.feed import Feed, Pipeline
+from ringleader.trainer.data.maps import Unseeded, seeded_count
+from ringleader.trainer.data.sources.source import Nest
+
+MOST_READ = 100_000  # items, which every rank reads before its first step
+_BATCH = 64
+_REMEDY = "pass one for each item, as in balanced(labels)"
+
+
+def item_labels(data: Pipeline) -> np.ndarray:
+    """As the maps leave them, which may merge classes."""
+    stored, count = data._source.labels(), data._source.count
+    if stored is not None and not seeded_count(data._item_maps):
+        return stored
+    if count > MOST_READ:
+        early = "call it before any map, or " if stored is not None else ""
+        raise ApiError(
+            f"Data.balanced would have to read all {count:,} items for their labels, and reads at "
+            f"most {MOST_READ:,}; {early}{_REMEDY}"
+        )
+    only = Pipeline(data._source, (*data._item_maps, Unseeded(_label)))
+    # A bad example takes its stand-in's label, and is reported when training meets it.
+    feed = Feed(only, "train", seed=0, shuffled=False, allowance=1)
+    plan = (np.arange(first, first + _BATCH) % count for first in range(0, count, _BATCH))
+    return np.concatenate([batch.numpy() for batch in feed.batches(plan, _BATCH)])[:count]
+
+
+def _label(example: Nest) -> tf.Tensor:
+    if isinstance(example, Mapping) and "label" in example:
+        return example["label"]
+    if isinstance(example, tuple) and len(example) == 2 and tf.is_tensor(example[1]):
+        return example[1]
+    raise ApiError(
+        f'Data.balanced finds no labels, since an example has no field "label" and is no pair '
+        f"(x, y); {_REMEDY}"
+    )
