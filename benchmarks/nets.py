@@ -46,6 +46,30 @@ class Deep(Classify):
         self.model = keras.Model(image, layers.Dense(10)(layers.Flatten()(x)))
 
 
+class Transformer(Classify):
+    """0.8 M weights: four blocks of width 128 over an image's 16 patches."""
+
+    def build(self) -> None:
+        image = keras.Input((28, 28, 1))
+        patches = layers.Conv2D(128, 7, strides=7)(layers.Rescaling(1 / 255)(image))
+        x = _Positions()(layers.Reshape((16, 128))(patches))
+        for _ in range(4):
+            normed = layers.LayerNormalization()(x)
+            x = x + layers.MultiHeadAttention(4, 32)(normed, normed)
+            wide = layers.Dense(512, activation="relu")(layers.LayerNormalization()(x))
+            x = x + layers.Dense(128)(wide)
+        pooled = layers.GlobalAveragePooling1D()(layers.LayerNormalization()(x))
+        self.model = keras.Model(image, layers.Dense(10)(pooled))
+
+
+class _Positions(layers.Layer):
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.table = self.add_weight(shape[1:], initializer="zeros")
+
+    def call(self, tokens: Any) -> Any:
+        return tokens + self.table
+
+
 class Wide(Classify):
     """Eight layers of 1 MB each, whose gradients can travel one after another."""
 

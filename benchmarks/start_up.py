@@ -30,7 +30,8 @@ def ringleader() -> float:
 
 
 def bare() -> float:
-    return until([*mpirun(), sys.executable, "-m", "benchmarks.peers", "horovod", "Cnn:1"], "{")
+    script = ["-m", "benchmarks.peers.tensorflow_loops", "horovod", "Cnn", "once"]
+    return until([*mpirun(), sys.executable, *script], "step 1 ")
 
 
 def main(rounds: int) -> None:

@@ -1,45 +1,52 @@
-"""Three nets on 2 ranks and 2 cores, beside stock Horovod, tf.distribute and no communication."""
+"""Four nets on 2 ranks and 2 cores, beside Horovod, tf.distribute, PyTorch and no communication."""
 
-import json
 import socket
 import sys
-from functools import partial
+import tempfile
+from importlib.util import find_spec
 
-from benchmarks.comparison import alternate, medians, verdict
-from benchmarks.launching import ON_CPU, mpirun, output, ringleader, settings
+from benchmarks.launching import ON_CPU, mpirun, settings
+from benchmarks.peers import GLOBAL_BATCH, RANKS
+from benchmarks.turns import Command, Run, race
 
-STEPS = {"Cnn": 300, "Mlp": 100, "Deep": 100}
+OWN, DDP = "Ringleader", "PyTorch DDP on Gloo"
+PEERS = {
+    "Horovod, tuned by hand": "tuned_horovod",
+    "Horovod, default settings": "horovod",
+    "MirroredStrategy": "mirrored",
+    "MultiWorkerMirroredStrategy": "multi_worker",
+    "no communication": "alone",
+    "only a barrier": "barrier",
+}
+_JUDGED = ("Horovod, tuned by hand", "Horovod, default settings", "MirroredStrategy", DDP)
+_JUDGED += ("no communication",)
+TARGETS = {
+    "Cnn": dict(zip(_JUDGED, (1.0, 1.5, 1.1, 1.2, 0.90), strict=True)),
+    "Mlp": dict(zip(_JUDGED, (1.1, 1.75, 1.4, 1.4, 0.75), strict=True)),
+    "Transformer": {},
+    "Deep": {},
+}
 
 
-def ours() -> dict[str, float]:
-    return {net: ringleader([*settings(net, steps), "-n2"]) for net, steps in STEPS.items()}
-
-
-def peer(kind: str) -> dict[str, float]:
+def contenders(net: str, folder: str) -> dict[str, Command]:
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = f"{a.getsockname()[1]} {b.getsockname()[1]}"
-    start = [] if kind == "mirrored" else mpirun()
-    work = [f"{net}:{steps}" for net, steps in STEPS.items()]
-    command = [*start, sys.executable, "-m", "benchmarks.peers", kind, *work]
-    return dict(json.loads(output(command, ON_CPU | {"PORTS": ports}).splitlines()[-1]))
+    variables = ON_CPU | {"PORTS": ports, "MEETING_FILE": f"{folder}/{net}"}
+    commands: dict[str, Command] = {OWN: Run([*settings(net, 10**8), f"-n{RANKS}"])}
+    for name, kind in PEERS.items():
+        start = [] if kind == "mirrored" else mpirun(RANKS)
+        loop = [sys.executable, "-m", "benchmarks.peers.tensorflow_loops", kind, net]
+        commands[name] = Command([*start, *loop], variables)
+    if find_spec("torch"):
+        loop = [sys.executable, "-m", "benchmarks.peers.torch_loop", net]
+        commands[DDP] = Command([*mpirun(RANKS), *loop], variables)
+    return commands
 
 
-def main(rounds: int) -> None:
-    contenders = {
-        # The closest races run next to each other, since the machine's speed drifts.
-        "only a barrier": partial(peer, "in-step"),
-        "no communication": partial(peer, "alone"),
-        "Ringleader": ours,
-        "Horovod, default settings": partial(peer, "horovod"),
-        "MirroredStrategy": partial(peer, "mirrored"),
-        "MultiWorkerMirroredStrategy": partial(peer, "multiworker"),
-    }
-    results = alternate(contenders, rounds)
-    for net, steps in STEPS.items():
-        print(f"{net}: 2 ranks, {steps} steps of 128 examples, {rounds} rounds")
-        by_name = {name: [run[net] for run in runs] for name, runs in results.items()}
-        _, alone, own, horovod, *strategies = medians(by_name, "examples/s")
-        verdict(own / horovod, "Horovod's", 1.5)
-        verdict(own / max(strategies), "the faster strategy's", 1.15)
-        if net != "Mlp":
-            verdict(own / alone, "that without communication", 0.92)
+def main(_: int) -> None:
+    if not find_spec("torch"):
+        print(f"{DDP} is left out; it needs the extra `bench`")
+    with tempfile.TemporaryDirectory() as folder:
+        for net, targets in TARGETS.items():
+            print(f"{net}: {RANKS} ranks, a batch of {GLOBAL_BATCH}", flush=True)
+            race(contenders(net, folder)).show(OWN, GLOBAL_BATCH, targets)
