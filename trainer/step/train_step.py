@@ -40,6 +40,7 @@ class _Program:
 
     objectives: tuple[ObjectiveState, ...]
     timed: bool
+    xla: bool
     call: Callable[[Sequence[tf.Tensor]], Any] = field(init=False)
     names: list[str] = field(default_factory=list)
 
@@ -61,7 +62,10 @@ class TrainStep:
         plan: CompilePlan,
         keep_gradients: bool,
         warn: Callable[[str], None],
+        shared_spec: Callable[[Nest], Nest | None] | None = None,
     ) -> None:
+        """Batches that have a `shared_spec` share one program, which XLA does not compile."""
+        self._shared_spec = shared_spec
         self.plan = plan
         self.graph: tf.Graph | None = None
         self.commit = Commit(update, world)
@@ -94,13 +98,15 @@ class TrainStep:
         tensors = [*tf.nest.flatten(batch), inputs, self._token]
         timed = not self._on_gpu or self._calls < 2 or self._calls % _TIMED_EVERY == 0
         self._calls += 1
-        key = (objectives, timed, *(tuple(tensor.shape.as_list()) for tensor in tensors))
+        spec = self._shared_spec(batch) if self._shared_spec else None
+        key = (objectives, timed, *(tuple(x.shape) for x in (tensors if spec is None else ())))
         if known := key in self._programs:
             self._world.heartbeat.beat("computing a step")
         else:
             self._world.heartbeat.beat("compiling the step", patient=True)
             self._world.heartbeat.compiled = True
-            self._programs[key] = self._compile(_Program(objectives, timed), batch, inputs)
+            new = _Program(objectives, timed, self.plan.xla and spec is None)
+            self._programs[key] = self._compile(new, batch if spec is None else spec, inputs)
         program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.read() > began)
         self._kept = ({}, 1.0)
@@ -148,7 +154,7 @@ class TrainStep:
         # What a skipped step has changed is taken back. Reads that nothing needs are pruned.
         unreplicated = self._state.unreplicated() if self.commit.tolerated else []
         before = {id(variable): variable.value() for variable in unreplicated}
-        local = self._gradients(batch, objectives, self.plan.xla, groups)
+        local = self._gradients(batch, objectives, program.xla, groups)
         written, alike = (micro := self._gradients.micro_batch).written, micro.written_alike
         program.names = local.names
         variables = self._variables(objectives, list(local.gradients))
