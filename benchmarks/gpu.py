@@ -1,10 +1,13 @@
-"""ResNet-50 in bfloat16 on one GPU, beside Keras's fit and a bare XLA step."""
+"""ResNet-50 in bfloat16 on one GPU, beside Keras's fit and a bare XLA step, and from JPEGs."""
 
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 from benchmarks.comparison import alternate, medians, verdict
+from benchmarks.jpeg_files import write_jpegs
 from benchmarks.launching import output, ringleader, settings
 from ringleader.launcher.gpus import count_gpus
 
@@ -27,6 +30,28 @@ def main(rounds: int) -> None:
     own, fit, bare = medians(alternate(contenders, rounds), "images/s")
     verdict(own / fit, "Keras's", 1.5)
     verdict(own / bare, "the bare step's", 0.97)
+    from_jpegs(rounds, STEPS, BATCH, "train.precision=mixed_bfloat16")
+
+
+def from_jpegs(rounds: int, steps: int, batch: int, *more: str) -> None:
+    """It runs on a CPU too, where `more` should shrink `params.size`."""
+    print(f"ResNet-50 from JPEGs of 500x375 on disk, {steps} steps of {batch} images")
+    with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
+        write_jpegs(Path(folder), 8 * batch)
+        files = [*settings("ResNet50", steps), "task=classify", f"paths.train={folder}"]
+        files += ["params={dataset: images, backbone: ResNet50, classes: 1000}"]
+        files += [f"train.batch_size={batch}", *more, "-n1"]
+        in_memory = f"task={Path(__file__).with_name('jpeg_nets.py')}:FromMemory"
+        contenders = {
+            "from arrays in memory": partial(ringleader, [*files, in_memory], {}),
+            "from JPEGs": partial(ringleader, files, {}),
+            "from JPEGs, antialias=false": partial(
+                ringleader, [*files, "params.antialias=false"], {}
+            ),
+        }
+        arrays, *jpegs = medians(alternate(contenders, rounds), "images/s")
+    for speed, how in zip(jpegs, ("by default", "with antialias=false"), strict=True):
+        verdict(speed / arrays, f"the speed from memory, {how}", 0.9)
 
 
 def _peer(kind: str) -> float:

@@ -9,6 +9,8 @@ from ringleader.trainer.data.causes import causes
 from ringleader.trainer.data.files.origins import unstaged
 from ringleader.trainer.data.retrying import has_errno, passing_error
 
+DECODER = "ringleader_decoder"  # the name of the operations that decode an image
+
 _SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
 
 
@@ -38,6 +40,15 @@ def is_examples_own(error: BaseException) -> bool:
     if isinstance(error, RunFailure | WorkError | ImportError) or passing_error(error):
         return False
     return isinstance(error, Exception) and not any(map(_is_shortage, causes(error)))
+
+
+def blaming_the_file(error: Exception) -> Exception:
+    """What one of TensorFlow's image decoders refuses is damaged data, and no bug of the task."""
+    if type(error).__name__ != "InvalidArgumentError" or DECODER not in str(error):
+        return error
+    own = DataError("cannot read the image: it is damaged, or has too many pixels")
+    own.__context__, own.__suppress_context__ = error, True
+    return own
 
 
 def bad_example(split: str, item: int, name: str, error: Exception) -> BadExample:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import keras
 import tensorflow as tf
@@ -17,6 +18,32 @@ _SEED_RANGE = 1 << 31
 _STATE_CHANGES = {"AssignVariableOp", "AssignAddVariableOp", "RngReadAndSkip"}
 
 
+@dataclass(frozen=True)
+class Unseeded:
+    """A source's own first map, such as decoding. It is not counted, so it moves no map's seed."""
+
+    function: Callable[[Nest], Nest]
+
+    def __call__(self, example: Nest, seed: tf.Tensor) -> Nest:
+        return self.function(example)
+
+
+def seeded_count(transforms: Sequence[Transform]) -> int:
+    return sum(not isinstance(transform, Unseeded) for transform in transforms)
+
+
+def on_both(transform: Transform) -> Transform:
+    """The same map, for each item of a pair."""
+    if isinstance(transform, Unseeded):
+        return Unseeded(lambda pair: tuple(map(transform.function, pair)))
+
+    def both(pair: Nest, seed: tf.Tensor) -> Nest:
+        return call_map(transform, pair[0], seed), call_map(transform, pair[1], seed[::-1])
+
+    converts_its_parts: Transform = tf.autograph.experimental.do_not_convert(both)
+    return converts_its_parts
+
+
 def call_map(transform: Transform, example: Nest, seed: tf.Tensor) -> Nest:
     if isinstance(transform, tf.types.experimental.PolymorphicFunction):
         transform = transform.python_function  # a trace that it kept would keep its seed too
@@ -25,9 +52,12 @@ def call_map(transform: Transform, example: Nest, seed: tf.Tensor) -> Nest:
 
 
 def apply_maps(transforms: Sequence[Transform], example: Nest, seed: tf.Tensor, done: int) -> Nest:
-    for number, transform in enumerate(transforms, done + 1):
-        # Two maps that draw from one seed would make the same draws.
-        example = call_map(transform, example, tf.bitwise.bitwise_xor(seed, [number * 0x3779B1, 0]))
+    for transform in transforms:
+        if isinstance(transform, Unseeded):
+            example = transform.function(example)
+            continue
+        done += 1  # two maps that draw from one seed would make the same draws
+        example = call_map(transform, example, tf.bitwise.bitwise_xor(seed, [done * 0x3779B1, 0]))
     return example
 
 

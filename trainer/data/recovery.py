@@ -11,7 +11,6 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-import tensorflow as tf
 
 from ringleader.cluster.guard.failures import RunFailure
 from ringleader.configs.errors import WorkError
@@ -24,7 +23,7 @@ from ringleader.trainer.data.faults import (
 )
 from ringleader.trainer.data.order import Order, Positions
 from ringleader.trainer.data.retrying import Retry, passing_error, retried
-from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.data.sources.source import Nest, Source
 
 # Gives a batch for each array of so many positions, until one fails. With a salt other than 0,
 # the source gets other seeds.
@@ -43,6 +42,7 @@ class Recovery:
     order: Order
     split: str
     allowance: int | None  # tolerate.bad_examples, or None where that does not apply
+    join: Callable[[list[Nest]], Nest]  # makes one batch of several
 
     def batches(
         self, plan: Iterable[Positions], size: int
@@ -62,14 +62,7 @@ class Recovery:
 
     def _mended(self, positions: Positions, failure: Exception) -> tuple[Nest, list[Fault]]:
         examples, faults = self._one_by_one(positions, failure)
-        try:
-            with tf.device("/cpu:0"):
-                batch = tf.nest.map_structure(lambda *rows: tf.concat(rows, 0), *examples)
-        except tf.errors.InvalidArgumentError as error:
-            error.add_note(
-                f"in a batch of the {self.split} data, whose examples must have one shape"
-            )
-            raise
+        batch = self.join(examples)
         if not (faults or passing_error(failure)):  # it is no example's, since it came only once
             raise failure
         return batch, faults
@@ -121,6 +114,22 @@ class Recovery:
             if is_examples_own(error):
                 return []
             raise
+
+
+def first_readable(
+    source: Source, order: Order, title: str, allowance: int | None
+) -> tuple[int, Nest]:
+    """The first item that can be read, and its layout, which all others must have."""
+    failures = []
+    for number in range(STAND_INS + 1):
+        index = np.array([order.stand_in(0, number)])
+        read = partial(source.read, index, order.seeds(index))
+        try:
+            return int(index[0]), source.layout(retried(read, title))
+        except Exception as error:
+            failures.append(error)
+        refuse_unless_tolerated(failures[-1], allowance)
+    raise without_stand_in(failures[0])
 
 
 def refuse_unless_tolerated(failure: Exception, allowance: int | None) -> None:

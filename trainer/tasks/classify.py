@@ -8,10 +8,19 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from ringleader.trainer import Data, DataError, Output, Task, UsageError
+from ringleader.trainer import (
+    Data,
+    DataError,
+    Output,
+    Task,
+    UsageError,
+    central_crop,
+    decode_image,
+    random_crop,
+)
 from ringleader.trainer.tasks import fashion_mnist
 from ringleader.trainer.tasks.backbones import known_name, make_backbone
-from ringleader.trainer.tasks.image_files import locate, read_images
+from ringleader.trainer.tasks.image_splits import locate, read_images
 
 _MIDDLE = 224 / 256  # the part of the short side that is scored
 _FASHION_HELD_OUT = 5000
@@ -23,6 +32,8 @@ class Classify(Task):
         classes: int | None = Field(None, ge=2)  # None: as many as the training data names
         size: int = Field(224, ge=16)  # of the model's input, but for the CNN on Fashion-MNIST
         augment: bool = True  # image files only
+        antialias: bool = True  # False scales image files faster
+        white: float | None = Field(None, gt=0)  # the stored value of white, to keep deep images
         held_out: int | None = Field(None, ge=0)  # training images, for validation
         backbone: str | None = None  # None: the small CNN
         pretrained: bool = False
@@ -114,7 +125,7 @@ class Classify(Task):
         if not (names := self._training_files.classes):
             raise DataError(
                 "the training images have no class names; put them in a folder for each class, "
-                "or list them with numbers as labels and set params.classes"
+                "or give them numbers as labels and set params.classes"
             )
         return len(names)
 
@@ -161,37 +172,35 @@ class Classify(Task):
 
         def prepare(example: Any, seed: tf.Tensor) -> Any:
             if "label" in example:
-                label, count = tf.cast(example["label"], tf.int64), self._class_count
-                # A GPU would turn a label that is out of range into NaN, and name no file.
-                message = f"labels must be from 0 to {count - 1}; see params.classes. This one is"
-                tf.Assert((label >= 0) & (label < count), [message, label])
-            part = random_part(example["image"], seed) if random else middle(example["image"])
-            scaled = tf.image.resize(part, (params.size, params.size), antialias=True)
-            return example | {"image": tf.saturate_cast(tf.round(scaled), tf.uint8)}
+                _check_label(example["label"], self._class_count)
+            return example | {"image": self._decoded(example["image"], seed if random else None)}
 
         return data.map(prepare)
 
-
-def random_part(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """From 8% of the area to all of it, at most 4:3 either way, and mirrored half of the time."""
-    where, which_way = tf.unstack(tf.random.split(seed))
-    start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
-        tf.shape(image),
-        tf.zeros([0, 0, 4]),
-        where,
-        min_object_covered=0,
-        aspect_ratio_range=(3 / 4, 4 / 3),
-        area_range=(0.08, 1),
-        use_image_if_no_bounding_boxes=True,
-    )
-    part = tf.ensure_shape(tf.slice(image, start, size), (None, None, 3))
-    return tf.image.stateless_random_flip_left_right(part, which_way)
+    def _decoded(self, encoded: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+        """With a seed: from 8% of the area to all of it, and mirrored half of the time."""
+        params, crop, mirror = self.params, central_crop(_MIDDLE), False
+        if seed is not None:
+            where, which_way = tf.unstack(tf.random.split(seed))
+            crop, mirror = random_crop(where), tf.random.stateless_uniform([], which_way) < 0.5
+        dtype = "float32" if params.white else "uint8"
+        image = decode_image(
+            encoded, params.size, crop=crop, mirror=mirror, dtype=dtype, antialias=params.antialias
+        )
+        return image * (255 / params.white) if params.white else image
 
 
-def middle(image: tf.Tensor) -> tf.Tensor:
-    short = tf.cast(tf.reduce_min(tf.shape(image)[:2]), tf.float32)
-    side = tf.cast(tf.round(short * _MIDDLE), tf.int32)
-    return tf.image.resize_with_crop_or_pad(image, side, side)
+def _check_label(label: tf.Tensor, count: int) -> None:
+    if label.shape.rank:
+        raise DataError(
+            f"classify takes one class for each image, but these have {label.shape[0]} numbers "
+            "each; that needs a task of your own, with Data.from_images"
+        )
+    number = tf.cast(label, tf.int64)
+    # A GPU would turn a label that is out of range into NaN, and name no file.
+    fits = (number >= 0) & (number < count) & (tf.cast(number, label.dtype) == label)
+    message = f"labels must be whole numbers from 0 to {count - 1}; see params.classes. This one is"
+    tf.Assert(fits, [message, label])
 
 
 def _part(split: str, count: int, held_out: int) -> slice:

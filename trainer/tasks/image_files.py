@@ -1,50 +1,17 @@
-"""Where the image tasks find each split, and the crops that they train on."""
+"""The crops that the tasks on unlabelled images train on."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer import Data, UsageError
+from ringleader.trainer import Data, UsageError, decode_image
+from ringleader.trainer.tasks.image_splits import locate, read_images
 from ringleader.trainer.tasks.photographs import photographs
 
-_FOLDERS = {"validation": ("validation", "val")}
-_MAX_WORKERS = 8
 _SAMPLE_CROPS = 8192  # in an epoch
-
-
-def locate(paths: Mapping[str, Path], split: str) -> Path | None:
-    """`paths.<split>`, or else the folder, list or table of that name in `paths.data`."""
-    if split in paths:
-        return paths[split]
-    if "data" not in paths and split != "train":
-        return None
-    folder = paths["data"]
-    for name in _FOLDERS.get(split, (split,)):
-        for path in (folder / f"{name}.csv", folder / f"{name}.txt", folder / name):
-            if path.exists():
-                return path
-    if split == "train" and folder.is_dir():
-        raise UsageError(
-            f"paths.data: {os.path.abspath(folder)} has no train/, train.txt or train.csv; if it "
-            "holds the training images themselves, pass it as paths.train"
-        )
-    return None
-
-
-def read_images(source: Path, classes: Sequence[str] | None = None) -> Data:
-    """Whole images, from anything that `from_images`, `from_pack` or `from_tfrecords` reads."""
-    if (source / "pack.json").is_file():
-        return Data.from_pack(source)
-    if source.suffix == ".tfrecord" or any(source.glob("*.tfrecord")):
-        features = {"image/encoded": tf.io.FixedLenFeature([], tf.string)}
-        return Data.from_tfrecords(source, features).map(_decode)
-    # The rank's share of the cores, less the one that runs the step.
-    spare = tf.config.threading.get_intra_op_parallelism_threads() - 1
-    return Data.from_images(source, classes=classes, workers=min(max(spare, 0), _MAX_WORKERS))
 
 
 def unlabelled(
@@ -57,7 +24,7 @@ def unlabelled(
         return None
 
     def prepare(example: Any, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        image = example["image"]
+        image = decode_image(example["image"])
         if split == "train":
             where, which_way = tf.unstack(tf.random.split(seed))
             image = tf.image.stateless_random_crop(_at_least(image, crop), (crop, crop, 3), where)
@@ -72,11 +39,6 @@ def psnr(first: tf.Tensor, second: tf.Tensor, peak: float) -> tf.Tensor:
     """For each pair of images. Equal ones score 200 dB, where infinity would spoil the mean."""
     error = tf.reduce_mean(tf.square((first - second) / peak), axis=[1, 2, 3])
     return -10 * tf.math.log(tf.maximum(error, 1e-20)) / tf.math.log(10.0)
-
-
-def _decode(record: Any, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-    # Despite its name, this reads PNG too.
-    return {"image": tf.io.decode_jpeg(record["image/encoded"], 3, dct_method="INTEGER_ACCURATE")}
 
 
 def _at_least(image: tf.Tensor, side: int) -> tf.Tensor:

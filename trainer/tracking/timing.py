@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.run.records import WORK
+from ringleader.trainer.tracking.input_wait import InputWait
 
 SLOW_FACTOR = 1.5
 SLOW_SECONDS = 0.005  # a step; less than this is noise
@@ -114,6 +115,7 @@ class Speedometer:
     ) -> None:
         self.stopwatch = Stopwatch(elapsed, now, timesheet)
         self._timesheet = timesheet
+        self.input_wait = InputWait()
         self._step = self._examples = self._batch_size = 0
         self._began = self._read = self._compared = _Mark(0, 0, elapsed)
         self._busy = 0.0
@@ -128,6 +130,7 @@ class Speedometer:
         self._batch_size = max(self._batch_size, batch_size)
         if input_seconds:
             self.spend(step, input=input_seconds)
+        self.input_wait.step(self.stopwatch.elapsed - self._began.seconds, input_seconds)
         if self._timesheet:
             self._timesheet.step(input_seconds)
 

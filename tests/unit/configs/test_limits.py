@@ -10,7 +10,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.reading import document
 from ringleader.launcher.backends.slurm.sites import load_site
-from ringleader.trainer.data.sources.images import open_image
+from ringleader.trainer.data.images.pillow import to_rgb
 
 
 def read(folder, text):
@@ -68,7 +68,7 @@ def test_an_images_header_is_not_believed(tmp_path):
     header = chunk(b"IHDR" + struct.pack(">IIBBBBB", 178_956_971, 1, 8, 0, 0, 0, 0))
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
     with pytest.raises(UsageError, match="limit of 178956970 pixels"):
-        open_image(tmp_path / "a.png")
+        to_rgb((tmp_path / "a.png").read_bytes())
 
 
 def test_many_mistakes_make_a_short_message(tmp_path):

@@ -93,6 +93,13 @@ def test_images_shrink_and_may_go_without_labels(images, target):
     assert not found
 
 
+def test_several_numbers_for_each_image_come_back(images, target):
+    (images / "boxes.txt").write_text("dog/PLAIN.JPG 1 2.5 3\ndog/clear.png 4 5 6\n")
+    pack(images / "boxes.txt", target, Settings())
+    for data in (Data.from_pack(target), Data.from_images(images / "boxes.txt")):
+        assert scored(data)["label"].tolist() == [[1, 2.5, 3], [4, 5, 6]]
+
+
 def test_steps_are_stacked_in_numeric_order_with_images_encoded(recordings, target):
     done = pack(recordings, target, Settings(bgr=["cam*"], lossless=["video"]))
     first, second = one_by_one(Data.from_pack(target))

@@ -17,6 +17,7 @@ import google_crc32c
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
+from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.retrying import retrying
 
 MAX_RECORD_BYTES = (2 << 30) - 1  # the most that a protocol buffer holds
@@ -123,6 +124,7 @@ def _scan(path: Path, index: BinaryIO) -> None:
                         f"{path} is compressed, so it cannot be read at any record; unpack it, "
                         "or read it in order with Data.from_dataset"
                     )
+                refuse_other_format(path, "TFRecords", "TFRecord")
                 raise DataError(f"{path} is not a TFRecord file, or its record 0 is damaged")
             if length is None and len(header) == _HEADER.size:
                 raise _damaged(path, number, "the checksum of its length is wrong")

@@ -8,14 +8,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from PIL import ExifTags, Image
+from PIL import Image
 
 from ringleader.configs.errors import UsageError
 from ringleader.trainer.data.files.catalogue import find_images
-from ringleader.trainer.data.sources.images import open_image
+from ringleader.trainer.data.images import pillow
 from ringleader.trainer.data.sources.packed import ENCODED, FILENAME, LABEL, PackManifest
 
-Features = dict[str, bytes | int | float]
+Features = dict[str, bytes | list[int] | list[float]]
 Sizes = dict[tuple[str, str], tuple[int, int]]  # (what, stored as): bytes before and after
 
 
@@ -41,11 +41,11 @@ class Settings:
                     example = f"one is called {names[-1]}" if names else "there are none"
                     raise UsageError(f"{option} {pattern!r} matches no images; {example}")
 
-    def shrinks(self, image: Image.Image) -> bool:
-        return self.short_side is not None and min(image.size) > self.short_side
+    def shrinks(self, size: tuple[int, int]) -> bool:
+        return self.short_side is not None and min(size) > self.short_side
 
     def encode(self, image: Image.Image, name: str) -> bytes:
-        if self.short_side and self.shrinks(image):
+        if self.short_side and self.shrinks(image.size):
             width, height = (round(side * self.short_side / min(image.size)) for side in image.size)
             image = image.resize((width, height), Image.Resampling.BICUBIC)
         image.info = {}  # a profile for grey or CMYK would not describe these pixels
@@ -61,6 +61,7 @@ class ImageFiles:
         self.manifest = PackManifest(kind="images", classes=found.classes)
         if found.labels is not None:
             self.manifest.label = "float32" if found.labels.dtype.kind == "f" else "int64"
+            self.manifest.label_shape = found.labels.shape[1:]
         if settings.bgr:
             raise UsageError(f"--bgr is for HDF5 recordings, and {source} has image files")
         settings.check_patterns([found.name(index) for index in range(self.count)])
@@ -70,24 +71,29 @@ class ImageFiles:
 
     def record(self, index: int) -> tuple[Features, Sizes]:
         path, name = self.path(index), self._catalogue.name(index)
-        image = open_image(path)  # in full, so that a damaged file shows now and not in training
-        original, how = path.read_bytes(), self._settings.format_of(name)
-        if how == "JPEG" and not self._settings.shrinks(image) and _is_plain_jpeg(original):
-            encoded, stored = original, "JPEG, unchanged"
-        else:
-            encoded, stored = self._settings.encode(image, name), how
+        original = pillow.read_file(path)
+        encoded, stored = self._encoded(original, name, f"the image {path}")
         features: Features = {ENCODED: encoded, FILENAME: os.fsencode(name)}
         if (labels := self._catalogue.labels) is not None:
-            features[LABEL] = labels[index].item()
+            features[LABEL] = labels[index].ravel().tolist()
         return features, {("images", stored): (len(original), len(encoded))}
+
+    def _encoded(self, original: bytes, name: str, title: str) -> tuple[bytes, str]:
+        """And how it is stored. All are decoded, so that damage shows now and not in training."""
+        settings, bits = self._settings, pillow.stored_bits(original, title)
+        how: str = settings.format_of(name)
+        if bits > 8 and how == "PNG":
+            height, width, _ = pillow.to_pixels(original, "float32", title).shape
+            if not settings.shrinks((width, height)):
+                return original, f"{bits}-bit, unchanged"
+        image = pillow.to_rgb(original, title)
+        if how == "JPEG" and not settings.shrinks(image.size) and pillow.is_plain_jpeg(original):
+            return original, "JPEG, unchanged"
+        if bits > 8:
+            remedy = "--lossless '*'" if how == "JPEG" else "no --short-side"
+            how = f"{how}, {bits}-bit cut to 8 (to keep them: {remedy})"
+        return settings.encode(image, name), how
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
-
-
-def _is_plain_jpeg(raw: bytes) -> bool:
-    """One that TensorFlow decodes to the same pixels, so that it need not lose quality again."""
-    with Image.open(io.BytesIO(raw)) as image:
-        plain = image.format == "JPEG" and image.mode in ("RGB", "L")
-        return plain and image.getexif().get(ExifTags.Base.Orientation, 1) == 1

@@ -13,7 +13,7 @@ from PIL import Image
 
 from ringleader.configs.errors import DataError, UsageError
 from ringleader.trainer.data.packing.images import Features, Settings, Sizes
-from ringleader.trainer.data.sources.hdf5 import datasets, open_hdf5
+from ringleader.trainer.data.scientific.variables import datasets, open_hdf5
 from ringleader.trainer.data.sources.packed import PackManifest, StoredField
 
 _STEP = re.compile(r"step_(\d+)/(.+)", re.IGNORECASE)
@@ -70,7 +70,8 @@ class Recordings:
         return self._paths[index]
 
     def record(self, index: int) -> tuple[Features, Sizes]:
-        features, sizes = {}, {}
+        features: Features = {}
+        sizes = {}
         with open_hdf5(self._paths[index]) as file:
             for name, series in _fields(file).items():
                 raw = tf.io.serialize_tensor(self._values(name, series)).numpy()

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from ringleader.configs.errors import DataError, UsageError
 from ringleader.trainer.data.files.catalogue import IMAGE
+from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.files.listing import find_files, walk
 from ringleader.trainer.data.files.shard import MAX_RECORD_BYTES, Shard
 from ringleader.trainer.data.packing.images import ImageFiles, Settings, Sizes
@@ -70,6 +71,7 @@ def _items(source: Path, settings: Settings) -> ImageFiles | Recordings:
         return Recordings([source / name for name in names], settings)
     images = ImageFiles(source, settings)
     if not images.count:
+        refuse_other_format(source, "images or recordings")
         raise UsageError(f"{source} is neither a folder, a .txt list, a .csv table nor a .h5 file")
     return images
 
@@ -86,7 +88,8 @@ def _record(items: ImageFiles | Recordings, index: int) -> tuple[bytes, Sizes]:
             f"{path} would make a record of 2 GiB or more; lower --short-side, or read it as it "
             "is with Data.from_hdf5 or Data.from_index"
         )
-    features = {name: {_LISTS[type(value)]: {"value": [value]}} for name, value in values.items()}
+    rows = {name: [value] if isinstance(value, bytes) else value for name, value in values.items()}
+    features = {name: {_LISTS[type(row[0])]: {"value": row}} for name, row in rows.items()}
     example = tf.train.Example(features={"feature": features})
     return example.SerializeToString(deterministic=True), sizes | {_ALL: (source_bytes, 0)}
 

@@ -1,8 +1,9 @@
 """Arrays, in memory or memory-mapped, whose first axis counts the items."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
@@ -31,6 +32,12 @@ class Arrays(Source):
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return map_nest(lambda array: for_tensorflow(array[indices]), self._arrays)
+
+    def labels(self) -> np.ndarray | None:
+        arrays = self._arrays
+        is_pair = isinstance(arrays, tuple) and len(arrays) == 2
+        found = arrays.get("label") if isinstance(arrays, Mapping) else is_pair and arrays[1]
+        return found if isinstance(found, np.ndarray) else None
 
     def fingerprint(self) -> Iterator[bytes]:
         for array in tf.nest.flatten(self._arrays):

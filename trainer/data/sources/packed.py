@@ -1,14 +1,17 @@
 """A folder that `ringleader pack` wrote: shards of tf.train.Example, and pack.json about them."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 from pydantic import BaseModel, ValidationError
 
 from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.configs.reading.text import read_text
+from ringleader.trainer.data.images.decoding import decode_image
+from ringleader.trainer.data.images.options import Size, checked_decoding
 from ringleader.trainer.data.retrying import retrying
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.data.sources.tfrecord import TFRecords
@@ -31,23 +34,30 @@ class PackManifest(BaseModel):
     shards: dict[str, int] = {}  # the number of records in each file
     classes: tuple[str, ...] | None = None
     label: Literal["int64", "float32"] | None = None
+    label_shape: tuple[int, ...] = ()
     fields: dict[str, StoredField] = {}
 
 
 class Packed:
     def __init__(
-        self, folder: Path, fields: Sequence[str] | None, size: tuple[int, int] | None
+        self,
+        folder: Path,
+        fields: Sequence[str] | None,
+        size: Size,
+        dtype: Any = "uint8",
+        decode: bool = True,
     ) -> None:
         self._manifest = manifest = _read_manifest(folder)
-        self._size = size
+        sides, kind = checked_decoding(size, 3, dtype, decode)
+        self._decoder = partial(decode_image, size=sides, dtype=kind) if decode else None
         images = manifest.kind == "images"
         known = ["image", *["label"] * bool(manifest.label)] if images else list(manifest.fields)
         self._fields = [fields] if isinstance(fields, str) else list(fields or known)
         for name in self._fields:
             if name not in known:
                 raise ApiError(f"{folder} has no field called {name}; {suggestion(name, known)}")
-        if size and not images:
-            raise ApiError(f"{folder} holds recordings, and size applies only to packed images")
+        if (sides or kind != "uint8") and not images:
+            raise ApiError(f"{folder} holds recordings, and size and dtype are only for images")
         self.records = TFRecords([folder / name for name in manifest.shards], manifest.classes)
         if self.records.count != (expected := sum(manifest.shards.values())):
             raise DataError(
@@ -62,11 +72,11 @@ class Packed:
     def _image(self, record: tf.Tensor) -> Nest:
         features = {ENCODED: tf.io.FixedLenFeature([], tf.string)}
         if self._manifest.label:
-            features[LABEL] = tf.io.FixedLenFeature([], self._manifest.label)
+            features[LABEL] = tf.io.FixedLenFeature(
+                self._manifest.label_shape, self._manifest.label
+            )
         parsed = tf.io.parse_single_example(record, features)
-        # This reads PNG too. The accurate method is Pillow's, and so gives the folder's own pixels.
-        image = tf.io.decode_jpeg(parsed[ENCODED], 3, dct_method="INTEGER_ACCURATE")
-        image = _fit(image, self._size) if self._size else image
+        image = self._decoder(parsed[ENCODED]) if self._decoder else parsed[ENCODED]
         return {"image": image, "label": parsed.get(LABEL)}
 
     def _recording(self, record: tf.Tensor) -> Nest:
@@ -91,11 +101,3 @@ def _read_manifest(folder: Path) -> PackManifest:
     except ValidationError as error:
         cause = error.errors()[0]["msg"]
         raise DataError(f"{path} is damaged, or from a newer Ringleader: {cause}") from None
-
-
-def _fit(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """The largest middle part that has the proportions of `size`, scaled to it."""
-    shape, wanted = tf.cast(tf.shape(image)[:2], tf.float32), tf.constant(size, tf.float32)
-    part = tf.cast(tf.maximum(tf.round(wanted * tf.reduce_min(shape / wanted)), 1), tf.int32)
-    middle = tf.image.resize_with_crop_or_pad(image, part[0], part[1])
-    return tf.saturate_cast(tf.round(tf.image.resize(middle, size, antialias=True)), tf.uint8)

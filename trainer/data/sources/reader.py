@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -23,9 +24,6 @@ from ringleader.trainer.data.sources.workers import Workers
 
 Read = Callable[[int, np.random.Generator], Nest]
 
-# Training reads ahead while another split is scored, and readers may share a file or a buffer.
-_ONE_AT_A_TIME = threading.RLock()
-
 
 def whole_number(value: Any, name: str, least: int = 0) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
@@ -35,6 +33,8 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 
 class Reader(Source):
     errors_name_item = False
+    # Training reads ahead while another split is scored, and readers may share a file or a buffer.
+    guard: AbstractContextManager[Any] = threading.RLock()
 
     def __init__(self, count: int, read: Read, varying: bool, workers: int) -> None:
         if not callable(read):
@@ -52,7 +52,7 @@ class Reader(Source):
         items: list[Nest] = []
         for index, seed in zip(indices.tolist(), seeds.tolist(), strict=True):
             begin(index)
-            with _ONE_AT_A_TIME:
+            with self.guard:
                 item = self._item(index, np.random.default_rng(seed))
             layout = map_nest(lambda array: Field(array.dtype, array.shape), item)
             if not items:

@@ -1,6 +1,5 @@
 """The records of a set of TFRecord shards, numbered in the order of the files."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ringleader.trainer.data.files.cache import for_each_shard
 from ringleader.trainer.data.files.shard import Shard
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import Nest, Request, Source, ahead, stamp
@@ -26,10 +26,7 @@ class TFRecords(Source):
     opaque = False
 
     def __init__(self, paths: Sequence[Path], classes: tuple[str, ...] | None = None) -> None:
-        # Each rank begins at another shard, so that they share the work of indexing.
-        first = os.getpid() * 2654435761 % max(len(paths), 1)
-        shards = {path: Shard.indexed(path) for path in (*paths[first:], *paths[:first])}
-        self._shards = [shards[path] for path in paths]
+        self._shards = for_each_shard(Shard.indexed, paths)
         self._starts = np.cumsum([0, *(shard.count for shard in self._shards)])
         self.count = int(self._starts[-1])
         self.classes = classes

@@ -103,7 +103,7 @@ def test_a_shard_that_changes_during_a_run_is_not_misread(folder):
         (lambda raw: raw[:-6] + b"?" + raw[-5:], "record 6 is damaged: its checksum is wrong"),
         (lambda raw: raw[:-3], "record 6 is damaged: the file ends in the middle"),
         (lambda raw: raw[:21] + b"?" + raw[22:], "record 1 is damaged: the checksum of its length"),
-        (lambda raw: b"<html>not found</html>", "is not a TFRecord file"),
+        (lambda raw: b"404: it was not found", "is not a TFRecord file"),
         (
             lambda raw: (n := struct.pack("<Q", 2**60)) + struct.pack("<I", masked_crc32c(n)),
             "record 0 is damaged: it claims to be 2 GiB or more",

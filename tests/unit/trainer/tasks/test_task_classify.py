@@ -1,14 +1,22 @@
+import tarfile
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 from pydantic import ValidationError
 
 from ringleader.configs.loader import load
-from ringleader.trainer import UsageError
-from ringleader.trainer.tasks.classify import Classify, middle, random_part
-from tests.fixtures.feeding import scored
+from ringleader.trainer import Data, UsageError
+from ringleader.trainer.data.packing.images import Settings
+from ringleader.trainer.data.packing.shards import pack
+from ringleader.trainer.data.sources.packed import ENCODED, LABEL
+from ringleader.trainer.tasks.classify import Classify
+from tests.fixtures.feeding import scored, trained_on
 from tests.rigs.image_sets import class_folders, flat_folder
+
+RGB = (None, None, 3)
 
 
 def classifier(paths=None, **params):
@@ -58,15 +66,94 @@ def test_a_label_beyond_the_classes_names_its_file(folders):
     assert "tissue_3.JPEG" in caught.value.__notes__[0]
 
 
-def test_crops_follow_the_imagenet_recipe():
-    image = tf.broadcast_to(tf.range(320)[None, :, None], (256, 320, 3))
-    assert middle(image)[0, :, 0].numpy().tolist() == list(range(48, 272))
-    assert middle(image).shape == (224, 224, 3)
-    parts = [random_part(image, tf.constant([seed, 0])).numpy() for seed in range(60)]
-    areas = [part.size / (256 * 320 * 3) for part in parts]
-    assert 0.08 <= min(areas) < 0.2 and max(areas) > 0.7
-    assert all(0.74 < part.shape[0] / part.shape[1] < 1.35 for part in parts)
-    assert 15 < sum(part[0, 0, 0] > part[0, -1, 0] for part in parts) < 45
+def as_released(example, seed):
+    """Decoded whole, cut, mirrored and scaled by tf.image, which a resumed run must repeat."""
+    image, (where, which_way) = example["image"], tf.unstack(tf.random.split(seed))
+    start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+        tf.shape(image), tf.zeros([0, 0, 4]), where, 0, (3 / 4, 4 / 3), (0.08, 1), 100, True
+    )
+    part = tf.ensure_shape(tf.slice(image, start, size), (None, None, 3))
+    side = tf.cast(
+        tf.round(tf.cast(tf.reduce_min(tf.shape(image)[:2]), "float32") * 0.875), "int32"
+    )
+    parts = (
+        tf.image.stateless_random_flip_left_right(part, which_way),
+        tf.image.resize_with_crop_or_pad(image, side, side),
+    )
+    return tuple(tf.round(tf.image.resize(x, (32, 32), antialias=True)) for x in parts)
+
+
+def shards(folder, kind):
+    """Of the training folder, in its order."""
+    files = sorted((folder / "train").glob("*/*"))
+    (target := folder / kind).mkdir()
+    if kind == "pack":
+        pack(folder / "train", target, Settings())
+    elif kind == "tar":
+        with tarfile.open(target / "photos-train-000.tar", "w") as shard:
+            for number, file in enumerate(files):
+                (label := folder / "label").write_text(f"{number // 3}")
+                shard.add(file, f"{number}.jpg")
+                shard.add(label, f"{number}.cls")
+    else:
+        image, label = ("image", "label") if kind == "tfds" else (ENCODED, LABEL)
+        with tf.io.TFRecordWriter(str(target / "photos-train.tfrecord-00000-of-00001")) as shard:
+            for number, file in enumerate(files):
+                values = {
+                    image: {"bytes_list": {"value": [file.read_bytes()]}},
+                    label: {"int64_list": {"value": [number // 3]}},
+                }
+                shard.write(tf.train.Example(features={"feature": values}).SerializeToString())
+    return target
+
+
+@pytest.mark.parametrize(
+    ("kind", "maps"), [("folder", 0), ("pack", 1), ("tar", 0), ("records", 2), ("tfds", 2)]
+)
+def test_every_source_gives_the_released_pixels_and_seeds(folders, kind, maps):
+    """`maps` came before the task's own in the release, and so decide its seeds."""
+    root = folders["data"]
+    files = sorted((root / "train").glob("*/*"))
+    reference = Data.from_index(9, lambda n, _: np.asarray(Image.open(files[n])), varying=True)
+    for _ in range(maps):
+        reference = reference.map(lambda image, _: image)
+    reference = reference.map(lambda x, seed: as_released({"image": tf.ensure_shape(x, RGB)}, seed))
+    crops, middles = trained_on(reference, 2, 9)
+    source = root / "train" if kind == "folder" else shards(root, kind)
+    paths = {"data" if kind in ("tar", "tfds") else "train": source}
+    found = trained_on(classifier(paths, classes=3).data("train"), 2, 9)
+    np.testing.assert_array_equal(found["image"], crops)
+    labels = trained_on(Data.from_arrays(np.arange(9) // 3), 2, 9)
+    np.testing.assert_array_equal(found["label"], labels)
+    if kind == "folder":
+        plain = trained_on(classifier(paths, augment=False).data("train"), 2, 9)
+        np.testing.assert_array_equal(plain["image"], middles)
+
+
+def test_a_pack_that_lacks_some_classes_takes_the_training_numbers(folders, tmp_path):
+    (tmp_path / "packed").mkdir()
+    pack(tmp_path / "val", tmp_path / "packed", Settings())
+    task = classifier(folders | {"validation": tmp_path / "packed"})
+    assert scored(task.data("validation"))["label"].tolist() == [2, 2]
+
+
+def test_white_keeps_twelve_bits_apart(tmp_path):
+    values = np.arange(300, 556, dtype=np.uint16).reshape(16, 16)
+    Image.fromarray(np.pad(values, 1)).save(tmp_path / "cell.tif")  # its middle is scored
+    task = classifier({"test": tmp_path}, size=16, white=4095)
+    np.testing.assert_allclose(
+        scored(task.data("test"))["image"][0, ..., 0], values / 4095 * 255, 1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("label", "error", "message"),
+    [("1 0", UsageError, "one class for each image"), ("0.7", tf.errors.OpError, "whole numbers")],
+)
+def test_a_label_that_is_no_class_is_refused(folders, tmp_path, label, error, message):
+    (tmp_path / "train.txt").write_text(f"train/coffee/coffee_0.JPEG {label}")
+    with pytest.raises(error, match=message):
+        scored(classifier(folders, classes=3).data("train"))
 
 
 def test_a_backbone_gets_its_own_scaling_and_the_weights_in_a_file(tmp_path):
