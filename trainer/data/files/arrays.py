@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -23,6 +24,7 @@ MAX_UNPACKED_BYTES = 256 << 30
 # A compressed array above this size is unpacked into the cache, and mapped from there.
 IN_MEMORY_BYTES = 64 << 20
 
+_ARRAY_MEMBER = re.compile(r"(?!__MACOSX/).*\.npy", re.DOTALL)
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _DAMAGE = (
     OSError,
@@ -62,7 +64,7 @@ def read_numpy(path: str | Path) -> Any:
         if not zipped:
             return _numpy_header(path, "", file).mapped(file.tell(), path.stat().st_size)
         with zipfile.ZipFile(file) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            members = [m for m in archive.infolist() if _ARRAY_MEMBER.fullmatch(m.filename)]
             if not members:
                 refuse_other_format(path, ".npy or .npz", "NumPy")
                 raise DataError(f"{path} holds no arrays")

@@ -1,22 +1,20 @@
 """One WebDataset shard, read at any example through an index of offsets.
 
-The index has a row for each example, with a cell for its key and one for each extension. The keys'
-text follows, then a summary as JSON, and last the summary's length.
+The index has a row for each example, with a cell for its key and one for each extension. Then come
+each example's .cls as a number, the keys' text, a summary as JSON, and last the summary's length.
 """
 
 import os
-import posixpath
-import re
 import resource
 import struct
 import tarfile
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -25,25 +23,17 @@ from pydantic import BaseModel, ValidationError
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.cache import derived
 from ringleader.trainer.data.files.formats import refuse_other_format
-from ringleader.trainer.data.files.listing import is_hidden
+from ringleader.trainer.data.files.tar_members import Member, examples_in
 from ringleader.trainer.data.retrying import retrying
 
 KEY = "__key__"
-MAX_MEMBER_BYTES = (2 << 30) - 4096 - tarfile.BLOCKSIZE  # with its header, what one read returns
 MAX_EXTENSIONS = 256
 DOTS = "a key ends at the first dot of a file's name"
 
 _CELL, _LENGTH = struct.Struct("<QII"), struct.Struct("<Q")
-_MOST_PADDING = 1 << 20
-_METADATA = re.compile(r"__[^/]*__($|/)|(.*/)?(Thumbs\.db|desktop\.ini)$")
+_LABEL, _NO_LABEL = struct.Struct("<q"), -(1 << 63)
 # Each takes two descriptors, and MPI needs its share of the process's limit.
 _OPEN_SHARDS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 2048)
-
-
-class _Cell(NamedTuple):
-    start: int = 0  # of the content, which follows its header; 0 if the example lacks the member
-    size: int = 0
-    checksum: int = 0  # of the header, since a tar has none that would show a stale index
 
 
 class _Summary(BaseModel):
@@ -80,6 +70,13 @@ class TarShard:
         width = 1 + len(self.extensions)
         cells = np.fromfile(self.index, "<u8", 2 * width * self.count).reshape(-1, width, 2)
         return np.asarray(cells[:, [n for _, n in self.columns(extensions)], 0].any(axis=1))
+
+    @retrying
+    def labels(self, numbers: range | np.ndarray) -> np.ndarray | None:
+        """The .cls of these examples, if each is a number."""
+        start = self.count * (1 + len(self.extensions)) * _CELL.size
+        labels = np.fromfile(self.index, "<i8", self.count, offset=start)[numbers]
+        return None if (labels == _NO_LABEL).any() else labels
 
     def read(
         self, number: int, fields: Sequence[Sequence[tuple[str, int]]]
@@ -157,7 +154,7 @@ def _write_index(path: Path, index: BinaryIO) -> None:
     if not os.access(path, os.R_OK):
         raise DataError(f"cannot read {path}: Permission denied")
     refuse_other_format(path, "a WebDataset shard", "tar")
-    examples = _examples(path)
+    examples = examples_in(path)
     extensions = Counter(extension for _, cells in examples for extension in cells)
     if len(extensions) > MAX_EXTENSIONS:
         raise DataError(
@@ -165,95 +162,12 @@ def _write_index(path: Path, index: BinaryIO) -> None:
             f".{next(reversed(extensions))}; {DOTS}, so pack it under names with no other dots"
         )
     keys = [key.encode(errors="surrogateescape") for key, _ in examples]
-    start = len(examples) * (1 + len(extensions)) * _CELL.size
+    start = len(examples) * ((1 + len(extensions)) * _CELL.size + _LABEL.size)
     for key, (_, cells) in zip(keys, examples, strict=True):
-        row = [_Cell(start, len(key)), *(cells.get(name, _Cell()) for name in extensions)]
-        index.writelines(_CELL.pack(*cell) for cell in row)
+        row = [Member(start, len(key)), *(cells.get(name, Member()) for name in extensions)]
+        index.writelines(_CELL.pack(*cell[:3]) for cell in row)
         start += len(key)
+    labels = (cells.get("cls", Member()).number for _, cells in examples)
+    index.writelines(_LABEL.pack(_NO_LABEL if label is None else label) for label in labels)
     summary = _Summary(count=len(examples), extensions=extensions).model_dump_json().encode()
     index.writelines([*keys, summary, _LENGTH.pack(len(summary))])
-
-
-def _examples(path: Path) -> list[tuple[str, dict[str, _Cell]]]:
-    """In the order of their first members. GNU tar scatters a key's, unless it is told to sort."""
-    examples: list[tuple[str, dict[str, _Cell]]] = []
-    latest: dict[str, dict[str, _Cell]] = {}
-    previous = None
-    for name, cell in _files(path):
-        folder, slash, base = name.rpartition("/")
-        stem, _, extension = base.partition(".")
-        if not extension or _METADATA.match(name) or _is_added(name):
-            continue
-        key, extension = folder + slash + stem, extension.lower()
-        if isinstance(cell, str):
-            raise DataError(f"{path}: {name} {cell}")
-        if key == previous and extension in latest[key]:
-            raise DataError(f"{path} holds {name} twice in a row; give each example its own key")
-        # Shards that were joined may each count their keys from 0.
-        if key not in latest or extension in latest[key]:
-            latest[key] = {}
-            examples.append((key, latest[key]))
-        latest[key][extension], previous = cell, key
-    return examples
-
-
-def _is_added(name: str) -> bool:
-    return any(is_hidden(part) and part != ".." for part in name.split("/"))
-
-
-def _files(path: Path) -> list[tuple[str, _Cell | str]]:
-    """Each name with where its content is, or else with why that cannot be read."""
-    files: list[tuple[str, _Cell | str]] = []
-    targets: dict[int, str] = {}
-    for member, header in _members(path):
-        name = posixpath.normpath(member.name)
-        if member.islnk() or member.issym():
-            folder = posixpath.dirname(name) if member.issym() else ""
-            targets[len(files)] = posixpath.normpath(posixpath.join(folder, member.linkname))
-            files.append((name, f"is a link to {member.linkname}; pack it with tar --dereference"))
-        elif member.issparse():
-            files.append((name, "is stored with holes; pack it without tar --sparse"))
-        elif member.size > MAX_MEMBER_BYTES:
-            files.append((name, "is too large: a member must be under 2 GiB"))
-        elif member.isreg():
-            files.append(
-                (name, _Cell(member.offset_data, member.size, google_crc32c.value(header)))
-            )
-    by_name = dict(files)
-    for place, target in targets.items():
-        name, problem = files[place]
-        files[place] = name, by_name.get(target, problem)
-    return files
-
-
-def _members(path: Path) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
-    """Hops from header to header. Shards that `cat` has joined have end marks between them."""
-    name = None
-    with path.open("rb") as file:
-        try:
-            while True:
-                archive: Any = tarfile.TarFile(fileobj=file, encoding="utf-8")
-                while member := archive.next():
-                    archive.members.clear()
-                    file.seek(member.offset_data - tarfile.BLOCKSIZE)
-                    yield member, file.read(tarfile.BLOCKSIZE)
-                    name = member.name
-                # tarfile takes a damaged or missing header for the end, without a word.
-                file.seek(archive.offset)
-                if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                    raise tarfile.ReadError
-                if not _skip_zeros(file):
-                    return
-        except tarfile.TarError:
-            where = f"is cut short or damaged at or after {name}" if name else "is not a tar"
-            raise DataError(f"{path} {where}; copy or write the file again") from None
-
-
-def _skip_zeros(file: BinaryIO) -> bool:
-    """Whether anything follows them."""
-    start, ahead = file.tell(), file.read(_MOST_PADDING + 1)
-    zeros = len(ahead) - len(ahead.lstrip(b"\0"))
-    if zeros > _MOST_PADDING:  # as a download leaves that made room first, and broke off
-        raise tarfile.ReadError
-    file.seek(start + zeros - zeros % tarfile.BLOCKSIZE)
-    return zeros < len(ahead)

@@ -16,16 +16,12 @@ from ringleader.trainer.data.scientific.variables import (
     Variable,
     VariableFile,
     across_rows,
-    datasets,
     dimensions,
     is_netcdf,
     missing_filter,
-    open_hdf5,
 )
 from ringleader.trainer.data.sources.reader import Reader
 from ringleader.trainer.data.sources.source import Nest, stamp
-
-__all__ = ["HDF5", "Hdf5Rows", "Names", "datasets", "open_hdf5"]
 
 HDF5 = re.compile(r"\.(h5|hdf5?|he5)$", re.IGNORECASE)
 _RELATIVES = re.compile(r"\.(h5|hdf5?|he5|nc[34]?|cdf|netcdf|mat)$", re.IGNORECASE)

@@ -16,7 +16,8 @@ from ringleader.configs.errors import ApiError, DataError, suggestion
 from ringleader.trainer.data.files.cache import for_each_shard
 from ringleader.trainer.data.files.listing import Files, find_files
 from ringleader.trainer.data.files.origins import PLACES
-from ringleader.trainer.data.files.tar_index import DOTS, KEY, MAX_MEMBER_BYTES, TarShard
+from ringleader.trainer.data.files.tar_index import DOTS, KEY, TarShard
+from ringleader.trainer.data.files.tar_members import MAX_MEMBER_BYTES, integer
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.source import (
     Field,
@@ -78,6 +79,13 @@ class Tars(Source):
     def describe(self, index: int) -> str:
         return self._where(*next(self._locate(np.array([index]))))
 
+    def labels(self) -> np.ndarray | None:
+        if self._fields.get("label") != ["cls"]:
+            return None
+        parts = [shard.labels(kept) for shard, kept in zip(self._shards, self._kept, strict=True)]
+        known = [part for part in parts if part is not None]
+        return np.concatenate(known) if len(known) == len(parts) else None
+
     def fingerprint(self) -> Iterator[bytes]:
         yield repr(self._fields).encode()
         yield from (stamp(shard.path) for shard in self._shards)
@@ -96,17 +104,14 @@ class Tars(Source):
         }
         for name, extensions in chosen.items():
             if {KEY, *self.extensions}.isdisjoint(extensions):
+                others = " or the other shards" * (len(self._shards) > 1)
                 raise DataError(
-                    f"no file in {self._shards[0].path}{' or the other shards' * self._several} "
+                    f"no file in {self._shards[0].path}{others} "
                     f"has the extension {texts[name]}; "
                     f"{suggestion(extensions[0], sorted(self.extensions))[:200]}"
                     f"{self._about_dots(self.extensions)}"
                 )
         return chosen
-
-    @property
-    def _several(self) -> bool:
-        return len(self._shards) > 1
 
     @staticmethod
     def _about_dots(extensions: Iterable[str]) -> str:
@@ -198,10 +203,9 @@ def _decoded(extension: str, content: bytes) -> Any:
                 raise DataError("it must unpack to under 2 GiB")
         return _decoded(rest, plain)
     if last in _INTEGERS:
-        text = content.decode("utf-8-sig", "replace").strip()
-        if not re.fullmatch(r"[-+]?\d{1,18}", text):
-            raise DataError(f"{text[:40]!r} is not a whole number")
-        return int(text)
+        if (number := integer(content)) is None:
+            raise DataError(f"{content[:40].decode(errors='replace')!r} is not a whole number")
+        return number
     if last == "npy":
         return as_array(np.lib.format.read_array(io.BytesIO(content)))
     if last == "npz":

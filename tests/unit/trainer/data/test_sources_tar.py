@@ -11,6 +11,7 @@ import pytest
 
 from ringleader.trainer import Data, UsageError
 from ringleader.trainer.data.files import tar_index
+from ringleader.trainer.data.sources.tar import Tars
 from tests.fixtures.feeding import one_by_one, scored, trained_on
 
 
@@ -56,6 +57,15 @@ def test_examples_run_on_from_shard_to_shard(shards, files):
 def test_training_has_the_order_of_any_other_source(shards, ranks):
     found = trained_on(Data.from_tar(shards, ["cls"]), 2, 6, ranks, seed=5)
     assert found["cls"].tolist() == np.random.default_rng([5, 0]).permutation(12).tolist()
+
+
+def test_the_index_has_the_labels_for_balancing(shards):
+    assert Tars(shards, {"label": "cls"}).labels().tolist() == list(range(12))
+    shard(shards / "part-09.tar", {"a.cls": b"40", "b.jpg": b"", "b.cls": b"-1\n"})
+    fields = {"image": "jpg", "label": "cls"}
+    assert Tars(shards, fields, skip_incomplete=True).labels()[4:7].tolist() == [4, -1, 5]
+    shard(shards / "part-09.tar", {"a.cls": b"cat"})
+    assert Tars(shards, {"label": "cls"}).labels() is None
 
 
 def test_each_extension_is_decoded_as_webdataset_has_it(tmp_path):
@@ -164,8 +174,8 @@ def test_a_link_out_of_the_shard_is_refused(tmp_path):
 
 
 def test_a_shard_is_indexed_once_and_again_when_it_changes(shards, monkeypatch):
-    earlier, scanned, members = Data.from_tar(shards), [], tar_index._members
-    monkeypatch.setattr(tar_index, "_members", lambda x: scanned.append(x.name) or members(x))
+    earlier, scanned, members = Data.from_tar(shards), [], tar_index.examples_in
+    monkeypatch.setattr(tar_index, "examples_in", lambda x: scanned.append(x.name) or members(x))
     numbered(shards / "part-10.tar", range(20, 40))
     assert len(Data.from_tar(shards)) == 25
     assert scanned == ["part-10.tar"]
