@@ -37,6 +37,7 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
             coupled, _ = coupling_warnings(built)
         for text in coupled:
             claim.warn(text)
+    claim.xla_cache.open()
     step = make_step(config, built, runtime, claim.earlier.xla, claim.warn)
     if step.plan.xla:
         for scorer in (*built.splits.validation.values(), *built.splits.test.values()):

@@ -37,6 +37,7 @@ def runs(tmp_path_factory):
     add(one, "reweighted", "Sampled", length=1)
     add(one, "reweighted", "Sampled", env={"WEIGHT": "2"})
     add(one, "unpadded", multiple=0)
+    add(one, "one at a time", multiple=0, batch_size=1, length=6)
     add(one, "not finite", env={"NAN": "3"})
     add(one, "per word", "PerWord", length=1)
     return {ranks: each.run() for ranks, each in series.items()}
@@ -113,6 +114,11 @@ def test_other_weights_are_no_resume(runs):
 def test_weights_on_validation_data_get_a_warning(runs):
     assert "each validation example counts once" in runs[1]["sampled"].said
     assert "warning" not in runs[1]["padded"].said
+
+
+def test_unpadded_examples_that_never_share_a_batch_train_with_a_warning(runs):
+    run = runs[1]["one at a time"]
+    assert run.steps() == [6] and run.said.count("pad them with Data.padded()") == 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from ringleader.configs.schema import Config
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.control.tolerance import Tolerance
 from ringleader.trainer.data.faults import Fault
-from ringleader.trainer.data.sampling.padding import padded_globally
+from ringleader.trainer.data.sampling.padding import ShapeCount, StepShapes, padded_globally
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.process.devices import check_devices, copied_ahead
@@ -51,7 +51,15 @@ def make_step(
     exchange = Exchange(runtime.collectives, runtime.on_gpu, config.allreduce.compression)
     plan = choose_plan(config, built.update, runtime, bool(built.synchronised), auto, warn)
     keep_gradients = config.log.histograms is not None
-    return TrainStep(built.gradients, exchange, built.update, world, plan, keep_gradients, warn)
+    shapes: Callable[[Nest], Nest | None] | None = None
+    if built.feed.pads:
+        shapes = StepShapes(
+            built.feed.spec(len(built.own)), built.feed.multiple or 1, plan.xla, warn
+        )
+    elif len(built.own) == 1:
+        shapes = ShapeCount(warn)
+    gradients, update = built.gradients, built.update
+    return TrainStep(gradients, exchange, update, world, plan, keep_gradients, warn, shapes)
 
 
 def training_batches(

@@ -255,7 +255,9 @@ class Data(Pipeline):
         given = None if labels is None else arguments.balancing_weights(labels, count)
 
         def weights() -> np.ndarray:
-            return arguments.balancing_weights(item_labels(self), count) if given is None else given
+            if given is not None:
+                return given
+            return arguments.balancing_weights(item_labels(self._source, self._item_maps), count)
 
         return replace(self, _sampler=Weighted(count, weights, "balanced"))
 

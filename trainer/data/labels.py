@@ -7,18 +7,18 @@ import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.feed import Feed, Pipeline
-from ringleader.trainer.data.maps import Unseeded, seeded_count
-from ringleader.trainer.data.sources.source import Nest
+from ringleader.trainer.data.maps import Transform, Unseeded, seeded_count
+from ringleader.trainer.data.sources.source import Nest, Source
 
 MOST_READ = 100_000  # items, which every rank reads before its first step
 _BATCH = 64
 _REMEDY = "pass one for each item, as in balanced(labels)"
 
 
-def item_labels(data: Pipeline) -> np.ndarray:
+def item_labels(source: Source, maps: tuple[Transform, ...]) -> np.ndarray:
     """As the maps leave them, which may merge classes."""
-    stored, count = data._source.labels(), data._source.count
-    if stored is not None and not seeded_count(data._item_maps):
+    stored, count = source.labels(), source.count
+    if stored is not None and not seeded_count(maps):
         return stored
     if count > MOST_READ:
         early = "call it before any map, or " if stored is not None else ""
@@ -26,7 +26,7 @@ def item_labels(data: Pipeline) -> np.ndarray:
             f"Data.balanced would have to read all {count:,} items for their labels, and reads at "
             f"most {MOST_READ:,}; {early}{_REMEDY}"
         )
-    only = Pipeline(data._source, (*data._item_maps, Unseeded(_label)))
+    only = Pipeline(source, (*maps, Unseeded(_label)))
     # A bad example takes its stand-in's label, and is reported when training meets it.
     feed = Feed(only, "train", seed=0, shuffled=False, allowance=1)
     plan = (np.arange(first, first + _BATCH) % count for first in range(0, count, _BATCH))

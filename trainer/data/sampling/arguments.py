@@ -33,7 +33,8 @@ def balancing_weights(given: ArrayLike, count: int) -> np.ndarray:
     labels = np.asarray(given)
     if labels.shape[:1] != (count,):
         raise ApiError(
-            f"Data.balanced needs one label for each of the {count:,} items, but has {_found(given)}"
+            f"Data.balanced needs one label for each of the {count:,} items, but has "
+            f"{_found(given)}"
         )
     rows = labels.reshape(count, -1)
     if rows.shape[1] == 1:

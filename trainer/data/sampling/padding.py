@@ -18,6 +18,7 @@ AllGather = Callable[[Shapes], list[Shapes]]
 
 # XLA compiles each shape anew. Along one axis it gets at most so many.
 XLA_SHAPES = 32
+_MANY_SHAPES = 4
 
 
 def padded_batches(examples: tf.data.Dataset, size: int, multiple: int) -> tf.data.Dataset:
@@ -107,6 +108,22 @@ class StepShapes:
                 f"multiple than {self._multiple}"
             )
         return self._spec
+
+
+class ShapeCount:
+    """Unpadded examples of any shape make a batch, as long as a rank has only one of them."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn, self._seen = warn, set[str]()
+
+    def __call__(self, batch: Nest) -> None:
+        if len(self._seen) < _MANY_SHAPES:
+            self._seen.add(repr(_shapes(batch)))
+            if len(self._seen) == _MANY_SHAPES:
+                self._warn(
+                    "the train data has examples of several shapes, and the step is compiled anew "
+                    "for each; pad them with Data.padded()"
+                )
 
 
 def _shapes(batch: Nest) -> Shapes:

@@ -80,7 +80,7 @@ class Weighted(Sampler):
 
     @cached_property
     def _line(self) -> tuple[Positions, np.ndarray]:
-        """Equal weights lie side by side, so that a class gets its share to within a draw or two."""
+        """Equal weights lie side by side, so that a class gets its share in every epoch."""
         items = np.argsort(self._weights, kind="stable")
         return items, np.cumsum(self._weights[items], dtype=np.float64)
 

@@ -108,13 +108,17 @@ def map_nest(function: Callable[..., Any], nest: Nest, *others: Nest) -> Nest:
 
 def as_array(value: Any) -> np.ndarray:
     """Refuses what no tensor can hold, which TensorFlow would report with no hint of where."""
+    if np.ma.is_masked(value):  # as netCDF4 returns; np.asarray would uncover the fill values
+        if value.dtype.kind != "f":
+            raise DataError("an array of integers has masked values; fill them with its .filled()")
+        value = value.filled(np.nan)
     first = value[0] if isinstance(value, list) and value else value
     try:
         # NumPy's own bytes type drops trailing zeros.
         array = np.asarray(value, object if isinstance(first, bytes | str) else None)
     except ValueError:
         raise DataError("a list's rows differ in length, so it makes no array") from None
-    if array.dtype.kind in "mM" or array.dtype.names:
+    if array.dtype.kind in "mM" or array.dtype.type is np.void:
         raise DataError(f"a tensor cannot hold {array.dtype}; convert it to plain numbers")
     if array.dtype == object and array.size and not isinstance(array.flat[0], bytes | str):
         raise DataError(f"expected numbers or text, not {type(array.flat[0]).__name__}")
