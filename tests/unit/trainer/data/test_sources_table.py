@@ -1,12 +1,14 @@
 """CSV tables as people save them."""
 
 import csv
+import logging
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ringleader.configs.errors import DataError
+from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer import read_table
 
 COLUMNS = {"file name": str, "weight": float, "count": int}
@@ -36,6 +38,10 @@ def read(folder, content, columns=COLUMNS, **options):
         "sep=;\nFile_Name;WEIGHT;Count\né, 1.png;1,5;3,0\nb.png;-2,125;1200\n",
         'count\tnote\tweight\tfile name\n3\t"a\nb"\t15e-1\té, 1.png\n1200\t\t\u22122.125\tb.png',
         CLEAN.replace("b.png", "\ufefffile name,weight,count\nb.png"),
+        CLEAN.replace("file name", "\u200bfile\u00a0name").replace("1.5", "\u202a1.5\u202c"),
+        '"","file name","weight","count"\n"1","é, 1.png",1.5,3\n"2","b.png",-2.125,1.2e+03\n',
+        '"file name" "weight" "count"\n"é, 1.png" 1.5 3\n"b.png" -2.125 1200\n',
+        f"# {CLEAN}",
     ],
 )
 def test_every_spelling_gives_the_clean_files_result(tmp_path, content):
@@ -63,12 +69,63 @@ def test_a_table_may_have_no_header(tmp_path, content):
         (CLEAN.replace("-2.125", '"2,125"'), ":3: .* decimals or thousands"),
         (CLEAN.replace('png"', "png"), ":2: a quotation mark opens here"),
         (f"{CLEAN}Total,-0.625,1203\n", ":4: this row holds totals"),
+        (CLEAN.replace("1200", "NA"), ":3: count is empty; .* missing=-1"),
+        (CLEAN.replace(",1200\n", ""), ":3: the row ends after 2 of 3 cells"),
+        (f"{CLEAN}c.png,1,7\n,0.375,1210\n", ":5: this row holds totals"),
+        (b"PK\3\4" + bytes(26) + b"[Content_Types].xml", "it is an Excel"),
         (CLEAN.encode("cp1252") + b"\x81", "save it as UTF-8"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content)
+
+
+SPARSE = "file,note,rust,seen\na.jpg,,1.5,TRUE\nb.jpg,NA,{0},{0}\nc.jpg,x,0,no\n"
+FINDINGS = {"note": str, "rust": float, "seen": bool}
+
+
+@pytest.mark.parametrize("empty", ["", " ", '""', "NA", "nan", "#N/A", "NULL", "\\N", "?"])
+def test_missing_is_the_value_of_an_empty_cell(tmp_path, empty):
+    found = read(tmp_path, SPARSE.format(empty), FINDINGS, missing=1)
+    assert found == {"note": ["", "NA", "x"], "rust": [1.5, 1, 0], "seen": [True, True, False]}
+    own = {"note": "-", "rust": np.nan, "seen": False}
+    found = read(tmp_path, SPARSE.format(empty), FINDINGS, missing=own)
+    np.testing.assert_equal(list(found.values()), [["-", "NA", "x"], [1.5, np.nan, 0], [1, 0, 0]])
+
+
+def test_empty_text_needs_no_value_and_costs_no_row(tmp_path):
+    assert read(tmp_path, SPARSE.format(""), {"rust": str}) == {"rust": ["1.5", "", "0"]}
+    assert read(tmp_path, 'a\n1\n""\n3\n\n', {"a": int}, missing=0) == {"a": [1, 0, 3]}
+    found = read(tmp_path, "1,\n2\t,5\n", {"a": int, "b": int}, header=False, missing=0)
+    assert found == {"a": [1, 2], "b": [0, 5]}
+    found = read(tmp_path, "a,b,c\nx,1\ny,2,3\n", {"c": int}, missing=0)
+    assert found == {"c": [0, 3]}
+
+
+@pytest.mark.parametrize(
+    ("columns", "missing", "error", "message"),
+    [
+        ({"seen": int}, np.nan, DataError, ":2: seen is empty, and missing=nan is no int"),
+        ({"seen": int}, 0.5, DataError, "missing=0.5 is no int"),
+        ({"seen": float}, "0", DataError, "missing='0' is no float"),
+        ({"seen": int}, {"sen": 0}, ApiError, "did you mean seen"),
+        ({"seen": str}, {"seen": 0}, ApiError, "which is no str"),
+        ({"file": str, "seen": str}, None, DataError, ":4: the row ends after 1 of 2 cells"),
+    ],
+)
+def test_missing_is_never_bent_to_fit_and_fills_no_note(tmp_path, columns, missing, error, message):
+    content = "file,seen\na,\nb,1\n" + "Source: a survey\n" * ("file" in columns)
+    with pytest.raises(error, match=message):
+        read(tmp_path, content, columns, missing=missing)
+
+
+def test_texts_that_look_alike_are_one_and_a_lone_odd_one_is_kept_and_noted(tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ringleader"), "warning", (notes := []).append)
+    content = "file,label\na,séa lion\n9\u202fAM.png,séa\u00a0lion\nc,\u200bse\u0301a lion\n"
+    found = read(tmp_path, content, {"file": str, "label": str})
+    assert found == {"file": ["a", "9\u202fAM.png", "c"], "label": ["séa lion"] * 3}
+    assert len(notes) == 1 and ":3: file is '9\\u202fAM.png', which only looks like" in notes[0]
 
 
 texts = st.text('ab ,;\t|"é\n', min_size=1, max_size=6).filter(lambda text: text == text.strip())
