@@ -119,6 +119,13 @@ def test_classic_rows_are_found_however_they_are_padded(tmp_path, names, version
             Data.from_hdf5(path)
 
 
+def test_a_masked_array_does_not_give_what_is_under_its_mask():
+    masked = np.ma.masked_equal([1.0, 9e36], 9e36)
+    np.testing.assert_equal(scored(Data.from_arrays(masked)), [1, NAN])
+    with pytest.raises(UsageError, match="masked values"):
+        Data.from_arrays(np.ma.masked_equal([1, -1], -1))
+
+
 def test_cdf5_has_wider_counts(tmp_path):
     """The header of `uint64 v(n)`, word for word as the format's specification has it."""
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from ringleader.trainer import Data, UsageError
+from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.files import tar_index
 from ringleader.trainer.data.sources.tar import Tars
 from tests.fixtures.feeding import one_by_one, scored, trained_on
@@ -127,6 +128,8 @@ def test_a_key_that_lacks_a_field_is_refused_unless_it_is_provided_for(tmp_path)
 def test_arrays_may_vary_and_a_misfit_is_named(tmp_path):
     path = shard(tmp_path / "a.tar", {f"k{n}.npy": saved(np.save, np.ones(n)) for n in (1, 2)})
     assert [len(x["npy"]) for x in one_by_one(Data.from_tar(path, varying=True))] == [1, 2]
+    padded = trained_on(Data.from_tar(path, varying=True).padded(), 1, 2)
+    assert sorted(padded["npy"].tolist()) == [[1, 0], [1, 1]]
     with pytest.raises(UsageError, match=r"a\.tar, key k2 is .*float32\[2\]"):
         scored(Data.from_tar(path))
 
@@ -164,6 +167,15 @@ def test_a_shard_that_is_not_whole_is_refused(tmp_path, change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(UsageError, match=message):
         Data.from_tar(path)
+
+
+def test_a_bad_member_can_be_tolerated(tmp_path):
+    path = shard(tmp_path / "a.tar", {"a.cls": b"0", "b.cls": b"?", "c.cls": b"2"})
+    faults = []
+    feed = Feed(Data.from_tar(path), "train", 0, False, allowance=1)
+    (batch,) = feed.batches([np.arange(3)], 3, faults.extend)
+    assert batch["cls"].numpy()[::2].tolist() == [0, 2]
+    assert len(faults) == 1 and "a.tar, key b" in str(faults[0])
 
 
 def test_a_link_out_of_the_shard_is_refused(tmp_path):
