@@ -28,10 +28,8 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     built = build_on_ranks(loaded, runtime, claim.warn)
     unsaved = built.fingerprints()
     fingerprints.check_ranks(runtime.world.all_gather(unsaved))
-    drawn = sampling.facts(built.feed)
+    drawn = built.sampling
     sampling.check_ranks(runtime.world.all_gather(drawn))
-    for text in sampling.training_warnings(built, batch_size):
-        claim.warn(text)
     if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
         with runtime.collectives.named("coupling"):
             coupled, _ = coupling_warnings(built)

@@ -49,7 +49,6 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     from ringleader.trainer.building.built_task import BuiltTask
     from ringleader.trainer.building.coupling import coupling_warnings
     from ringleader.trainer.building.loading import make_task
-    from ringleader.trainer.building.sampling import training_warnings
     from ringleader.trainer.checkpoint.warm_start import warm_start
     from ringleader.trainer.tracing import graph
 
@@ -83,7 +82,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     found.parameters = sum(math.prod(weight.shape) for weight in weights if weight.trainable)
     found.examples, found.warnings = built.examples, built.warnings
     coupled, untried = coupling_warnings(built, _PROBE_SECONDS)
-    found.warnings += [*training_warnings(built, train.batch_size), *coupled]
+    found.warnings += coupled
     if untried:
         found.unchecked.append(f"whether the loss couples examples ({untried})")
     if train.length.unit != "seconds":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ringleader.configs.errors import DataError
 from ringleader.configs.loader import Loaded
+from ringleader.trainer.building import sampling
 from ringleader.trainer.building.fingerprints import Fingerprints, fingerprints
 from ringleader.trainer.building.loading import build, find_split, make_task, read_split
 from ringleader.trainer.checkpoint.state import State
@@ -48,6 +49,7 @@ class BuiltTask:
         self.feed = self._feed("train", shuffled=True)
         self.inventory = inventory = build(task, lambda: self.feed.spec(2), config)
         freeze(loaded, inventory)
+        self.sampling = sampling.facts(self.feed)
 
         self.synchronised = synchronised_layers(inventory.layers.values(), train.sync_batch_norm)
         self.accumulates = (train.max_micro_batch or train.batch_size) * size < train.batch_size
@@ -80,7 +82,7 @@ class BuiltTask:
             "and are saved, but its regularizers, add_loss, seeds, train.precision and "
             "train.sync_batch_norm do not apply; build it with `import keras`"
             for key in self.inventory.keras_2[:1]
-        ]
+        ] + sampling.training_warnings(self.feed, self.splits, self._batch_size)
 
     def fingerprints(self) -> Fingerprints:
         return fingerprints(self.inventory, self._feeds.values())

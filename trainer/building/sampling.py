@@ -4,10 +4,10 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.resume_rules import refuse_changes
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference
-from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.sampling.samplers import Bucketed
 from ringleader.trainer.evaluation.scoring import Scorer
+from ringleader.trainer.evaluation.splits import Splits
 
 KEY = "sampling"  # among a manifest's values
 Facts = dict[str, str]
@@ -31,11 +31,11 @@ def check_saved(folder: RunFolder, saved: Facts, own: Facts) -> None:
     refuse_changes(folder, "sampling of the train data", difference(saved, own, absent="none"))
 
 
-def training_warnings(built: BuiltTask, batch_size: int) -> list[str]:
-    scorers = (built.splits.validation | built.splits.test).values()
-    found, sampler = [x for scorer in scorers for x in scoring_warnings(scorer)], built.feed.sampler
+def training_warnings(feed: Feed, splits: Splits, batch_size: int) -> list[str]:
+    scorers = (splits.validation | splits.test).values()
+    found, sampler = [x for scorer in scorers for x in scoring_warnings(scorer)], feed.sampler
     if isinstance(sampler, Bucketed):
-        examples = sampler.smallest * built.feed.count // sampler.count
+        examples = sampler.smallest * feed.count // sampler.count
         if examples < batch_size:
             found.append(
                 f"a bucket of the train data has only {examples} of the {batch_size} examples for "

@@ -90,8 +90,8 @@ class Data(Pipeline):
             image = decode_image(item["image"], sides, channels=channels, dtype=kind)
             return item | {"image": image}
 
-        source = EncodedImages(catalogue, whole_number(workers, "workers"))
-        return cls(source, (Unseeded(decoded),) if decode else ())
+        encoded = EncodedImages(catalogue, whole_number(workers, "workers"))
+        return cls(encoded, (Unseeded(decoded),) if decode else ())
 
     @classmethod
     def from_hdf5(
@@ -251,6 +251,8 @@ class Data(Pipeline):
         """In training, draw all classes equally often. By default they are the field "label"."""
         self._require_index("balanced")
         self._require_unsampled("balanced")
+        if labels is None and isinstance(self._source, Precomputed):
+            raise ApiError("Data.balanced must come before Data.precompute, or be given the labels")
         count = self._source.count
         given = None if labels is None else arguments.balancing_weights(labels, count)
 

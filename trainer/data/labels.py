@@ -20,25 +20,38 @@ def item_labels(source: Source, maps: tuple[Transform, ...]) -> np.ndarray:
     stored, count = source.labels(), source.count
     if stored is not None and not seeded_count(maps):
         return stored
+    seen: list[tf.Tensor | None] = []
+
+    def first(item: Nest) -> Nest:
+        seen.append(_label(item))
+        return item
+
+    def last(example: Nest) -> tf.Tensor:
+        seen.append(label := _label(example))
+        if label is None:
+            raise ApiError(
+                'Data.balanced finds no labels, since an example has no field "label" and is no '
+                f"pair (x, y); {_REMEDY}"
+            )
+        return label
+
+    # A bad example takes its stand-in's label, and is reported when training meets it.
+    only = Pipeline(source, (Unseeded(first), *maps, Unseeded(last)))
+    feed = Feed(only, "train", seed=0, shuffled=False, allowance=1)
+    feed.spec(1)  # which traces the maps
+    if stored is not None and seen[0] is seen[1]:
+        return stored
     if count > MOST_READ:
-        early = "call it before any map, or " if stored is not None else ""
         raise ApiError(
             f"Data.balanced would have to read all {count:,} items for their labels, and reads at "
-            f"most {MOST_READ:,}; {early}{_REMEDY}"
+            f"most {MOST_READ:,}; {_REMEDY}"
         )
-    only = Pipeline(source, (*maps, Unseeded(_label)))
-    # A bad example takes its stand-in's label, and is reported when training meets it.
-    feed = Feed(only, "train", seed=0, shuffled=False, allowance=1)
     plan = (np.arange(first, first + _BATCH) % count for first in range(0, count, _BATCH))
     return np.concatenate([batch.numpy() for batch in feed.batches(plan, _BATCH)])[:count]
 
 
-def _label(example: Nest) -> tf.Tensor:
-    if isinstance(example, Mapping) and "label" in example:
-        return example["label"]
-    if isinstance(example, tuple) and len(example) == 2 and tf.is_tensor(example[1]):
-        return example[1]
-    raise ApiError(
-        f'Data.balanced finds no labels, since an example has no field "label" and is no pair '
-        f"(x, y); {_REMEDY}"
-    )
+def _label(example: Nest) -> tf.Tensor | None:
+    if isinstance(example, Mapping):
+        return example.get("label")
+    is_pair = isinstance(example, tuple) and len(example) == 2 and tf.is_tensor(example[1])
+    return example[1] if is_pair else None

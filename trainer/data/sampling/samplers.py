@@ -91,7 +91,7 @@ class Weighted(Sampler):
             items, ends = self._line
             within = strata.seeds(numbers)[:, 0] / 2**31
             points = (strata.items(numbers) + within) * (ends[-1] / self.count)
-            return items[np.searchsorted(ends[:-1], points, "right")]
+            return np.asarray(items[np.searchsorted(ends[:-1], points, "right")])
 
         return draw
 
@@ -123,7 +123,8 @@ class Mixture(Sampler):
 
         def draw(numbers: Positions) -> Positions:
             parts, before = turns(numbers)
-            return self._starts[drawn][parts] + _each_from_its_part(draws, parts, before)
+            starts: Positions = self._starts[drawn][parts]
+            return starts + _each_from_its_part(draws, parts, before)
 
         return draw
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from ringleader.configs.errors import DataError
 from ringleader.trainer import Data, UsageError
@@ -123,6 +124,32 @@ def test_balanced_classes_come_equally_often_and_all_their_items_in_time(make):
     assert len(np.unique(epochs)) == 60
 
 
+def test_labels_that_the_maps_leave_alone_need_no_reading():
+    labels = np.arange(200_000) < 10
+    data = Data.from_arrays({"x": labels, "label": labels}).map(lambda x, _: x | {"x": 0})
+    assert labels[drawn(data.balanced(), 200_000)].mean() == pytest.approx(0.5, abs=1e-4)
+
+
+def test_precomputed_examples_keep_their_sampling(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    mix = Data.mix([numbers(0, 9).map(lambda x, _: -x), numbers(10, 30)], [3, 1], count=12)
+    found = trained_on(mix.precompute(lambda batch: {"twice": 2 * batch}), 4, 6)
+    assert (found["twice"] == 2 * trained_on(mix, 4, 6)).all()
+
+
+def test_folders_mix_only_if_their_classes_agree(tmp_path):
+    for name, side in {"a/cat/1": 2, "a/dog/1": 3, "a/dog/2": 3, "b/dog/1": 5}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (side, side), "white").save(tmp_path / f"{name}.png")
+    first = Data.from_images(tmp_path / "a").balanced()
+    with pytest.raises(DataError, match=r"sets 0 and 1 of Data\.mix differ in cat"):
+        Data.mix([first, Data.from_images(tmp_path / "b")])
+    second = Data.from_images(tmp_path / "b", size=4, classes=first.classes)
+    found = scored(Data.mix([first, second]).padded())
+    assert found["label"].tolist() == [0, 1, 1, 1]
+    assert (found["image"] == 255).all(3).sum((1, 2)).tolist() == [4, 9, 9, 16]
+
+
 LENGTHS = np.random.default_rng(3).permutation(
     np.repeat([3, 9, 10, 19, 20, 70], [5, 24, 9, 9, 1, 2])
 )
@@ -239,7 +266,11 @@ TWO = Data.from_arrays([0, 1])
         (lambda: TWO.balanced([0, 0.5]), "the label of item 1 is 0.5"),
         (lambda: TWO.balanced([[1, 1], [0, 1]]), "not one-hot"),
         (lambda: trained_on(TWO.balanced(), 1, 1), "finds no labels"),
-        (lambda: drawn(Data.from_index(10**6, max).balanced(), 1), "would have to read"),
+        (
+            lambda: drawn(Data.from_index(10**6, lambda *_: (0, 0)).balanced(), 1),
+            "would have to read",
+        ),
+        (lambda: TWO.precompute(dict).balanced(), "before Data.precompute"),
         (lambda: Data.mix(TWO), "a list of Data"),
         (lambda: Data.mix([]), "a list of Data"),
         (lambda: Data.mix([TWO, TWO], [1]), "each of its 2 sets, but has 1"),
