@@ -20,6 +20,7 @@ from ringleader.configs.task_name import SCRIPT
 from ringleader.trainer.checkpoint.manager import StartingPoint
 from ringleader.trainer.checkpoint.store import CheckpointStore, Saveable
 from ringleader.trainer.distributed.world import World
+from ringleader.trainer.process.xla_cache import XlaCache
 from ringleader.trainer.tracking import console
 from ringleader.trainer.tracking.csv_tables import CsvTracker
 from ringleader.trainer.tracking.run_record import RunRecorder
@@ -57,6 +58,7 @@ class Claim:
     config: Config
     earlier: EarlierAttempts
     owner: FolderOwner | None
+    xla_cache: XlaCache
 
     @property
     def writers(self) -> Writers:
@@ -96,7 +98,8 @@ class Claim:
         start = self._restore(self.owner, state, examples, warm_start) if self.owner else None
         return self.world.broadcast(start)
 
-    def release(self) -> None:
+    def release(self, complete: bool = False) -> None:
+        self.xla_cache.close(complete)
         if self.owner:
             self.owner.writers.close()
             self.owner.lease.release()
@@ -126,7 +129,7 @@ class Claim:
 def claim_run(world: World, folder: RunFolder, config: Config) -> Claim:
     """A collective: rank 0 takes the folder, or refuses to."""
     owner, earlier = _take(world, folder, config) if world.rank == 0 else (None, None)
-    return Claim(world, folder, config, world.broadcast(earlier), owner)
+    return Claim(world, folder, config, world.broadcast(earlier), owner, XlaCache(folder, world))
 
 
 def _take(world: World, folder: RunFolder, config: Config) -> tuple[FolderOwner, EarlierAttempts]:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat.autograph import call_converted, call_plainly
+from ringleader.trainer.compat.function_names import named_after
 
 STATEFUL_DRAWS = {
     "RandomUniform",
@@ -23,8 +24,8 @@ STATEFUL_DRAWS = {
 _need_autograph: set[object] = set()
 
 
-class _TraceAgain(Exception):
-    """A user's function has turned out to need AutoGraph, and has left half a graph behind."""
+class TraceAgain(Exception):
+    """Half a graph was traced in a way that has turned out not to do."""
 
 
 class _Graph:
@@ -39,13 +40,26 @@ class _Graph:
 
     def _traced(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         while True:
-            with suppress(_TraceAgain):
+            with suppress(TraceAgain):
                 return method(*arguments)
+
+
+class Compilable(_Graph):
+    """Around a tf.function for XLA, so that a later attempt finds what this one compiled."""
+
+    def _traced(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        def describe() -> str:
+            shapes = [getattr(x, "shape", None) for x in tf.nest.flatten(arguments)]
+            return f"{getattr(self._function, '__name__', '')} {shapes}"
+
+        with named_after(describe):
+            return super()._traced(method, arguments)
 
 
 def graph(function: Callable[..., Any], xla: bool = False) -> Any:
     """A tf.function of the trainer's own code, which AutoGraph would only make slower to trace."""
-    return _Graph(tf.function(function, autograph=False, jit_compile=xla or None))
+    traced = tf.function(function, autograph=False, jit_compile=xla or None)
+    return Compilable(traced) if xla else _Graph(traced)
 
 
 def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -60,7 +74,7 @@ def call_user(function: Callable[..., Any], *arguments: Any) -> Any:
         return call_plainly(function, *arguments)
     except TypeError:  # of a tensor as a condition, or given to len, range or int
         _need_autograph.add(key)
-        raise _TraceAgain from None
+        raise TraceAgain from None
 
 
 def rows(batch: Any) -> int:

@@ -10,12 +10,14 @@ from ringleader.trainer.claim import Claim, claim_run
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.loop import Training, train
 from ringleader.trainer.process.runtime import start_runtime
+from ringleader.trainer.process.xla_cache import turn_on_xla_cache
 from ringleader.trainer.rescue.rescuer import Rescuer
 
 
 def build_with_tensorflow(loaded: Loaded, claim: Claim) -> Training:
     if loaded.config.log.profile:
         expect_timeline()
+    turn_on_xla_cache()
     runtime = start_runtime(claim.world, loaded.config.train, claim.earlier.threads)
     # This imports TensorFlow, which had to wait for this rank's cores and device.
     from ringleader.trainer.assembly import assemble

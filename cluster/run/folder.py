@@ -56,6 +56,7 @@ class RunFolder:
     failures = _Inside("failures")
     logs = _Inside("logs")
     launches = _Inside("logs/launches")
+    xla = _Inside("logs/xla")  # compiled code, which ranks other than 0 write too
     slurm_log = _Inside("logs/slurm.log")  # the batch script's own output
 
     @classmethod

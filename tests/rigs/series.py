@@ -51,6 +51,7 @@ def _work(plan, world):
 
     # A process can start TensorFlow and Horovod only once.
     expect_timeline()
+    training.turn_on_xla_cache()
     runtime = training.start_runtime(world, load("quickstart").config.train, threads=1)
     training.start_runtime = lambda world, train, threads: replace(runtime, threads=threads or 1)
     claims = []

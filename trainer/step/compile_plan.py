@@ -6,7 +6,7 @@ train.deterministic, it follows from the model by a rule. Otherwise it is timed.
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from ringleader.trainer.tracing import graph
 
 # On a CPU, oneDNN's convolutions and products beat XLA's. But an optimizer is a dozen passes over
 # each weight, which XLA fuses into one; from this many weights on, that repays the compile.
-FUSED_UPDATE_WEIGHTS = 1_000_000
+FUSED_UPDATE_WEIGHTS = 100_000
 _TRIAL_STEPS = 5
 
 Warn = Callable[[str], None]
@@ -81,13 +81,18 @@ def xla_wins(
     return not refusal and (not timed or with_xla < trial(False)[0])
 
 
+def repays_fusing(variables: Sequence[Any]) -> bool:
+    """Whether XLA is to compile their update on a CPU."""
+    return sum(math.prod(variable.shape) for variable in variables) >= FUSED_UPDATE_WEIGHTS
+
+
 def _choose_fusion(config: Config, update: UpdateStage, runtime: Runtime, warn: Warn) -> Fusion:
     asked, world = config.train.xla, runtime.world
     variables = [
         raw(variable) for objective in update.objectives for variable in objective.variables
     ]
     if asked == "auto" and not runtime.on_gpu:
-        asked = sum(math.prod(variable.shape) for variable in variables) >= FUSED_UPDATE_WEIGHTS
+        asked = repays_fusing(variables)
     if asked is False:
         return Fusion(False, False)
     if update.after_step and not update.after_step.can_be_undone:

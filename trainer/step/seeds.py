@@ -45,9 +45,11 @@ class RankSeeds:
     def __init__(self, inventory: Inventory, seed: int, rank: int, training: bool) -> None:
         self._generators = Generators(inventory)
         random = np.random.default_rng([seed, rank, training])
-        self._keys = random.integers(_SEED_RANGE, size=(len(self._generators.states), 2))
+        keys = random.integers(_SEED_RANGE, size=(len(self._generators.states), 2))
+        # With a constant, each rank would compile code of its own, which no other could reuse.
+        self._keys = tf.Variable(keys, trainable=False)
         random = np.random.default_rng([seed, 0, training, 1])
-        self._shared_keys = random.integers(_SEED_RANGE, size=self._keys.shape)
+        self._shared_keys = random.integers(_SEED_RANGE, size=keys.shape)
 
     def reseed(self, step: tf.Tensor, piece: tf.Tensor) -> None:
         self._assign(self._keys, step, piece)
@@ -56,7 +58,7 @@ class RankSeeds:
         """For code that must draw the same on every rank."""
         self._assign(self._shared_keys, step, piece)
 
-    def _assign(self, keys: np.ndarray, step: tf.Tensor, piece: tf.Tensor) -> None:
+    def _assign(self, keys: np.ndarray | tf.Variable, step: tf.Tensor, piece: tf.Tensor) -> None:
         # A generator counts its own draws in its second word, so the step goes into the first.
         offset = tf.stack([tf.cast(step, tf.int64), tf.cast(piece, tf.int64) * 4099])
-        self._generators.assign([(key + offset) % _SEED_RANGE for key in keys])
+        self._generators.assign(tf.unstack((offset + keys) % _SEED_RANGE))

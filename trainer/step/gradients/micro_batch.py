@@ -47,6 +47,8 @@ class MicroBatch:
         self._weight_decay = weight_decay
         self._seeds = seeds
         self._scale = scale
+        # No constant, so that all ranks compile the same code.
+        self._first_row = tf.Variable(whole.own.start, dtype=tf.int64, trainable=False)
 
     def forward(
         self, batch: Nest, number: tf.Tensor | int
@@ -102,7 +104,7 @@ class MicroBatch:
             of_wholes = tape.gradient(coupled[names], wholes) if coupled[names] else []
             for feature, gradient in zip(live, of_wholes, strict=False):
                 if gradient is not None:
-                    own = self.whole.own.start + first + tf.range(examples)
+                    own = self._first_row + tf.cast(first + tf.range(examples), tf.int64)
                     targets.append(feature)
                     upstream.append(tf.gather(tf.convert_to_tensor(gradient), own))
             wanted = {(g.name, n): raw(v) for g in sharers for n, v in enumerate(g.variables)}
