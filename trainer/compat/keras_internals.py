@@ -68,6 +68,24 @@ def optimized_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return list(optimizer._trainable_variables)
 
 
+@contextmanager
+def scalars_read_once(optimizer: keras.Optimizer) -> Iterator[None]:
+    """For tracing one update, once its rate has been assigned.
+
+    Keras reads the rate and the count anew for each variable. TensorFlow never merges two reads,
+    and so would work out what follows from them, such as Adam's bias correction, for each.
+    """
+    scalars = [optimizer._iterations, optimizer._learning_rate]
+    variables = [raw(x) for x in scalars if isinstance(x, keras.Variable)]
+    for variable in variables:
+        variable._cached_value = variable.read_value()
+    try:
+        yield
+    finally:
+        for variable in variables:
+            variable._cached_value = None
+
+
 def local_moments(batch_norm: keras.Layer) -> Moments:
     """Keras's own mean and variance of a batch, whatever `replace_moments` has done."""
     return lambda inputs, mask: type(batch_norm)._moments(batch_norm, inputs, mask)
