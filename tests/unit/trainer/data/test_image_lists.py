@@ -75,6 +75,13 @@ def test_the_images_may_lie_in_the_lists_namesake(tmp_path, listed, folder):
     assert (names_in(found), found.labels) == ([f"{folder}/2.png", f"{folder}/1.png"], None)
 
 
+def test_columns_that_were_guessed_are_named_and_a_doubt_is_refused(listed, notes):
+    assert listed("id,split\na,x\n", "t.csv").classes == ("x",)
+    assert len(notes) == 1 and notes[0].endswith("the column id, and labels from split")
+    with pytest.raises(DataError, match=r"no column called file; .* columns=\(\.\.\.\)"):
+        listed("id,split,breed\na,x,y\n", "t.csv")
+
+
 def test_ids_that_differ_in_letter_case_keep_their_own_images(tmp_path, listed):
     touch(tmp_path, "xY.png", "Xy.png")
     assert names_in(listed("xY\nXy\n")) == ["xY.png", "Xy.png"]

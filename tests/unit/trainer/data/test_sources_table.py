@@ -69,9 +69,9 @@ def test_a_table_may_have_no_header(tmp_path, content):
         (CLEAN.replace("-2.125", '"2,125"'), ":3: .* decimals or thousands"),
         (CLEAN.replace('png"', "png"), ":2: a quotation mark opens here"),
         (f"{CLEAN}Total,-0.625,1203\n", ":4: this row holds totals"),
-        (CLEAN.replace("1200", "NA"), ":3: count is empty; .* missing=-1"),
+        (CLEAN.replace("1200", "NA"), ":3: count is 'NA'; .* missing=-1"),
         (CLEAN.replace(",1200\n", ""), ":3: the row ends after 2 of 3 cells"),
-        (f"{CLEAN}c.png,1,7\n,0.375,1210\n", ":5: this row holds totals"),
+        (f"{CLEAN}c.png,1,7\nd.png,1,9\n,1.375,1219\n", ":6: this row holds totals"),
         (b"PK\3\4" + bytes(26) + b"[Content_Types].xml", "it is an Excel"),
         (CLEAN.encode("cp1252") + b"\x81", "save it as UTF-8"),
     ],
@@ -101,6 +101,8 @@ def test_empty_text_needs_no_value_and_costs_no_row(tmp_path):
     assert found == {"a": [1, 2], "b": [0, 5]}
     found = read(tmp_path, "a,b,c\nx,1\ny,2,3\n", {"c": int}, missing=0)
     assert found == {"c": [0, 3]}
+    found = read(tmp_path, "a,n\nx,1\ny,2\n,3\n", {"a": str, "n": int})
+    assert found == {"a": ["x", "y", ""], "n": [1, 2, 3]}
 
 
 @pytest.mark.parametrize(

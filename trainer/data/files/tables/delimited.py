@@ -13,7 +13,7 @@ import numpy as np
 from ringleader.configs.errors import DataError
 from ringleader.configs.reading.text import folded, read_text
 from ringleader.trainer.data.files.tables.numbers import parse_numbers
-from ringleader.trainer.data.files.tables.table import Fill, MissingColumn, Table, column_key
+from ringleader.trainer.data.files.tables.table import DataTable, Fill, MissingColumn, column_key
 from ringleader.trainer.data.retrying import retrying
 
 MAX_BYTES = 1 << 30
@@ -30,7 +30,7 @@ class _Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TextTable(Table):
+class TextTable(DataTable):
     path: Path
     names: Sequence[str]
     lines: list[int]  # of each row
@@ -60,8 +60,9 @@ class TextTable(Table):
         for name, column in numbers.items():
             filled = column[[bool(cell) for cell in self.columns[name]]]
             if self.columns[name][-1] and len(filled) > 2:
-                # That 0 + 1 is 1 tells nothing.
-                telling = named or (unnamed and np.count_nonzero(filled) > 2)
+                # That 1 + 2 is 3 may be chance, as may a sum of 1 and -1.
+                towering = np.count_nonzero(filled) > 4 and filled[-1] > np.nanmax(filled[:-1])
+                telling = named or (unnamed and towering)
                 if telling and np.isclose(np.nansum(filled[:-1]), filled[-1], 1e-3):
                     raise DataError(f"{self.where(-1)}: this row holds totals; remove it")
 

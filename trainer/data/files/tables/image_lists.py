@@ -6,13 +6,13 @@ from itertools import islice
 from pathlib import Path
 
 from ringleader.configs.errors import ApiError, DataError
-from ringleader.configs.reading.text import read_lines
+from ringleader.configs.reading.text import note, read_lines
 from ringleader.trainer.data.files import listing
 from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.files.tables.delimited import TextTable
 from ringleader.trainer.data.files.tables.image_names import IMAGE, SUFFIX, ImageFinder
 from ringleader.trainer.data.files.tables.reading import open_table
-from ringleader.trainer.data.files.tables.table import MissingColumn, Table, column_key
+from ringleader.trainer.data.files.tables.table import DataTable, MissingColumn, column_key
 from ringleader.trainer.data.retrying import retrying
 
 COLUMNS = ("file", "label")
@@ -32,7 +32,7 @@ _WORDS_IN_AN_ID = 16
 
 def read_image_list(
     path: Path, columns: Sequence[str], labelled: bool, finder: ImageFinder
-) -> Table:
+) -> DataTable:
     if path.suffix.lower() in listing.LIST_SUFFIXES:
         refuse_other_format(path, "a list of images")
         lines = _read_lines(path)
@@ -58,6 +58,7 @@ def read_image_list(
                 f'{error}. Call the columns "file" and "label", or name them to from_images with '
                 "columns=(...); for images without labels, pass classes=()"
             ) from None
+    note(f"{path}: its images are taken from the column {', and labels from '.join(usual)}")
     return open_table(path, usual)
 
 

@@ -23,12 +23,12 @@ from ringleader.trainer.data.files.tables.classes import (
     words_of,
 )
 from ringleader.trainer.data.files.tables.numbers import NUMBER, parse_numbers
-from ringleader.trainer.data.files.tables.table import Table
+from ringleader.trainer.data.files.tables.table import DataTable
 
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([ ,]\d{3}){1,2}([.,]\d+)?")
 
 
-def read_labels(table: Table, classes: Classes, multi_label: bool | None) -> Labels:
+def read_labels(table: DataTable, classes: Classes, multi_label: bool | None) -> Labels:
     """From all of the table's columns but the first."""
     columns = {name: table.cells(name) for name in table.names[1:]}
     if multi_label:
@@ -63,7 +63,7 @@ def read_labels(table: Table, classes: Classes, multi_label: bool | None) -> Lab
     return Labels(numbered(cells, classes, table.where), classes)
 
 
-def _splitter(cells: Iterable[str], table: Table) -> Callable[[str], list[str]]:
+def _splitter(cells: Iterable[str], table: DataTable) -> Callable[[str], list[str]]:
     """A comma marks decimals if it can in every cell, and does not also follow the file's name."""
     commas = [word for cell in cells if "," in cell for word in re.split(r"[\s;|]+", cell)]
     decimal = [bool(NUMBER.fullmatch(w)) and w[-1] != "," for w in commas if "," in w]
@@ -97,7 +97,7 @@ def _rows_of_numbers(
     return flat if width == 1 else flat.reshape(-1, width)
 
 
-def _check_grouping(table: Table, cells: list[str], parts: Mapping[str, list[str]]) -> None:
+def _check_grouping(table: DataTable, cells: list[str], parts: Mapping[str, list[str]]) -> None:
     """Whether 1 234 and 3,7 are one number or two."""
     several = [cell for cell, words in parts.items() if len(words) > 1]
     further_cells = table.is_list and any(table.delimiter in cell for cell in several)
@@ -114,7 +114,7 @@ def _check_grouping(table: Table, cells: list[str], parts: Mapping[str, list[str
         )
 
 
-def _check_single_names(table: Table, cells: list[str], counts: Mapping[str, int]) -> None:
+def _check_single_names(table: DataTable, cells: list[str], counts: Mapping[str, int]) -> None:
     """Refuses names that are evidently several. "hot dog" beside "dog" may be either."""
     words = {cell: frozenset(filter(None, words_of(cell))) for cell in counts}
     if not (several := [cell for cell in counts if words_of(cell) != [cell]]):

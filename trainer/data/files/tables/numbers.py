@@ -39,7 +39,8 @@ def parse_numbers(
         for cell in distinct[name]:
             text = as_typed(cell).lower()
             if fills is not None and text in NO_NUMBER:
-                values[cell] = number_for_empty(where(cells.index(cell)), name, kind, fills[name])
+                place = where(cells.index(cell))
+                values[cell] = number_for_empty(place, name, kind, fills[name], cell)
                 continue
             try:
                 values[cell] = _number(text, kind, marks)

@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 from ringleader.configs.errors import DataError
 from ringleader.trainer.data.files.tables.arrow_columns import Column, as_cells, joined, plain
 from ringleader.trainer.data.files.tables.parts import partition_values
-from ringleader.trainer.data.files.tables.table import Fill, MissingColumn, Table, column_key
+from ringleader.trainer.data.files.tables.table import DataTable, Fill, MissingColumn, column_key
 from ringleader.trainer.data.retrying import retrying
 
 MAX_BYTES = 8 << 30  # of the columns that are read, since every rank holds them in memory
 
 
-class ParquetTable(Table):
+class ParquetTable(DataTable):
     delimiter, is_list = "", False
 
     def __init__(self, parts: Sequence[Path], names: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.files.listing import Files
 from ringleader.trainer.data.files.tables.delimited import read_csv
 from ringleader.trainer.data.files.tables.parts import find_parts, is_parquet
-from ringleader.trainer.data.files.tables.table import Fill, Table
+from ringleader.trainer.data.files.tables.table import DataTable, Fill
 
 _KINDS = (str, int, float, bool, bytes)
 _LONGEST_LABEL = 200
@@ -45,7 +45,7 @@ def read_table(
     return {name: arrays[name] for name in columns}
 
 
-def open_table(source: Files, names: Sequence[str], header: bool = True) -> Table:
+def open_table(source: Files, names: Sequence[str], header: bool = True) -> DataTable:
     # A list of files has the suffix that Excel gives a table with tabs.
     single = isinstance(source, str | os.PathLike) and Path(source).is_file()
     parts = [Path(source)] if single else find_parts(source)  # type: ignore[arg-type]
@@ -68,7 +68,7 @@ def open_table(source: Files, names: Sequence[str], header: bool = True) -> Tabl
     return ParquetTable(parts, names)
 
 
-def _unify_lookalikes(table: Table, name: str, column: np.ndarray) -> None:
+def _unify_lookalikes(table: DataTable, name: str, column: np.ndarray) -> None:
     """Two spellings that look alike would be two classes. One alone may be a file's true name."""
     short = {c for c in column.flat if isinstance(c, str) and len(c) <= _LONGEST_LABEL}
     odd = {

@@ -13,7 +13,7 @@ from ringleader.configs.reading.text import folded
 Fill = str | bytes | float | None  # the value of a column's empty cells; None refuses them
 
 
-class Table(ABC):
+class DataTable(ABC):
     """Some columns of a file, by the names that they were asked for with."""
 
     path: Path
@@ -44,11 +44,12 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", folded(name))
 
 
-def number_for_empty(where: str, name: str, kind: type, fill: Fill) -> float:
+def number_for_empty(where: str, name: str, kind: type, fill: Fill, cell: str = "") -> float:
+    problem = f"{where}: {name} is {repr(cell) if cell else 'empty'}"
     if fill is None:
         example = 'float("nan")' if kind is float else "False" if kind is bool else "-1"
         raise DataError(
-            f"{where}: {name} is empty; fill it, or give read_table a value for empty cells, such "
+            f"{problem}; fill it, or give read_table a value for empty cells, such "
             f"as missing={example}"
         )
     if not isinstance(fill, str | bytes) and (
@@ -56,6 +57,6 @@ def number_for_empty(where: str, name: str, kind: type, fill: Fill) -> float:
     ):
         return fill
     raise DataError(
-        f"{where}: {name} is empty, and missing={fill!r} is no {kind.__name__}; read the column "
+        f"{problem}, and missing={fill!r} is no {kind.__name__}; read the column "
         f"as another type, or give it a value of its own, as in missing={{{name!r}: 0}}"
     )
