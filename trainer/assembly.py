@@ -30,7 +30,9 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     fingerprints.check_ranks(runtime.world.all_gather(unsaved))
     drawn = built.sampling
     sampling.check_ranks(runtime.world.all_gather(drawn))
-    if (runtime.world.size > 1 or built.accumulates) and (claim.owner or built.synchronised):
+    # An earlier attempt on as many ranks has said all this, and the others would wait meanwhile.
+    splits_anew = built.accumulates or (runtime.world.size > 1 and claim.earlier.threads is None)
+    if splits_anew and (claim.owner or built.synchronised):
         with runtime.collectives.named("coupling"):
             coupled, _ = coupling_warnings(built)
         for text in coupled:

@@ -12,7 +12,7 @@ from ringleader.trainer.data.sampling.padding import ShapeCount, StepShapes, pad
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Exchange
 from ringleader.trainer.process.devices import check_devices, copied_ahead
-from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.process.runtime import Runtime, keep_freed_memory
 from ringleader.trainer.step.compile_plan import choose_plan, xla_wins
 from ringleader.trainer.step.gradients.batch_norm import synchronise
 from ringleader.trainer.step.train_step import TrainStep
@@ -78,6 +78,8 @@ def training_batches(
     heartbeat.at_work = True
     faults: deque[list[Fault]] = deque()
     for step, batch in enumerate(copied_ahead(built.batches(position, faults.append)), done + 1):
+        if step == done + 1:
+            keep_freed_memory()  # TensorFlow's first generator dataset undoes it
         met = [fault.example for fault in faults.popleft()]
         if tolerance:
             tolerance.pass_over(step, met)

@@ -53,7 +53,7 @@ class Chunks:
                 yield self._bundle(held)
                 held, largest = [], 0
             held.append(chunk)
-            largest, examples = max(largest, own), examples + np.count_nonzero(chunk[2])
+            largest, examples = max(largest, own), examples + int(np.count_nonzero(chunk[2]))
             if examples % size == 0 or largest > _BUNDLE_BYTES:
                 yield self._bundle(held)
                 held, largest = [], 0

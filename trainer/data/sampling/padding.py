@@ -7,7 +7,6 @@ shape that one process would give it.
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
@@ -36,7 +35,9 @@ def padded_batches(examples: tf.data.Dataset, size: int, multiple: int) -> tf.da
             return tensor
         varies = [int(length is None) for length in tensor.shape]
         more = -tf.shape(tensor) % multiple * varies
-        return tf.ensure_shape(_extended(tensor, more), tensor.shape)
+        blank = "" if tensor.dtype == tf.string else 0
+        padded = tf.pad(tensor, more[:, None] * [0, 1], constant_values=blank)
+        return tf.ensure_shape(padded, tensor.shape)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def each_rounded_up(*parts: Nest) -> Nest:
@@ -137,15 +138,16 @@ def _longest(shapes: Sequence[Shapes]) -> Shapes:
 def _padded_to(batch: Nest, shapes: Shapes) -> Nest:
     if _shapes(batch) == shapes:
         return batch
-    tensors = []
-    for tensor, shape in zip(tf.nest.flatten(batch), shapes, strict=True):
-        more = np.subtract([len(tensor), *shape], list(tensor.shape))
-        with tf.device(tensor.device):
-            tensors.append(_extended(tensor, more) if more.any() else tensor)
-    return tf.nest.pack_sequence_as(batch, tensors)
+    return tf.nest.pack_sequence_as(batch, list(map(_extended, tf.nest.flatten(batch), shapes)))
 
 
-def _extended(tensor: tf.Tensor, more: tf.Tensor | np.ndarray) -> tf.Tensor:
-    """By so many zeros, or empty strings, at the end of each axis."""
-    paddings = more[:, None] * [0, 1]
-    return tf.pad(tensor, paddings, constant_values="" if tensor.dtype == tf.string else 0)
+def _extended(tensor: tf.Tensor, shape: list[int]) -> tf.Tensor:
+    """tf.pad has no GPU kernel for int64, and fetching the tensor would wait for the last step."""
+    with tf.device(tensor.device):
+        for axis, length in enumerate(shape, 1):
+            if more := length - tensor.shape[axis]:
+                zeros = tf.zeros(
+                    [*tensor.shape[:axis], more, *tensor.shape[axis + 1 :]], tensor.dtype
+                )
+                tensor = tf.concat([tensor, zeros], axis)
+    return tensor

@@ -21,6 +21,8 @@ Request = tuple[Positions, Seeds]
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
+_RAGGED = "if each is an example, use Data.from_index(..., varying=True).padded()"
+
 
 @dataclass(frozen=True, slots=True)
 class Field:
@@ -117,9 +119,13 @@ def as_array(value: Any) -> np.ndarray:
         # NumPy's own bytes type drops trailing zeros.
         array = np.asarray(value, object if isinstance(first, bytes | str) else None)
     except ValueError:
-        raise DataError("a list's rows differ in length, so it makes no array") from None
+        raise DataError(
+            f"a list's rows differ in length, so it makes no array; {_RAGGED}"
+        ) from None
     if array.dtype.kind in "mM" or array.dtype.type is np.void:
         raise DataError(f"a tensor cannot hold {array.dtype}; convert it to plain numbers")
+    if array.dtype == object and array.size and isinstance(array.flat[0], np.ndarray):
+        raise DataError(f"an array's rows differ in length; {_RAGGED}")
     if array.dtype == object and array.size and not isinstance(array.flat[0], bytes | str):
         raise DataError(f"expected numbers or text, not {type(array.flat[0]).__name__}")
     return array

@@ -10,6 +10,7 @@ from ringleader.trainer import Data, UsageError
 from ringleader.trainer.building.sampling import check_ranks, facts
 from ringleader.trainer.data.digests import table_digests
 from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.sampling.padding import padded_globally
 from tests.fixtures.feeding import one_by_one, scored, trained_on
 
 
@@ -225,6 +226,13 @@ def test_padding_rounds_up_each_axis_that_varies_and_no_other():
     assert found["seen"].tolist() == np.tri(3, 4, -1, bool).tolist()
 
 
+def test_a_share_is_padded_to_the_longest_of_any_rank_along_each_axis():
+    share = {"image": tf.ones([2, 1, 3], tf.uint8), "words": tf.fill([2, 1], "a")}
+    found = padded_globally(share, lambda own: [[[2, 1], [1]], own, [[1, 4], [2]]])
+    assert found["image"].numpy().tolist() == [[[1, 1, 1, 0], [0] * 4]] * 2
+    assert found["words"].numpy().tolist() == [[b"a", b""]] * 2
+
+
 def test_sets_of_different_shapes_and_a_dataset_can_be_padded():
     mix = Data.mix([Data.from_arrays(np.ones((1, 1))).padded(2), Data.from_arrays(np.ones((1, 3)))])
     assert [x.tolist() for x in one_by_one(mix)] == [[1, 0], [1, 1, 1, 0]]
@@ -285,6 +293,7 @@ TWO = Data.from_arrays([0, 1])
         (lambda: TWO.bucketed([1, 2], 5), "rising numbers"),
         (lambda: TWO.bucketed(len, [5]), "the length of each of its 2 items"),
         (lambda: drawn(TWO.bucketed([1, 2], [2]).expand(2), 1, 3), "must be a multiple"),
+        (lambda: Data.from_arrays([[1], [1, 2]]), r"differ in length.*padded"),
         (lambda: TWO.padded(0), "at least 1"),
         (
             lambda: scored(TWO.map(lambda x, _: tf.numpy_function(abs, [x], x.dtype)).padded()),
