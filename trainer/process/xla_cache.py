@@ -84,7 +84,8 @@ class XlaCache:
             closing = self._closing.wait(_LOOK_SECONDS)
             with suppress(OSError):
                 if self._complete:
-                    return self._store.clear()
+                    self._store.clear()
+                    break
                 if to_confirm and self._world.heartbeat.warm:
                     to_confirm = False
                     self._store.confirm()

@@ -1,0 +1,85 @@
+"""The work before the first step grows no faster than the number of variables."""
+
+from contextlib import nullcontext
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.placement import Started
+from ringleader.configs.loader import load
+from ringleader.trainer.building.built_task import BuiltTask
+from ringleader.trainer.building.on_ranks import make_step
+from ringleader.trainer.compat.keras_internals import scalars_read_once
+from ringleader.trainer.distributed.collectives import NoCollectives
+from ringleader.trainer.distributed.world import Alone
+from ringleader.trainer.process.runtime import Runtime
+from tests.rigs.product import write_config
+
+TASK = """
+import tensorflow as tf
+from ringleader.trainer import Data, Output, Task
+
+class Scales(Task):
+    traces = 0
+
+    def build(self):
+        self.scales = [tf.Variable(tf.ones([5])) for _ in range({count})]
+
+    def data(self, split):
+        return Data.from_arrays({{"x": tf.ones([8, 5]).numpy()}}) if split == "train" else None
+
+    def loss(self, batch, training):
+        self.traces += 1
+        x = batch["x"]
+        for scale in self.scales:
+            x = x * scale
+        return Output(loss=tf.reduce_sum(x, 1))
+"""
+
+
+def first_steps(folder, count, xla):
+    """The step's operations and edges, and how often the loss was traced."""
+    (task := folder / f"scales_{count}.py").write_text(TASK.format(count=count))
+    train = {"batch_size": 8, "length": 3, "xla": xla, "clip_norm": 1, "moving_average": 0.9}
+    loaded = load(str(write_config(folder, f"{task}:Scales", train=train)))
+    built, world = BuiltTask(loaded, 0, 1, 1), Alone(Heartbeat(), Started.read())
+    runtime = Runtime(world, NoCollectives(world), ["here"], 1, False, {})
+    step = make_step(loaded.config, built, runtime, None, print)
+    for number in range(3):
+        step(built.first_batch(), number, np.zeros(3))()
+    definition = step.graph.as_graph_def()
+    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+    return len(nodes), sum(len(node.input) for node in nodes), built.task.traces
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_each_variable_adds_as_much_to_the_step_and_the_loss_is_traced_once(tmp_path, xla):
+    small, middle, large = (np.array(first_steps(tmp_path, count, xla)) for count in (3, 5, 7))
+    assert (large - middle).tolist() == (middle - small).tolist()
+    assert large[0] > small[0] and large[2] == 1
+
+
+@pytest.mark.parametrize("kind", [keras.optimizers.AdamW, keras.optimizers.Nadam])
+def test_an_update_that_reads_its_scalars_once_is_the_same(kind):
+    def train(once):
+        weights = [keras.Variable(np.arange(3.0, dtype=np.float32) + n) for n in range(4)]
+        optimizer = kind(0.1)
+        optimizer.build(weights)
+
+        @tf.function(autograph=False)
+        def update(rate):
+            optimizer.learning_rate.assign(rate)
+            with scalars_read_once(optimizer) if once else nullcontext():
+                optimizer.apply([tf.sin(weight) for weight in weights], weights)
+
+        for rate in (0.1, 0.2, 0.3):
+            update(tf.constant(rate))
+        operations = update.get_concrete_function(tf.constant(0.1)).graph.get_operations()
+        reads = sum(x.type == "ReadVariableOp" for x in operations)
+        return [x.numpy().tolist() for x in (*weights, *optimizer.variables)], reads
+
+    (plain, many), (found, fewer) = train(False), train(True)
+    assert found == plain and fewer <= many - 2 * 3
