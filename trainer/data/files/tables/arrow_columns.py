@@ -41,7 +41,7 @@ def plain(array: Any) -> Any:
 
 def joined(chunks: Sequence[Any]) -> Any:
     """A part with nothing but nulls, or none, often has another type than the others."""
-    tables = [pa.DataTable.from_arrays([chunk], ["column"]) for chunk in chunks]
+    tables = [pa.Table.from_arrays([chunk], ["column"]) for chunk in chunks]
     return pa.concat_tables(tables, promote_options="permissive")["column"]
 
 
