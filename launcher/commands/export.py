@@ -21,7 +21,7 @@ from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     SAVEDMODEL = "savedmodel"
     KERAS = "keras"
 
@@ -31,7 +31,7 @@ def export(
     overrides: Overrides = None,
     checkpoint: Choice = None,
     form: Annotated[
-        Format | None,
+        ExportFormat | None,
         Option("--format", case_sensitive=False, help="By default savedmodel, or as --out ends."),
     ] = None,
     out: Annotated[

@@ -104,7 +104,7 @@ class TarShard:
         return self.read(number, [[(KEY, 0)]])[0][1].decode(errors="replace")
 
 
-class _OpenShard:
+class _OpenTar:
     """Closed once the cache has dropped them and no thread is still reading."""
 
     def __init__(self, shard: TarShard) -> None:
@@ -126,7 +126,7 @@ class _OpenShard:
         return descriptor
 
 
-_opened = lru_cache(_OPEN_SHARDS)(_OpenShard)
+_opened = lru_cache(_OPEN_SHARDS)(_OpenTar)
 
 
 def _moved(shard: TarShard) -> DataError:
