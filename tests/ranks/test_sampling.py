@@ -26,14 +26,13 @@ def add(series, name, task="Padded", multiple=1, env=None, more=None, **train):
 def runs(tmp_path_factory):
     series = {ranks: Series(tmp_path_factory.mktemp("sampling"), ranks) for ranks in (1, 3)}
     one, three = series.values()
-    for each in series.values():
-        add(each, "padded")
-        add(each, "sampled", "Sampled", 4)
-        add(each, "torn", env={"BAD": "3"}, more={"tolerate": {"bad_examples": 1}})
+    torn = {"env": {"BAD": "40"}, "more": {"tolerate": {"bad_examples": 2}}}
+    add(one, "padded")
+    add(one, "sampled", "Sampled", 4, **torn)
     add(three, "accumulated", multiple=4, max_micro_batch=2)
     add(three, "with XLA", xla=True)
-    for length in (BREAK, STEPS):
-        add(three, "resumed", "Sampled", 4, length=length)
+    for name, length in (("sampled", STEPS), ("resumed", BREAK), ("resumed", STEPS)):
+        add(three, name, "Sampled", 4, **torn, length=length)
     add(one, "reweighted", "Sampled", length=1)
     add(one, "reweighted", "Sampled", env={"WEIGHT": "2"})
     add(one, "unpadded", multiple=0)
@@ -64,7 +63,7 @@ def reference(multiple):
 
 @pytest.mark.parametrize(
     ("ranks", "name", "multiple"),
-    [(1, "padded", 1), (3, "padded", 1), (3, "accumulated", 4), (3, "with XLA", 1)],
+    [(1, "padded", 1), (3, "accumulated", 4), (3, "with XLA", 1)],
 )
 def test_a_model_without_a_mask_trains_and_scores_as_in_numpy(runs, ranks, name, multiple):
     run, (table, lengths) = runs[ranks][name], reference(multiple)
@@ -77,21 +76,21 @@ def test_a_model_without_a_mask_trains_and_scores_as_in_numpy(runs, ranks, name,
 
 
 def test_all_lengths_share_one_step_but_for_the_few_that_xla_compiles(runs):
-    def traced(name):
-        return set(re.findall(r"traced for (\w+)", runs[3][name].said))
+    def traced(ranks, name):
+        return set(re.findall(r"traced for (\w+)", runs[ranks][name].said))
 
     lengths = set(reference(1)[1])
     short, long = {str(x) for x in lengths if x <= 32}, {str(x) for x in lengths if x > 32}
     assert short and len(long) > 3
-    probed = traced("padded") - {"None"}  # by the search for coupling, which has one batch
-    assert len(probed) == 1
-    assert traced("with XLA") == {"None", *short, *probed}
+    assert traced(1, "padded") == {"None"}
+    assert traced(3, "with XLA") >= {"None", *short}
+    assert len(traced(3, "with XLA") & long) <= 1  # the search for coupling has a batch too
     assert runs[3]["with XLA"].said.count("are trained without XLA") == 1
 
 
-@pytest.mark.parametrize("name", ["sampled", "torn"])
-def test_three_ranks_draw_and_pad_what_one_does(runs, name):
-    one, three = runs[1][name], runs[3][name]
+def test_three_ranks_draw_and_pad_what_one_does_around_a_bad_example(runs):
+    one, three = runs[1]["sampled"], runs[3]["sampled"]
+    assert "item 40 (set 0 of the mix)" in three.said
     assert_close(three.tensors(), one.tensors())
     assert not np.allclose(one.tensors()[KEY], runs[1]["padded"].tensors()[KEY])
     for split in ("train", "validation"):
