@@ -15,7 +15,8 @@ SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 
 
 def patches() -> list[Path]:
-    return sorted((Path(__file__).parent / "patches").glob("*.patch"))
+    found = (Path(__file__).parent / "patches").glob("*.patch")
+    return sorted(found, key=lambda patch: int(patch.name.partition("-")[0]))
 
 
 def patches_digest() -> str:

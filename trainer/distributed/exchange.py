@@ -43,6 +43,7 @@ class Exchange:
     def __init__(self, collectives: Collectives, on_gpu: bool, compression: str | None) -> None:
         self._collectives = collectives
         self._limit = GPU_GROUP_BYTES if on_gpu else CPU_GROUP_BYTES
+        self._on_gpu = on_gpu
         self.message_bytes: list[int] = []  # of the dense messages, as last traced
         self._compress = compression == "float16"
         # A rank's share shrinks as ranks are added, and would underflow in float16. The square
@@ -52,6 +53,12 @@ class Exchange:
     def groups(self, tensors: Sequence[tf.Tensor]) -> list[list[int]]:
         """The tensors that would share a message, in the order in which they are sent."""
         return plan_groups([(_bytes(tensor), tensor.dtype.name) for tensor in tensors], self._limit)
+
+    def would_overwrite(self, tensor: tf.Tensor) -> bool:
+        """Whether its sum can take its place, and spare a large copy, if nothing reads it later."""
+        if self._on_gpu or self._compress or self._collectives.world.size == 1:
+            return False
+        return bool(tensor.shape.is_fully_defined()) and _bytes(tensor) >= self._limit
 
     def __call__(
         self,

@@ -110,9 +110,10 @@ class TrainStep:
         program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.read() > began)
         self._kept = ({}, 1.0)
-        self._kept = program.call(tensors) or self._kept
+        result, kept = program.call(tensors)
+        self._kept = kept or self._kept
         self._world.at_exchange = None
-        news = self._news.read()
+        news = self._news.read() if result is None else result.numpy()
         self._last.report, self._last = news[3:], _Running()
         if timed and known:
             started, arrived, exchanged = news[:3].tolist()
@@ -160,7 +161,9 @@ class TrainStep:
         variables = self._variables(objectives, list(local.gradients))
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         own = tf.nest.flatten(list(local.gradients.values()), expand_composites=True)
-        computed = [*own, local.sums]
+        # What is kept for finding the rank at fault. A sum is finite only if all its terms are.
+        suspects = [tf.reduce_sum(x) if self._exchange.would_overwrite(x) else x for x in own]
+        computed = [*suspects, local.sums]
         if program.timed:
             gate = arrived = self._arrived.assign(when_computed(computed))
         else:
@@ -182,7 +185,9 @@ class TrainStep:
 
         with tf.device("/cpu:0"):
             times = tf.stack([started, tf.reshape(arrived, []), *(exchanged or [np.float64(0)])])
-            self._news.assign(tf.concat([times, last], 0))
+            news = tf.concat([times, last], 0)
+            if self._on_gpu:
+                self._news.assign(news)
 
         scale = self._update.scale.value.read_value() if self._update.scale else 1.0
         scaled = self._update.scale is not None
@@ -197,7 +202,7 @@ class TrainStep:
             for variable in (x for x in (*written, *alike) if id(x) in before):
                 variable.assign(tf.where(problem, before[id(variable)], variable))
             conclude(problem, self._gradients.counter.assign_add(1))
-        suspects = [local.sums[0], *own]
+        suspects.append(local.sums[0])
         if self._on_gpu and self.plan.fusion.update:  # a branch would wait for its condition
             own_finite = self._all_finite(suspects)
         else:
@@ -206,7 +211,7 @@ class TrainStep:
         self._report.assign(tf.concat([tf.cast(x, tf.float64) for x in (flags, norms, control)], 0))
         kept = zip(local.gradients, variables, summed, strict=True) if self._keep_gradients else ()
         tagged = {self._tag(name, v): gradient for (name, _), v, gradient in kept}
-        return (tagged, scale) if tagged else None
+        return None if self._on_gpu else news, (tagged, scale) if tagged else None
 
     def _tag(self, name: str, variable: Any) -> str:
         key = self._state.key(variable).removeprefix(MODEL)

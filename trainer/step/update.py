@@ -10,7 +10,7 @@ import tensorflow as tf
 from ringleader.configs.schema import Train
 from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
-from ringleader.trainer.compat.keras_internals import raw
+from ringleader.trainer.compat.keras_internals import raw, scalars_read_once
 from ringleader.trainer.step.after_step import AfterStep
 from ringleader.trainer.step.gradients.micro_batch import Gradients
 from ringleader.trainer.step.objectives import ObjectiveState
@@ -167,7 +167,8 @@ class UpdateStage:
                     factor = objective.clip_norm / tf.maximum(norms[number], objective.clip_norm)
                     pairs = [(g * tf.cast(factor, g.dtype), variable) for g, variable in pairs]
                 raw(objective.optimizer.learning_rate).assign(rates[number])
-                objective.optimizer.apply_gradients(pairs)
+                with scalars_read_once(objective.optimizer):
+                    objective.optimizer.apply_gradients(pairs)
             if self.after_step:
                 self.after_step()
             self.average.update()
