@@ -11,7 +11,9 @@ from ringleader.configs.errors import DataError, UsageError
 if TYPE_CHECKING:
     from ringleader.trainer.data.dataset import Data
     from ringleader.trainer.data.files.arrays import read_idx, read_numpy
-    from ringleader.trainer.data.files.table import read_table
+    from ringleader.trainer.data.files.tables.reading import read_table
+    from ringleader.trainer.data.images.crops import central_crop, random_crop
+    from ringleader.trainer.data.images.decoding import decode_image
     from ringleader.trainer.evaluation.whole_set import auc, f_scores
     from ringleader.trainer.keras_adapter.fit.callback import RunCallback
     from ringleader.trainer.keras_adapter.fit.distribute import distribute
@@ -40,10 +42,13 @@ __all__ = [
     "average",
     "average_gradients",
     "broadcast",
+    "central_crop",
+    "decode_image",
     "distribute",
     "f_scores",
     "init",
     "lockstep",
+    "random_crop",
     "rank",
     "read_idx",
     "read_numpy",
@@ -55,7 +60,9 @@ __all__ = [
 _MODULES = {
     "data.dataset": ("Data",),
     "data.files.arrays": ("read_idx", "read_numpy"),
-    "data.files.table": ("read_table",),
+    "data.files.tables.reading": ("read_table",),
+    "data.images.crops": ("central_crop", "random_crop"),
+    "data.images.decoding": ("decode_image",),
     "evaluation.whole_set": ("auc", "f_scores"),
     "keras_adapter.fit.callback": ("RunCallback",),
     "keras_adapter.fit.distribute": ("distribute",),

@@ -139,10 +139,13 @@ class Controller:
                 self.record("train", means | (scores or {}))
 
     def find_stragglers(self) -> None:
-        """A collective, at most once a second."""
+        """A collective, at most once a second. It also warns of slow input."""
         busy = self.speedometer.busy(self.progress.seconds, self.world.rank, self.world.size)
         if busy is not None:
-            for warning in self.stragglers.warnings(self.world.gather(busy)):
+            waits = self.speedometer.input_wait
+            by_rank = self.world.gather((busy, waits.reading()))
+            slow = self.stragglers.warnings([own for own, _ in by_rank])
+            for warning in (*slow, *waits.warnings([own for _, own in by_rank])):
                 self.claim.warn(warning)
 
     def record(self, split: str, scores: Row, best: bool = False) -> None:
@@ -228,7 +231,7 @@ class Controller:
         self.claim.on_rank_0(partial(discard_precautions, self.claim.folder, self.world.launch))
         for tracker in self.trackers:
             tracker.end(self.progress.step, how, reason)
-        self.claim.release()
+        self.claim.release(complete)
         return how
 
     def _record_throughput(self) -> None:
