@@ -49,7 +49,10 @@ soak: test-packages setup
 test-gpu: setup
 	"$(BIN)/python" -m pytest tests/gpu $(PYTEST_ARGS)
 
+# PyTorch is a peer. It is kept apart, since its CUDA libraries would replace TensorFlow's.
 bench: test-packages setup
+	test -d "$(VENV)/peers/torch" || "$(BIN)/python" -m pip install --quiet \
+		--constraint constraints.txt --target "$(VENV)/peers" torch
 	"$(BIN)/python" -m benchmarks
 
 cluster-up: test-packages setup

@@ -3,13 +3,14 @@
 import socket
 import sys
 import tempfile
-from importlib.util import find_spec
+from pathlib import Path
 
 from benchmarks.launching import ON_CPU, mpirun, settings
 from benchmarks.peers import GLOBAL_BATCH, RANKS
 from benchmarks.turns import Command, Run, race
 
 OWN, DDP = "Ringleader", "PyTorch DDP on Gloo"
+TORCH = Path(sys.prefix, "peers")
 PEERS = {
     "Horovod, tuned by hand": "tuned_horovod",
     "Horovod, default settings": "horovod",
@@ -37,15 +38,15 @@ def contenders(net: str, folder: str) -> dict[str, Command]:
         start = [] if kind == "mirrored" else mpirun(RANKS)
         loop = [sys.executable, "-m", "benchmarks.peers.tensorflow_loops", kind, net]
         commands[name] = Command([*start, *loop], variables)
-    if find_spec("torch"):
+    if TORCH.exists():
         loop = [sys.executable, "-m", "benchmarks.peers.torch_loop", net]
-        commands[DDP] = Command([*mpirun(RANKS), *loop], variables)
+        commands[DDP] = Command([*mpirun(RANKS), *loop], variables | {"PYTHONPATH": str(TORCH)})
     return commands
 
 
 def main(_: int) -> None:
-    if not find_spec("torch"):
-        print(f"{DDP} is left out; it needs the extra `bench`")
+    if not TORCH.exists():
+        print(f"{DDP} is left out; `make bench` installs it")
     with tempfile.TemporaryDirectory() as folder:
         for net, targets in TARGETS.items():
             print(f"{net}: {RANKS} ranks, a batch of {GLOBAL_BATCH}", flush=True)

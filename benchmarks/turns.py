@@ -62,9 +62,9 @@ class Contender:
         words = list(command.words)
         if self._is_run:
             # Others' turns would count as training, so no run saves by the clock unless told to.
-            config, *rest = words
-            words = [*LAUNCHER, "run", config, "checkpoint.every=null", *rest]
-            words += ["--run-dir", str(folder / "run")]
+            if not any(word.startswith("checkpoint.every=") for word in words):
+                words.insert(1, "checkpoint.every=null")
+            words = [*LAUNCHER, "run", *words, "--run-dir", str(folder / "run")]
         if command.cores is not None:
             words = ["taskset", "--cpu-list", ",".join(map(str, command.cores)), *words]
         variables = {**os.environ, **command.variables, _COUNTER: str(folder)}
