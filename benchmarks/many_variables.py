@@ -46,7 +46,7 @@ def fit(count: int, distributed: bool) -> None:
         trainer.init()
     model = Scales(count)
     model.compile("adam", "mse")
-    say = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: print("step 1 ", flush=True))
+    say = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: print("step 1 "))
     callbacks = [say]
     if distributed:
         trainer.distribute(model)

@@ -4,12 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import ConfigProto
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
-from tensorflow.python.eager.context import context_safe
+from tensorflow.python.eager.context import FunctionCallOptions, context, context_safe
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.auto_control_deps_utils import get_read_write_resource_inputs
 from tensorflow.python.framework.config import is_op_determinism_enabled
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+# From this many variables on, with the optimizer's, a function goes without Grappler's TFG passes.
+MANY_VARIABLES = 1000
 
 
 def has_started() -> bool:
@@ -28,9 +32,31 @@ def flat_caller(function: Any) -> Callable[[Sequence[tf.Tensor]], Any]:
     """
     if hasattr(function, "_call_flat"):
         captured = function.captured_inputs
-        return lambda tensors: function._call_flat(tensors, captured)
+
+        def call(tensors: Sequence[tf.Tensor]) -> Any:
+            return function._call_flat(tensors, captured)
+
+        return call if len(captured) < MANY_VARIABLES else _without_tfg(call)
     signature, _ = function.structured_input_signature
     return lambda tensors: function(*tf.nest.pack_sequence_as(signature, tensors))
+
+
+def _without_tfg(
+    call: Callable[[Sequence[tf.Tensor]], Any],
+) -> Callable[[Sequence[tf.Tensor]], Any]:
+    """The time of their shape inference grows with the square of an operation's inputs."""
+    config = ConfigProto.FromString(context().function_call_options.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_tfg_optimizer = True
+    options = FunctionCallOptions(config_proto=config)
+
+    def with_options(tensors: Sequence[tf.Tensor]) -> Any:
+        usual, context().function_call_options = context().function_call_options, options
+        try:
+            return call(tensors)
+        finally:
+            context().function_call_options = usual
+
+    return with_options
 
 
 def can_copy_functions(graph: tf.Graph) -> bool:

@@ -6,12 +6,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager.context import context
 
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
 from ringleader.configs.loader import load
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.building.on_ranks import make_step
+from ringleader.trainer.compat import tf_internals
 from ringleader.trainer.compat.keras_internals import scalars_read_once
 from ringleader.trainer.distributed.collectives import NoCollectives
 from ringleader.trainer.distributed.world import Alone
@@ -41,7 +43,6 @@ class Scales(Task):
 
 
 def first_steps(folder, count, xla):
-    """The step's operations and edges, and how often the loss was traced."""
     (task := folder / f"scales_{count}.py").write_text(TASK.format(count=count))
     train = {"batch_size": 8, "length": 3, "xla": xla, "clip_norm": 1, "moving_average": 0.9}
     loaded = load(str(write_config(folder, f"{task}:Scales", train=train)))
@@ -50,6 +51,11 @@ def first_steps(folder, count, xla):
     step = make_step(loaded.config, built, runtime, None, print)
     for number in range(3):
         step(built.first_batch(), number, np.zeros(3))()
+    return built, step
+
+
+def counts(built, step):
+    """The step's operations and edges, and how often the loss was traced."""
     definition = step.graph.as_graph_def()
     nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
     return len(nodes), sum(len(node.input) for node in nodes), built.task.traces
@@ -57,9 +63,29 @@ def first_steps(folder, count, xla):
 
 @pytest.mark.parametrize("xla", [False, True])
 def test_each_variable_adds_as_much_to_the_step_and_the_loss_is_traced_once(tmp_path, xla):
-    small, middle, large = (np.array(first_steps(tmp_path, count, xla)) for count in (3, 5, 7))
+    small, middle, large = (np.array(counts(*first_steps(tmp_path, n, xla))) for n in (3, 5, 7))
     assert (large - middle).tolist() == (middle - small).tolist()
     assert large[0] > small[0] and large[2] == 1
+
+
+def test_a_step_of_many_variables_goes_without_tfg_and_gives_the_same_bits(tmp_path, monkeypatch):
+    def trained():
+        built, _ = first_steps(tmp_path, 4, False)
+        return {key: x.numpy().tobytes() for key, x in built.state.variables.items()}
+
+    expected, execute, configs = trained(), context().call_function, []
+
+    def call_function(*arguments, **options):
+        configs.append(context().function_call_options.config_proto_serialized)
+        return execute(*arguments, **options)
+
+    monkeypatch.setattr(tf_internals, "MANY_VARIABLES", 4)
+    monkeypatch.setattr(type(context()), "call_function", staticmethod(call_function))
+    assert trained() == expected
+    tf.function(lambda: tf.ones([]))()
+    parsed = map(tf.compat.v1.ConfigProto.FromString, configs)
+    without = [x.graph_options.rewrite_options.disable_tfg_optimizer for x in parsed]
+    assert sum(without) == 3 and not without[-1]
 
 
 @pytest.mark.parametrize("kind", [keras.optimizers.AdamW, keras.optimizers.Nadam])
