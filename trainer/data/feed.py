@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import keras
 import numpy as np
@@ -32,6 +33,7 @@ from ringleader.trainer.data.sources.source import Nest, Source, map_nest
 from ringleader.trainer.data.sources.stream import Stream, with_own_type
 
 _PREFETCH = 2
+_BURST, _BURST_BYTES = 16, 4 << 20
 _as_written: Callable[[Callable[..., Nest]], Callable[..., Nest]] = (
     tf.autograph.experimental.do_not_convert
 )
@@ -98,7 +100,7 @@ class Feed:
         """One batch for each array of `size` positions. Before each, `note` is given its faults."""
         source = self._source.for_reading()
         if source.in_memory and not self._mapped:  # tf.data would add a millisecond to each
-            for batch in self._unmapped(source, plan, 0):
+            for batch in _in_bursts(self._unmapped(source, plan, 0)):
                 note([])
                 yield batch
             return
@@ -218,7 +220,7 @@ class Feed:
         chunks = self._chunks
         if self._mapped:
             bundles = tf.data.Dataset.from_generator(read, output_signature=chunks.spec())
-            return self._examples(chunks.unbundled(bundles))
+            return self._examples(chunks.unbundled(bundles.prefetch(1)))
         spec = map_nest(lambda x: tf.TensorSpec([size, *x.shape], x.dtype), chunks.model[1])
         return tf.data.Dataset.from_generator(read, output_signature=spec)
 
@@ -235,7 +237,8 @@ class Feed:
 
     def _examples(self, items: tf.data.Dataset) -> tf.data.Dataset:
         data, traces, layers = self._data, list[tf.Graph](), list[keras.Layer]()
-        parallel = self._threads if self._threads > 1 else None
+        # Results keep their order, so with one for each thread a slow one would idle the rest.
+        parallel = 2 * self._threads if self._threads > 1 else None
 
         def apply(maps: Sequence[Transform], item: Nest, seed: tf.Tensor, done: int) -> Nest:
             traces.append(tf.compat.v1.get_default_graph())
@@ -265,3 +268,17 @@ class Feed:
             for warning in filter(None, [unrepeatable(traces, self.split), unmixed]):
                 print(f"warning: {warning}", file=sys.stderr)
         return examples
+
+
+def _in_bursts(batches: Iterator[Nest]) -> Iterator[Nest]:
+    """Several at a time, since a step leaves the processor's caches cold for the first of them."""
+    for first in batches:
+        tensors = tf.nest.flatten(first)
+        size = sum(x.shape.num_elements() * x.dtype.size for x in tensors)
+        burst = [first]
+        try:
+            burst.extend(islice(batches, min(_BURST, _BURST_BYTES // (size or 1) or 1) - 1))
+        except Exception:
+            yield from burst  # an error waits for its own batch's turn
+            raise
+        yield from burst

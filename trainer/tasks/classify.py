@@ -200,7 +200,7 @@ def _check_label(label: tf.Tensor, count: int) -> None:
     # A GPU would turn a label that is out of range into NaN, and name no file.
     fits = (number >= 0) & (number < count) & (tf.cast(number, label.dtype) == label)
     message = f"labels must be whole numbers from 0 to {count - 1}; see params.classes. This one is"
-    tf.Assert(fits, [message, label])
+    tf.raw_ops.Assert(condition=fits, data=[message, label])  # tf.Assert adds a costly branch
 
 
 def _part(split: str, count: int, held_out: int) -> slice:

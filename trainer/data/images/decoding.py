@@ -6,11 +6,12 @@ of what a crop leaves out. Pillow decodes the rest.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.autograph import call_converted
 from ringleader.trainer.data.faults import DECODER
 from ringleader.trainer.data.images import pillow
 from ringleader.trainer.data.images.crops import Crop, proportional_crop
@@ -18,10 +19,9 @@ from ringleader.trainer.data.images.options import Size, checked_decoding
 from ringleader.trainer.data.images.resizing import resized
 
 # These patterns spare most files a call into Python, and see a file's first bytes as Latin-1.
-_HEAD_BYTES = 1024
-# Up to its scan it has no EXIF or XMP (E1) and no thumbnail (D8), and is 8-bit grey or colour.
-_SEGMENTS = r"(?:[^\xff]|\xff+[^\xff\xd8\xe1])*"
-_BARE_JPEG = rf"(?s)\xff\xd8{_SEGMENTS}\xff+[\xc0-\xc2]\x00[\x0b\x11]\x08{_SEGMENTS}\xff\xda\x00.*"
+_HEAD_BYTES = 384
+# It has no EXIF or XMP (E1) and no thumbnail (D8) before its frame, which is 8-bit grey or colour.
+_BARE_JPEG = r"(?s)\xff\xd8(?:[^\xff]|\xff+[^\xff\xd8\xe1])*\xff+[\xc0-\xc2]\x00[\x0b\x11]\x08.*"
 _BARE_PNG = r"(?s)\x89PNG.{8}IHDR.{8}\x08[\x00\x02].{11}IDAT.*"
 _END_OF_PNG = b"IEND\xaeB`\x82"
 
@@ -29,7 +29,16 @@ _MARGIN = 4  # pixels; at a cut, colour would be interpolated as at the image's 
 _REDUCTIONS = (1, 2, 4, 8)  # at which libjpeg can decode
 _LUMA = (19595, 38470, 7471)  # ITU-R 601 in 65536ths, as Pillow has it
 
+Function = TypeVar("Function")
 
+
+def _as_written(function: Function) -> Function:
+    """AutoGraph would take a second to rewrite all that it calls."""
+    marked: Function = tf.autograph.experimental.do_not_convert(function)
+    return marked
+
+
+@_as_written
 def decode_image(
     encoded: tf.Tensor,
     size: Size = None,
@@ -57,7 +66,7 @@ def decode_image(
 
     def cut_from(decode: Callable[[], tf.Tensor]) -> tf.Tensor:
         image = tf.ensure_shape(decode(), [None, None, 3])
-        return _cut(image, _window(crop, tf.shape(image))) if crop else image
+        return _cut(image, *tf.unstack(_window(crop, tf.shape(image)))) if crop else image
 
     def by_pillow() -> tf.Tensor:
         return _in_python(partial(pillow.to_pixels, dtype=kind), encoded, tf.as_dtype(kind))
@@ -103,7 +112,7 @@ def _jpeg(encoded: tf.Tensor, crop: Crop | None, least: tuple[int, int] | None) 
         end = tf.minimum(left + width + _MARGIN, shape[1] // reduction)
         wider = [top, start, height, end - start]
         image = tf.io.decode_and_crop_jpeg(encoded, wider, ratio=reduction, **options)
-        return tf.slice(image, [0, left - start, 0], [height, width, 3])
+        return _cut(image, 0, left - start, height, width)
 
     if least is None:
         return decode(1)
@@ -118,7 +127,7 @@ def _png(encoded: tf.Tensor) -> tf.Tensor:
 
 def _window(crop: Crop, shape: tf.Tensor) -> tf.Tensor:
     """A part outside the image is the task's mistake, which a decoder would blame on the file."""
-    window = tf.convert_to_tensor(crop(shape[0], shape[1]))
+    window = tf.convert_to_tensor(call_converted(crop, shape[0], shape[1]))
     if not (window.dtype.is_integer and window.shape.is_compatible_with([4])):
         raise ApiError("a crop returns four integers: top, left, height and width")
     window = tf.ensure_shape(tf.cast(window, tf.int32), [4])
@@ -129,9 +138,10 @@ def _window(crop: Crop, shape: tf.Tensor) -> tf.Tensor:
         return tf.identity(window)
 
 
-def _cut(image: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
-    top, left, height, width = tf.unstack(window)
-    return tf.slice(image, [top, left, 0], [height, width, 3])
+def _cut(image: tf.Tensor, top: Any, left: Any, height: Any, width: Any) -> tf.Tensor:
+    """Only the slice of a matrix is copied row by row, and not value by value."""
+    rows = tf.reshape(image, [tf.shape(image)[0], -1])
+    return tf.reshape(tf.slice(rows, [top, 3 * left], [height, 3 * width]), [height, width, 3])
 
 
 def _grey(image: tf.Tensor) -> tf.Tensor:
@@ -154,4 +164,4 @@ def _matches(encoded: tf.Tensor, pattern: str) -> tf.Tensor:
 
 def _ends_with(encoded: tf.Tensor, end: bytes) -> tf.Tensor:
     start = tf.maximum(tf.strings.length(encoded) - len(end), 0)
-    return tf.strings.substr(encoded, start, len(end)) == end
+    return tf.equal(tf.strings.substr(encoded, start, len(end)), end)

@@ -1,6 +1,7 @@
 """An image as a viewer shows it, whatever it was saved as. Needs no TensorFlow."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,13 +27,15 @@ _KEEP_DEPTH = 'pass dtype="{}", or set params.white for classify and --lossless 
 _warned: set[str] = set()
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: str | Path) -> bytes:
     """Read first, since some of Pillow's decoders take an I/O error for a damaged file."""
-    with _failures_named(f"the image {path}"), open(path, "rb", buffering=0) as file:
-        if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
-            raise ValueError(f"it is larger than {MAX_IMAGE_BYTES >> 30} GiB")
-        file.seek(0)
-        encoded = file.readall()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
+                raise OSError(f"it is larger than {MAX_IMAGE_BYTES >> 30} GiB")
+            encoded = file.readall()
+    except OSError as error:
+        raise DataError(f"cannot read the image {path}: {error.strerror or error}") from None
     if not _START.match(encoded):
         refuse_other_format(path, "an image", "image")
         raise DataError(f"{path} is not an image")

@@ -10,19 +10,22 @@ def resized(image: tf.Tensor, size: tuple[int, int], antialias: bool) -> tf.Tens
     (height, width), channels = size, image.shape[-1]
     if not antialias:  # only floats have a vectorised kernel
         return _rounded(tf.image.resize(tf.cast(image, tf.float32), size), image.dtype)
-    # TensorFlow's kernel is quick down the columns and slow along the rows, so the image is turned.
+    # TensorFlow's kernel is quick only for many channels, so each axis is scaled as whole rows.
     shape = tf.shape(image)
-    short = _with_rows(image, shape[0], height)
-    turned = _rounded(_with_rows(tf.transpose(short), shape[1], width), image.dtype)
+    # As integers, since for floats oneDNN would compile a kernel for every new shape.
+    short = tf.bitcast(_with_rows(image, shape[0], height), tf.int32)
+    on_side = tf.bitcast(tf.transpose(short), tf.float32)
+    turned = _rounded(_with_rows(on_side, shape[1], width), image.dtype)
     upright = tf.transpose(tf.reshape(turned, [width * channels, height]))
     return tf.reshape(upright, [height, width, channels])
 
 
 def _with_rows(values: tf.Tensor, rows: tf.Tensor, wanted: int) -> tf.Tensor:
+    """Each row is one pixel of a single line, which the kernel does not spread over threads."""
     scaled = tf.raw_ops.ScaleAndTranslate(
-        images=tf.reshape(values, [1, rows, 1, -1]),
-        size=[wanted, 1],
-        scale=tf.stack([wanted / tf.cast(rows, tf.float32), 1.0]),
+        images=tf.reshape(values, [1, 1, rows, -1]),
+        size=[1, wanted],
+        scale=tf.stack([1.0, wanted / tf.cast(rows, tf.float32)]),
         translation=[0.0, 0.0],
         kernel_type="triangle",
         antialias=True,

@@ -49,7 +49,9 @@ class EncodedImages(_Catalogued):
         self._threads = max(threads, _THREADS)
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
-        files = [read_file(self._catalogue.path(index)) for index in indices.tolist()]
+        root, names = os.fspath(self._catalogue.root), map(self._catalogue.name, indices.tolist())
+        # A Path would take as long as reading a cached file does.
+        files = [read_file(os.path.join(root, name)) for name in names]
         items, labels = {"image": np.array(files, object)}, self._catalogue.labels
         return items if labels is None else items | {"label": for_tensorflow(labels[indices])}
 

@@ -118,6 +118,17 @@ def test_crops_follow_the_imagenet_recipe():
     assert 0.74 < ratios.min() < 0.85 and 1.2 < ratios.max() < 1.35
 
 
+def test_a_crop_of_ones_own_may_branch_on_the_shape():
+    def half(height, width):
+        if height > width:
+            return 0, 0, height // 2, width
+        return 0, 0, height, width // 2
+
+    decode = traced(lambda encoded: decode_image(encoded, crop=half))
+    assert decode(saved()).shape == (76, 50, 3)
+    assert decode(FILES["orientation 6"]).shape == (50, 76, 3)
+
+
 def test_mistakes_are_named():
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[0 0 99 9\].*not within an image"):
         decode_image(saved(), crop=lambda *_: (0, 0, 99, 9))

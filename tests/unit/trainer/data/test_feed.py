@@ -204,3 +204,14 @@ def test_a_map_that_draws_without_its_seed_gets_one_warning(capsys):
 def test_mistakes_are_refused(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+def test_an_error_in_a_burst_of_batches_waits_for_its_turn():
+    def plan():
+        yield from np.arange(6).reshape(3, 2)
+        raise KeyError("the fourth")
+
+    batches = Feed(Data.from_arrays(np.arange(6)), "test", 0, False).batches(plan(), 2)
+    assert [next(batches).numpy().tolist() for _ in range(3)] == [[0, 1], [2, 3], [4, 5]]
+    with pytest.raises(KeyError, match="the fourth"):
+        next(batches)

@@ -17,6 +17,7 @@ from ringleader.configs.errors import ApiError, DataError
 from ringleader.trainer import Data
 from ringleader.trainer.data import retrying
 from ringleader.trainer.data.feed import Feed
+from ringleader.trainer.data.images import pillow
 from ringleader.trainer.data.order import share, training_positions
 from tests.fixtures.feeding import joined
 from tests.rigs.reference import batches, with_stand_ins
@@ -157,11 +158,18 @@ def test_opening_a_file_is_retried_too(tmp_path, monkeypatch):
 def test_an_io_error_is_not_left_to_a_decoder_that_would_hide_it(tmp_path, monkeypatch, capsys):
     for number in range(COUNT):
         Image.new("L", (2, 2), number).save(tmp_path / f"{number:02}.tif", compression="tiff_lzw")
-    data = Data.from_images(tmp_path, size=1, channels=1, classes=())
-    real, read = Path.read_bytes, failing({7}, io_error(), 3)
-    monkeypatch.setattr(Path, "read_bytes", lambda path: (read(path.stem), real(path))[1])
-    found, bad = trained(data, 5)
-    assert (found["image"].ravel().tolist(), bad) == (UNBROKEN, {})
+    for data in (
+        Data.from_images(tmp_path, size=size, channels=1, classes=()) for size in (1, None)
+    ):
+        read = failing({7}, io_error(), 3)
+
+        def flaky(path, *arguments, read=read, **options):
+            read(Path(path).stem)
+            return open(path, *arguments, **options)
+
+        monkeypatch.setattr(pillow, "open", flaky, raising=False)
+        found, bad = trained(data, 5)
+        assert (found["image"][:, 0, 0, 0].tolist(), bad) == (UNBROKEN, {})
     assert "Input/output error" in capsys.readouterr().err
 
 
