@@ -27,6 +27,9 @@ def attempt(tmp_path, monkeypatch):
     memory = xla_cache._MEMORY
 
     def attempt(new=(), steps=True, complete=False):
+        tf.io.gfile.makedirs(memory)
+        for name in tf.io.gfile.listdir(memory):
+            tf.io.gfile.remove(f"{memory}/{name}")
         world = Alone(Heartbeat(), Started.read())
         cache = XlaCache(RunFolder(tmp_path), world)
         cache.open()
@@ -36,8 +39,6 @@ def attempt(tmp_path, monkeypatch):
                 file.write(f"code of {name}")
         world.heartbeat.warm = steps
         cache.close(complete)
-        for name in tf.io.gfile.listdir(memory):
-            tf.io.gfile.remove(f"{memory}/{name}")
         return found
 
     return attempt
