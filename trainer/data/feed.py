@@ -73,6 +73,7 @@ class Feed:
         """
         self.count = len(data) if shuffled else data._source.count * data._copies
         self.split, self.sampler, self.multiple = split, data._sampler, data._multiple
+        self.unpacks = data._source.unpacks
         if not self.count:
             raise DataError(f"the {split} data is empty")
         self._data = data

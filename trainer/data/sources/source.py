@@ -41,6 +41,7 @@ class Source(ABC):
     varying = False  # items differ in shape, and so are read one at a time
     in_memory = False  # a read never waits, so nothing need read ahead
     paired = False  # an item is two, to be mixed
+    unpacks = False  # it applies a scale_factor or add_offset, as a task may do too
     opaque = True  # only reading its items tells what they are: it has no fingerprint
 
     @abstractmethod
