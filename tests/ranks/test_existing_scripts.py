@@ -8,6 +8,7 @@ import pytest
 
 from tests.rigs.dropin import Played, reference
 from tests.rigs.product import Run
+from tests.rigs.rescued_fit import outcome, resumed_from
 
 RECIPES = [
     "sgd_clipped",
@@ -22,6 +23,8 @@ RECIPES = [
     "masked_xla",
     "repeated_rows",
     "extremes",
+    "branching_step",
+    "metric_of_the_weights",
 ]
 SCENES = [
     "writers",
@@ -44,6 +47,15 @@ SCENES = [
     "without_lockstep",
     "unshared",
     "unrestored",
+    "collectives",
+    "fused_adam",
+    "fused_sgd_clipped",
+    "fused_overflow",
+    "fused_rate_from_python",
+    "stopped_unawares",
+    "ended_unawares",
+    "ends_of_epochs",
+    "rescued_ordinary_steps",
     *["adapted_in_keras_2"] * bool(find_spec("tf_keras")),
 ]
 
@@ -68,6 +80,42 @@ def test_the_recipes_reach_what_they_are_for():
 def test_only_a_step_that_cannot_be_split_goes_without_xla(two):
     assert "trains without XLA" in two.said("two_optimizers")[0]
     assert "warning" not in two.said("xla")[0]
+
+
+def test_an_ordinary_step_has_one_all_reduce_and_no_other_message(two):
+    assert two.agreed("collectives") == {
+        "watched": [1, 0],
+        "xla": [1, 0],
+        "own step": [1, 0],
+        "meddled with": [1, 6],
+    }
+
+
+@pytest.mark.parametrize("recipe", ["adam", "sgd_clipped", "overflow", "rate_from_python"])
+def test_a_large_models_update_is_compiled_if_it_can_be(two, recipe):
+    two.assert_as_plain_keras(f"fused_{recipe}", recipe=recipe)
+    assert two.said(f"fused_{recipe}")[0].endswith("compiled") == (recipe != "rate_from_python")
+
+
+def test_a_stop_vote_travels_with_the_next_gradients_and_the_resume_is_exact(two):
+    played = two.agreed("stopped_unawares")
+    assert played["stopped"] == [75, 3]
+    assert played["resumed"] == played["unbroken"]
+
+
+def test_a_rank_that_is_told_to_stop_training_takes_the_step_that_it_has_announced(two):
+    played = two.agreed("ended_unawares")
+    assert (played["steps"], len(played["loss"])) == (3, 1)
+
+
+def test_reading_ahead_ends_no_epoch_before_its_last_step(two):
+    assert two.agreed("ends_of_epochs") == [0, 4, 8]
+
+
+def test_a_rescue_saves_the_last_ordinary_step_also_if_the_batch_after_it_fails(two):
+    two.agreed("rescued_ordinary_steps")
+    assert resumed_from(two.folder / "failing") == [3, 6]
+    assert outcome(two.folder / "failing") == outcome(two.folder / "not-failing")
 
 
 def test_only_rank_0_writes_and_prints(two):

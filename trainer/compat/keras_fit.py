@@ -1,13 +1,17 @@
 """The private names of Keras's `fit` and of its callbacks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras.src.callbacks.monitor_callback import MonitorCallback
 from keras.src.trainers.compile_utils import CompileMetrics
 from keras.src.trainers.data_adapters import array_slicing
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.utils.python_utils import pythonify_logs
+from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
 __all__ = ["MonitorCallback", "pythonify_logs"]
 
@@ -46,6 +50,40 @@ def plain_executions(epoch_iterator: Any) -> Executions:
 
 def replace_executions(epoch_iterator: Any, executions: Callable[[], Executions]) -> None:
     epoch_iterator._enumerate_iterator = executions
+
+
+def quick_reader(iterator: Any) -> Iterator[Any] | None:
+    """The same batches, if it is tf.data's and they hold only plain tensors.
+
+    Its own `next` spends longer on rebuilding a batch's structure than on getting the batch.
+    """
+    in_turn = tf.config.experimental.get_synchronous_execution()
+    if not (in_turn and hasattr(iterator, "_iterator_resource")):
+        return None
+    specs = tf.nest.flatten(iterator.element_spec)
+    if not all(type(spec) is tf.TensorSpec for spec in specs):
+        return None
+    numbers = list(range(len(specs)))
+    places = tf.nest.pack_sequence_as(iterator.element_spec, numbers)
+    if any(place not in numbers for place in keras.tree.flatten(places)):
+        return None  # Keras does not see into such a structure
+    types, shapes = [spec.dtype for spec in specs], [spec.shape for spec in specs]
+
+    def read() -> Iterator[Any]:
+        with suppress(tf.errors.OutOfRangeError):
+            while True:
+                flat = iterator_get_next(iterator._iterator_resource, types, shapes)
+                yield keras.tree.map_structure(flat.__getitem__, places)
+
+    return read()
+
+
+def slice_without_autotuning(epoch_iterator: Any) -> None:
+    """If it reads arrays. An autotuned iterator may take seconds to end, in every epoch."""
+    if isinstance(epoch_iterator.data_adapter, ArrayDataAdapter):
+        options, dataset = tf.data.Options(), epoch_iterator._distributed_dataset
+        options.autotune.enabled = False
+        epoch_iterator._distributed_dataset = dataset.with_options(options)
 
 
 def initial_epoch(model: keras.Model) -> int | None:

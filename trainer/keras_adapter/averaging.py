@@ -16,6 +16,8 @@ from ringleader.trainer.distributed.exchange import Exchange, Gradient
 from ringleader.trainer.keras_adapter.sparse import Lookups, keep_updates_identical, only_adds
 from ringleader.trainer.process.runtime import Runtime
 
+_LARGE = 1 << 16  # elements, from which a pass over a gradient costs more than a branch
+
 Own = Gradient | Lookups | None  # one rank's gradient, as it enters the exchange
 
 
@@ -26,6 +28,7 @@ class DeferredUpdate:
     optimizer: keras.Optimizer
     gradients: list[Own]
     variables: list[Any]
+    place: int  # how many operations its graph had at the time
 
 
 class Averager:
@@ -34,10 +37,11 @@ class Averager:
         self._size = runtime.world.size
         self._for_gradients = Exchange(runtime.collectives, runtime.on_gpu, compression)
         self._for_values = Exchange(runtime.collectives, runtime.on_gpu, None)
+        self._compresses = compression is not None
         self._weight = 1 / self._size
         with tf.init_scope():
             self.share = tf.Variable(self._weight, dtype=tf.float64, trainable=False)
-        self._deferred: list[DeferredUpdate] | None = None
+        self._deferred: tuple[tf.Graph, list[DeferredUpdate]] | None = None
         self._averaged = False
         self.before_update: Callable[[Sequence[Any]], None] = lambda _: None  # given the means
         self._joined_rows: WeakValueDictionary[int, tf.Tensor] = WeakValueDictionary()
@@ -58,16 +62,40 @@ class Averager:
         keras_2 = "tf_keras" in sys.modules and not any(
             isinstance(variable, keras.Variable) for variable in variables
         )
-        return self.exchange(self._own(gradients, sum_slices=keras_2), variables)
+        return self.exchange(self._own(gradients, sum_slices=keras_2), variables)[0]
 
-    def exchange(self, gradients: Sequence[Own], variables: Sequence[Any]) -> list[Any]:
+    def exchange(
+        self, gradients: Sequence[Own], variables: Sequence[Any], riders: Sequence[tf.Tensor] = ()
+    ) -> tuple[list[Any], list[tf.Tensor]]:
+        """The means of the gradients, and the plain sums of the riders."""
         shapes = [tf.TensorShape(variable.shape) for variable in variables]
         apart = {n: each for n, each in enumerate(gradients) if self._stays_sparse(each)}
         summed: list[Any] = [None if n in apart else each for n, each in enumerate(gradients)]
-        means, _ = self._mean(self._for_gradients, summed, shapes)
+        means, sums = self._mean(self._for_gradients, summed, shapes, riders)
         for n, each in apart.items():
             means[n] = self._join(each, shapes[n]) if isinstance(each, Lookups) else each
-        return means
+        return means, sums
+
+    def can_add_up(self, gradients: Sequence[Own]) -> bool:
+        """Narrower types have no room for a sum that is `size` times the mean."""
+        present = (each for each in gradients if each is not None)
+        plain = all(isinstance(each, tf.Tensor) and each.dtype == tf.float32 for each in present)
+        return plain and not self._compresses
+
+    def add_up(
+        self, gradients: Sequence[Any], variables: Sequence[Any], riders: Sequence[tf.Tensor]
+    ) -> tuple[list[Any], list[tf.Tensor]]:
+        """As `exchange`, but `size` times the means, which with equal shares spares a pass."""
+        share = self.share.read_value()
+        equal, factor = share == 1 / self._size, share * self._size
+
+        def term(own: tf.Tensor) -> tf.Tensor:
+            if (own.shape.num_elements() or 0) < _LARGE:
+                return _times(own, factor)
+            return tf.cond(equal, lambda: own, lambda: _times(own, factor))
+
+        shapes = [tf.TensorShape(variable.shape) for variable in variables]
+        return self._sum(self._for_gradients, gradients, shapes, riders, term)
 
     def total(self, counts: tf.Tensor) -> tf.Tensor:
         """The plain sum over the ranks."""
@@ -77,17 +105,12 @@ class Averager:
     def values(self, tensors: Sequence[tf.Tensor]) -> list[Any]:
         return self._mean(self._for_values, tensors, [tensor.shape for tensor in tensors])[0]
 
-    def scalars(self, logs: Any, along: tf.Tensor) -> tuple[dict[str, Any] | None, tf.Tensor]:
-        """The means of a step's logs, sent beside its gradients, if all are floating scalars.
+    def sums(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        return self._mean(self._for_values, [], [], tensors)[1]
 
-        The sum of `along` comes in the same message.
-        """
-        if not (isinstance(logs, dict) and logs and all(map(_is_floating_scalar, logs.values()))):
-            return None, self.total(along) if self._size > 1 else along
-        names = sorted(logs)  # each rank may list them in an order of its own
-        values, shapes = [logs[name] for name in names], [tf.TensorShape([])] * len(names)
-        means, summed = self._mean(self._for_values, values, shapes, "logs", along)
-        return logs | dict(zip(names, means, strict=True)), summed
+    def weighted(self, tensor: tf.Tensor) -> tf.Tensor:
+        """This rank's term of a mean."""
+        return _times(tensor, self.share.read_value())
 
     def hook(self, optimizer: keras.Optimizer) -> None:
         """Average what it is given, ahead of its clipping and its loss scale's finite check.
@@ -104,9 +127,13 @@ class Averager:
             given = None if trainable_variables is None else list(trainable_variables)
             variables = optimized_variables(optimizer) if given is None else given
             own = self._own(grads, sum_slices=only_adds(optimizer))
-            if self._deferred is not None:
-                return self._deferred.append(DeferredUpdate(optimizer, own, variables))
-            means = self.exchange(own, variables)
+            if self._deferred and (graph := self._deferred[0]) is tf.compat.v1.get_default_graph():
+                if not optimizer.built:
+                    with keras.name_scope(optimizer.name, caller=optimizer):
+                        optimizer.build(variables)
+                update = DeferredUpdate(optimizer, own, variables, len(graph.get_operations()))
+                return self._deferred[1].append(update)
+            means, _ = self.exchange(own, variables)
             self.before_update(means)
             with self.already_averaged():
                 return apply(means, given)
@@ -133,10 +160,10 @@ class Averager:
 
     @contextmanager
     def deferring(self) -> Iterator[list[DeferredUpdate]]:
-        """Hooked optimizers only note their calls in this block."""
-        self._deferred = []
+        """Hooked optimizers only note their calls in this block, but for those in nested graphs."""
+        self._deferred = (tf.compat.v1.get_default_graph(), [])
         try:
-            yield self._deferred
+            yield self._deferred[1]
         finally:
             self._deferred = None
 
@@ -170,28 +197,31 @@ class Averager:
         exchange: Exchange,
         tensors: Sequence[Gradient | None],
         shapes: list[tf.TensorShape],
-        label: str = "mean",
-        along: tf.Tensor | None = None,
-    ) -> tuple[list[Any], Any]:
-        present = {n: tensor for n, tensor in enumerate(tensors) if tensor is not None}
-        if self._size == 1 or not present:
-            return list(tensors), along
-        shapes = [shapes[n] for n in present]
-        layout = [
-            (shape.as_list(), t.dtype.name)
-            for shape, t in zip(shapes, present.values(), strict=True)
-        ]
+        riders: Sequence[tf.Tensor] = (),
+    ) -> tuple[list[Any], list[tf.Tensor]]:
         share = self.share.read_value()
-        control = tf.zeros([1]) if along is None else along
-        with self._collectives.named(f"{label}_{zlib.crc32(str(layout).encode())}"):
-            sums, along = exchange([_times(t, share) for t in present.values()], shapes, control)
-        means = dict(zip(present, sums, strict=True))
+        return self._sum(exchange, tensors, shapes, riders, lambda own: _times(own, share))
+
+    def _sum(
+        self,
+        exchange: Exchange,
+        tensors: Sequence[Gradient | None],
+        shapes: list[tf.TensorShape],
+        riders: Sequence[tf.Tensor],
+        term: Callable[[Gradient], Gradient],
+    ) -> tuple[list[Any], list[tf.Tensor]]:
+        present = {n: tensor for n, tensor in enumerate(tensors) if tensor is not None}
+        if self._size == 1 or not (present or riders):
+            return list(tensors), list(riders)
+        shapes = [shapes[n] for n in present]
+        sent = [*zip(shapes, present.values(), strict=True), *((x.shape, x) for x in riders)]
+        layout = [(shape.as_list(), tensor.dtype.name) for shape, tensor in sent]
+        terms = list(map(term, present.values()))
+        with self._collectives.named(f"mean_{zlib.crc32(str(layout).encode())}"):
+            summed, sums = exchange(terms, shapes, list(riders))
+        means = dict(zip(present, summed, strict=True))
         cast = [None if t is None else tf.cast(means[n], t.dtype) for n, t in enumerate(tensors)]
-        return cast, along
-
-
-def _is_floating_scalar(value: Any) -> bool:
-    return isinstance(value, tf.Tensor) and value.dtype.is_floating and value.shape.rank == 0
+        return cast, sums
 
 
 def _times(tensor: Gradient, share: tf.Tensor) -> Gradient:

@@ -1,4 +1,8 @@
-"""Ranks whose data ends unevenly still take the same number of steps."""
+"""Ranks whose data ends unevenly still take the same number of steps.
+
+They meet before a step to say what each has for it. Or, if nothing unusual is coming, each has read
+its batch ahead and sent a forecast along with the gradients of the step before.
+"""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -12,6 +16,10 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.keras_adapter.checks.agreement import Note
 from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.session import Session
+
+_BALLOT = 3  # numbers
+
+Shapes = tuple[tuple[int | None, ...], ...]  # of a batch's leaves
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,21 @@ class _Announcement(NamedTuple):
     notes: Sequence[Note] = ()
 
 
+class _Read(NamedTuple):
+    batch: Any  # None after the last
+    shapes: Shapes
+    seconds: float
+
+    @property
+    def examples(self) -> int:
+        return 0 if self.batch is None else _examples(self.shapes)
+
+
+def no_forecast(ranks: int) -> np.ndarray:
+    """A forecast has each rank's examples, and a ballot. A zero for examples asks to meet."""
+    return np.zeros(ranks + _BALLOT, np.float32)
+
+
 class Voter(Protocol):
     def ballot(self) -> np.ndarray: ...
     def count(self, ballots: np.ndarray) -> None: ...
@@ -56,10 +79,18 @@ class Lockstep:
         self.ended = False
         self.cut_short = False
         self._session = session
-        self._batches = (batch for batch in batches if _examples(batch))
+        shaped = ((batch, _shapes(batch)) for batch in batches)
+        self._batches = ((batch, shapes) for batch, shapes in shaped if _examples(shapes))
         self._training = training
         self._shapes = shapes
         self._last: Any = None
+        self._ahead: _Read | Exception | None = None
+        self._agreed: list[int] | None = None  # the next step's examples, by rank
+
+    @property
+    def is_committed(self) -> bool:
+        """Whether the other ranks will take the next step without asking."""
+        return self._agreed is not None
 
     def __iter__(self) -> Self:
         return self
@@ -67,11 +98,17 @@ class Lockstep:
     def __next__(self) -> GlobalBatch:
         if self.ended:
             raise StopIteration
-        session, heartbeat, asked = self._session, self._session.world.heartbeat, time.monotonic()
-        heartbeat.beat("reading its input", patient=self._last is None)
-        batch, first = next(self._batches, None), not self._shapes
-        seconds, own = time.monotonic() - asked, 0 if batch is None else _examples(batch)
+        session, first = self._session, not self._shapes
+        read, self._ahead = self._read() if self._ahead is None else self._ahead, None
+        if isinstance(read, Exception):
+            session.world.heartbeat.beat("reading its input")
+            raise read
+        batch, own, seconds = read.batch, read.examples, read.seconds
         self._last = self._last if batch is None else batch
+        if by_rank := self._agreed:
+            self._agreed = None
+            session.averager.weigh(own / sum(by_rank))
+            return GlobalBatch(batch, own, by_rank, seconds, compiles=False)
         heard = self._announce(_Announcement(own, self._last is None, self._has_new_shapes()))
         by_rank = [each.examples for each in heard]
         self.cut_short = any(each.quits for each in heard)
@@ -86,11 +123,41 @@ class Lockstep:
         compiles = any(each.new_shapes for each in heard)
         return GlobalBatch(self._last, own, by_rank, seconds, compiles)
 
+    def forecast(self, ordinary: bool) -> np.ndarray:
+        """For a step to sum over the ranks. Unless it is `ordinary`, they will meet after it."""
+        world = self._session.world
+        forecast = no_forecast(world.size)
+        if ordinary:
+            try:
+                self._ahead = read = self._read()
+            except Exception as error:  # it belongs to the next step
+                self._ahead = error
+            else:
+                if read.shapes in self._shapes and not self._session.agreement.has_notes:
+                    forecast[world.rank] = read.examples
+        if self.voter:
+            forecast[world.size :] = self.voter.ballot()
+        return forecast
+
+    def hear(self, summed: np.ndarray) -> None:
+        """Take in the sum of the ranks' forecasts."""
+        size = self._session.world.size
+        if all(by_rank := list(map(int, summed[:size].tolist()))):
+            self._agreed = by_rank
+            if self.voter:
+                self.voter.count(summed[size:])
+
     def quit(self) -> None:
         """End here, and have the other ranks end too."""
         if not self.ended:
             self._announce(_Announcement(quits=True))
             self._end()
+
+    def _read(self) -> _Read:
+        asked = time.monotonic()
+        self._session.world.heartbeat.beat("reading its input", patient=self._last is None)
+        batch, shapes = next(self._batches, (None, ()))
+        return _Read(batch, shapes, time.monotonic() - asked)
 
     def _announce(self, own: _Announcement) -> list[_Announcement]:
         purpose = "training" if self._training else "evaluating"
@@ -109,7 +176,7 @@ class Lockstep:
     def _has_new_shapes(self) -> bool:
         known = len(self._shapes)
         if self._last is not None:
-            self._shapes.add(tuple(map(_shape, keras.tree.flatten(self._last))))
+            self._shapes.add(_shapes(self._last))
         return len(self._shapes) > known
 
     def _borrow(self, lender: int) -> None:
@@ -136,7 +203,11 @@ def _shape(leaf: Any) -> tuple[int | None, ...]:
     return tuple(getattr(leaf, "shape", ()))
 
 
-def _examples(batch: Any) -> int:
-    for shape in filter(None, map(_shape, keras.tree.flatten(batch))):
+def _shapes(batch: Any) -> Shapes:
+    return tuple(map(_shape, keras.tree.flatten(batch)))
+
+
+def _examples(shapes: Shapes) -> int:
+    for shape in filter(None, shapes):
         return shape[0] or 0
     raise ApiError("a batch must hold arrays or tensors with one row for each example")

@@ -23,6 +23,7 @@ from ringleader.trainer.distributed.roll_call import RollCall
 from ringleader.trainer.distributed.world import Alone, World
 from ringleader.trainer.keras_adapter.checks.agreement import Agreement, Note
 from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
+from ringleader.trainer.process.xla_cache import turn_on_xla_cache
 
 if TYPE_CHECKING:
     from ringleader.trainer.keras_adapter.averaging import Averager
@@ -98,6 +99,8 @@ def begin() -> Session | None:
     path = os.environ.get(protocol.RUN_DIR)
     folder = RunFolder.at(path) if path else None
     loaded = load(config_file(folder) if folder else SCRIPT)
+    if folder:
+        turn_on_xla_cache()
     config, started, heartbeat = loaded.config, Started.read(), Heartbeat.attach()
     if started.size == 1 and not any(name in os.environ for name in _STARTER_SIGNS):
         _session = Session(plain_runtime(Alone(heartbeat, started)), loaded, folder)

@@ -1,5 +1,7 @@
 """What a script is told when its step cannot be made that of the joined batch; sparse updates."""
 
+from collections import OrderedDict, namedtuple
+
 import keras
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ import tensorflow as tf
 from keras import layers, ops
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.keras_fit import quick_reader, slice_without_autotuning
 from ringleader.trainer.keras_adapter import sparse
 from ringleader.trainer.keras_adapter.fit.arguments import split_off_validation
-from ringleader.trainer.keras_adapter.fit.joint_step import JointStep
+from ringleader.trainer.keras_adapter.fit.step.joint_step import JointStep
 from ringleader.trainer.step.xla import adds_up
 
 X = np.float32([[1, 2], [0, 0], [3, 4]])
@@ -124,6 +127,28 @@ def test_only_metrics_that_cannot_be_joined_are_named(told):
     ]
     named = [line.split()[3] for line in told(metrics=metrics, step="test_step").splitlines()]
     assert named == ["fading", "last", "running", "roots", "hidden", "masked_mean"]
+
+
+def test_only_kerass_own_slicing_of_arrays_goes_without_autotuning():
+    from keras.src.backend.tensorflow.trainer import TFEpochIterator
+
+    def autotunes(data):
+        source = TFEpochIterator(tf.distribute.get_strategy(), data)
+        slice_without_autotuning(source)
+        return source._get_iterator().options().autotune.enabled is not False
+
+    assert not autotunes(X)
+    assert autotunes(tf.data.Dataset.from_tensors(X))
+
+
+def test_the_quick_reader_gives_the_batches_that_tf_data_gives():
+    pair = namedtuple("pair", "z a")
+    nested = ({"z": X, "a": X + 1}, OrderedDict(z=X + 2, a=X + 3), pair(X + 4, X + 5))
+    data = tf.data.Dataset.from_tensor_slices(nested).batch(2)
+    for found, expected in zip(quick_reader(iter(data)), data, strict=True):
+        tf.nest.map_structure(np.testing.assert_array_equal, found, expected)
+    for other in (None, tf.ragged.constant([[1], []])):
+        assert quick_reader(iter(tf.data.Dataset.from_tensors((X, other)))) is None
 
 
 def test_a_split_that_leaves_no_training_data_is_refused(alone):

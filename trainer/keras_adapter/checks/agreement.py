@@ -59,6 +59,10 @@ class Agreement:
         """For what the script may yet change before its next step. None is not compared."""
         self._deferred[key] = (digest, complaint)
 
+    @property
+    def has_notes(self) -> bool:
+        return bool(self._unsent or self._deferred)
+
     def take(self, deferred: bool = True) -> list[Note]:
         """The notes that the other ranks have not had."""
         for key in list(self._deferred) if deferred else ():

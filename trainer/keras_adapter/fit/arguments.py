@@ -23,6 +23,26 @@ _WRITERS = (
     getattr(callbacks, "OrbaxCheckpoint", callbacks.ModelCheckpoint),  # from Keras 3.13
 )
 _TALKERS = (callbacks.EarlyStopping, callbacks.LearningRateScheduler, callbacks.ReduceLROnPlateau)
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+# Their hooks only read the logs and the model, unless they are to save every so many batches.
+_WATCHERS = (
+    callbacks.Callback,
+    callbacks.BackupAndRestore,
+    callbacks.ModelCheckpoint,
+    callbacks.ProgbarLogger,
+    callbacks.TensorBoard,
+)
+
+
+def acts_between_steps(callback: Any) -> bool:
+    """Whether it might stop training, save, evaluate or change the input after any batch."""
+
+    def only_watches(hook: str) -> bool:
+        function = getattr(getattr(callback, hook, None), "__func__", None)
+        return any(function is getattr(kind, hook) for kind in _WATCHERS)
+
+    by_epochs = getattr(callback, "save_freq", "epoch") == "epoch"
+    return not (by_epochs and all(map(only_watches, _BATCH_HOOKS)))
 
 
 def for_rank(

@@ -17,7 +17,11 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat import keras_fit
 from ringleader.trainer.compat.keras_internals import is_keras_2
 from ringleader.trainer.distributed.replicas import broadcast
-from ringleader.trainer.keras_adapter.fit.arguments import for_rank, split_off_validation
+from ringleader.trainer.keras_adapter.fit.arguments import (
+    acts_between_steps,
+    for_rank,
+    split_off_validation,
+)
 from ringleader.trainer.keras_adapter.fit.callback import MARK, RunCallback
 from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
 from ringleader.trainer.keras_adapter.fit.logs import Logs
@@ -64,6 +68,7 @@ class _Call:
 
     together: bool
     trains: bool = False
+    undisturbed: bool = False  # see JointIterator
     sync: SyncCallback | None = None  # of this `fit`, or of the one that this validates
     iterator: JointIterator | None = None  # once Keras has made its own
 
@@ -111,6 +116,9 @@ class _DistributedModel:
         if not any(isinstance(callback, callbacks.History) for callback in listed):
             listed.append(callbacks.History())  # Keras would add it last
         call = _Call(together=True, trains=True, sync=SyncCallback(session, begin_run))
+        # A rank that waits inside an eager step could not tell its watchdog so.
+        disturbed = self._model.run_eagerly or any(map(acts_between_steps, listed))
+        call.undisturbed = session.world.size > 1 and not disturbed
         with ExitStack() as cleanup, self._during(call):
             return fit(*args, **options | {"callbacks": [*listed, call.sync]})
 
@@ -163,7 +171,9 @@ class _DistributedModel:
             raise ApiError(f"a distributed model cannot have its own make_{which}_function")
         step = functools.partial(self._steps.__getitem__, call.trains)
         step().shared = call.sync is not None and not call.trains
+        keras_fit.slice_without_autotuning(iterator)
         call.iterator = JointIterator(self._session, model, iterator, step)
+        call.iterator.undisturbed = call.undisturbed
         if call.sync and (run := call.sync.run):
             call.iterator.attach(run.controller, run.between_validation_steps)
 

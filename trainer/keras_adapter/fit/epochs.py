@@ -1,13 +1,15 @@
 """The epochs of one `fit` or `evaluate`, which begin and end together on all ranks."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer.compat.keras_fit import plain_executions, replace_executions
+from ringleader.trainer.compat.keras_fit import plain_executions, quick_reader, replace_executions
 from ringleader.trainer.keras_adapter.fit.logs import Logs, epoch_logs
 from ringleader.trainer.keras_adapter.fit.steps import Execution, Observer, StepFunction
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep, Voter
@@ -27,6 +29,7 @@ class JointIterator:
         self.logs: Logs = {}  # of the last whole pass
         self.steps = self.examples = 0  # in this pass, before `last`
         self.unfinished = 0  # steps of an execution whose callbacks an earlier attempt has left
+        self.undisturbed = False  # whether it trains, and no callback acts between two steps
         self._session = session
         self._model = model
         self._source = source
@@ -35,8 +38,10 @@ class JointIterator:
         self._between: Callable[[], None] = lambda: None
         self._lockstep: Lockstep | None = None  # of the pass that is under way
         self._coming: Iterator[GlobalBatch] = iter(())
+        self._running: Iterator[tuple[int, int, Execution]] = iter(())
+        self._drawn = 0  # this rank's batches, in this pass
         self._reading = True
-        replace_executions(source, self._executions)
+        replace_executions(source, self._begin)
 
     @property
     def expected_steps(self) -> int | None:
@@ -68,10 +73,23 @@ class JointIterator:
             yield
         self._reading, self._lockstep = True, None
 
+    def forecast(self) -> np.ndarray:
+        """Reading past the last batch would run a PyDataset's `on_epoch_end` a step early."""
+        assert self._lockstep is not None
+        is_last = self._drawn >= (self.expected_steps or math.inf)
+        return self._lockstep.forecast(not (is_last or self._model.stop_training))
+
+    def hear(self, summed: np.ndarray) -> None:
+        assert self._lockstep is not None
+        self._lockstep.hear(summed)
+
     def conclude(self) -> tuple[Logs, bool]:
         """The pass's logs, and whether another rank has cut it short."""
-        lockstep, last, self._lockstep = self._lockstep, self.last, None
+        lockstep = self._lockstep
         assert lockstep is not None
+        while lockstep.is_committed:  # a thread or a signal's handler has set stop_training
+            self.step()(next(self._running)[-1])
+        last, self._lockstep = self.last, None
         lockstep.quit()
         if last is not None:
             self.logs = epoch_logs(self._session, self._model, last.own_logs, last.own_examples)
@@ -85,12 +103,17 @@ class JointIterator:
         self._lockstep.voter = self._voter
         return self._coming
 
+    def _begin(self) -> Iterator[tuple[int, int, Execution]]:
+        self._running = self._executions()
+        return self._running
+
     def _executions(self) -> Iterator[tuple[int, int, Execution]]:
         batches, at_once = self._open(), self._source.steps_per_execution
+        forecaster = self if self.undisturbed else None
         if done := self.unfinished:
             self.unfinished = 0
             rest = itertools.islice(batches, max(at_once - done, 0))
-            self.last = Execution(rest, self._observer, earlier_steps=done)
+            self.last = Execution(rest, self._observer, forecaster, earlier_steps=done)
             yield self.steps - done, self.steps - done + at_once - 1, self.last
         for first in batches:
             self.upcoming = first
@@ -99,17 +122,23 @@ class JointIterator:
                 self.steps += self.last.steps
                 self.examples += self.last.examples
             rest = itertools.islice(batches, at_once - 1)
-            self.last = Execution(itertools.chain([first], rest), self._observer)
+            self.last = Execution(itertools.chain([first], rest), self._observer, forecaster)
             yield self.steps, self.steps + at_once - 1, self.last
 
     def _local_batches(self) -> Iterator[Any]:
         """This rank's batches for one pass, drawn as Keras would draw them."""
-        source = self._source
+        source, self._drawn = self._source, 0
         with source.catch_stop_iteration():
+            last, reader = None, iter(list[Any]())
             for _, _, iterator in plain_executions(source):
                 if self._reading:
-                    rest = itertools.islice(iterator, source.steps_per_execution - 1)
-                    yield from map(_without_optionals, itertools.chain([next(iterator)], rest))
+                    if iterator is not last:
+                        last = iterator
+                        reader = quick_reader(iterator) or map(_without_optionals, iterator)
+                    rest = itertools.islice(reader, source.steps_per_execution - 1)
+                    for batch in itertools.chain([next(reader)], rest):
+                        self._drawn += 1
+                        yield batch
                 elif source.num_batches is None:
                     source.data_adapter.on_epoch_end()
                     return

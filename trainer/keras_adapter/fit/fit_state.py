@@ -35,7 +35,7 @@ class EpochPosition:
     def epochs(self) -> Fraction:
         """It reaches a whole number only once the epoch's callbacks have run."""
         expected = self._expected or 1
-        return self.epoch + Fraction(min(self.steps, expected - 1), expected)
+        return Fraction(self.epoch * expected + min(self.steps, expected - 1), expected)
 
     def end_epoch(self, epoch: int) -> None:
         self.epoch, self._expected = epoch + 1, self.steps

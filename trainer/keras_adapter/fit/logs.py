@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from ringleader.trainer.compat.keras_fit import pythonify_logs
 from ringleader.trainer.keras_adapter.fit.metrics import assign_metrics, merge_metrics, read_metrics
@@ -12,6 +13,16 @@ from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.tracking.means import merge
 
 Logs = dict[str, Any]
+
+
+def as_numbers(logs: Any) -> Logs:
+    """As `pythonify_logs`, which is slow to find out what a tensor is."""
+    if isinstance(logs, dict) and all(isinstance(x, tf.Tensor) for x in logs.values()):
+        arrays = {name: logs[name].numpy() for name in sorted(logs)}
+        if all(isinstance(x, np.floating) for x in arrays.values()):
+            return {name: float(x) for name, x in arrays.items()}
+    plain: Logs = pythonify_logs(logs)
+    return plain
 
 
 def gather_logs(session: Session, logs: Logs, examples: int) -> list[tuple[Logs, int]]:

@@ -78,6 +78,7 @@ class FitRun:
 
         claim = claim_run(world, folder, config)
         cleanup.push(lambda _, error, __: _abandon(claim, error))
+        claim.xla_cache.open()
         start = claim.restore(state, {})
         saved: dict[str, Any] = {"epoch": epochs.start}
         saved = start.manifest.values["fit"] if start.resumed else saved

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
-from ringleader.trainer.keras_adapter.fit.joint_step import JointStep, Method, traced
 from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, gather_logs, mean_logs
 from ringleader.trainer.keras_adapter.fit.rescue.commit import FitCommit, Kept
+from ringleader.trainer.keras_adapter.fit.step.joint_step import Method, inlined
+from ringleader.trainer.keras_adapter.fit.step.rank_step import RankStep, StepResult
 from ringleader.trainer.keras_adapter.fit.unshared import warn_of_unshared
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
 from ringleader.trainer.keras_adapter.replication import (
@@ -37,12 +39,20 @@ class Observer(Protocol):
     def after_step(self, execution: "Execution", batch: GlobalBatch, kept: Kept | None) -> None: ...
 
 
+class Forecaster(Protocol):
+    """What a step sends about the next; see `Lockstep`."""
+
+    def forecast(self) -> np.ndarray: ...
+    def hear(self, summed: np.ndarray) -> None: ...
+
+
 @dataclass
 class Execution:
     """The steps of one call, and afterwards what came of them."""
 
     batches: Iterable[GlobalBatch]
     observer: Observer | None = None
+    forecaster: Forecaster | None = None
     earlier_steps: int = 0  # those of its steps that the attempt before this one made
     steps: int = 0
     examples: int = 0
@@ -67,7 +77,7 @@ class StepFunction:
         self._method = method
         self._objects = {"model": model}
         self._plain = plain_function(model, method)
-        self._function: Any = None
+        self._step: RankStep | None = None
         self.commit: FitCommit | None = None
         self.graph: tf.Graph | None = None  # of a training step, unless it runs eagerly
 
@@ -76,24 +86,29 @@ class StepFunction:
             return self._plain(execution)
         if observer := execution.observer:
             observer.before_execution(execution)
+        forecaster = execution.forecaster
         for batch in execution.batches:
+            forecast = forecaster.forecast() if forecaster else None
             slow = batch.compiles or not self.shared
             self._session.world.heartbeat.beat(
                 "compiling the step" if slow else "computing a step", slow
             )
             self.prepare(batch.local)
-            self._function = self._function or self._compile()
+            step = self._step = self._step or self._compile()
             if observer:
                 observer.before_step(batch)
-            logs, means, kept = (self._function if batch.own else self._stand_in)(batch.local)
+            result = (
+                step(batch.local, forecast) if batch.own else self._stand_in(step, batch, forecast)
+            )
             execution.steps += 1
             execution.examples += batch.total
             execution.own_examples = batch.own
-            execution.own_logs = pythonify_logs(logs)
-            execution.means = None if means is None else pythonify_logs(means)
+            execution.own_logs, execution.means = result.logs, result.means
+            if forecaster:
+                forecaster.hear(result.forecasts)
             if observer:
-                observer.after_step(execution, batch, kept)
-            del kept
+                observer.after_step(execution, batch, result.kept)
+            del result
         means = execution.means
         if means is None:
             came = gather_logs(self._session, execution.own_logs, execution.own_examples)
@@ -105,7 +120,7 @@ class StepFunction:
     def commit_steps(self) -> FitCommit:
         """From now on each step keeps what a rescue needs."""
         if self.commit is None:
-            self.commit, self._function = FitCommit(self._session, self._model), None
+            self.commit, self._step = FitCommit(self._session, self._model), None
         return self.commit
 
     def prepare(self, batch: Any) -> None:
@@ -118,32 +133,18 @@ class StepFunction:
             broadcast_state(self._session, weights_of(self._model))
             self.shared = True
 
-    def _compile(self) -> Any:
-        """A function for this rank's logs, their means if it exchanges them, and what it keeps."""
-        session, model, commit = self._session, self._model, self.commit
-        several = session.world.size > 1
-        method = JointStep(session, model, self._method, self.xla) if several else self._method
-        whole = self.xla and not several  # whether XLA compiles the method in one piece
-        if whole and commit:
-            method = traced(method, xla=True)
+    def _compile(self) -> RankStep:
+        return RankStep(
+            self._session, self._model, self._method, self.xla, self.training, self.commit
+        )
 
-        def step(batch: Any) -> Any:
-            with session.runtime.collectives.named("step"):
-                if commit:
-                    return commit.run(method, batch, whole)
-                logs = method(batch)
-                if not self.training:
-                    return logs, None, None
-                return logs, session.averager.scalars(logs, tf.zeros([1]))[0], None
-
-        return step if model.run_eagerly else traced(step, whole and not commit)
-
-    def _stand_in(self, batch: Any) -> Any:
+    def _stand_in(
+        self, step: RankStep, batch: GlobalBatch, forecast: np.ndarray | None
+    ) -> StepResult:
         """A step that is run only for the collectives in it."""
-        if not self._model.run_eagerly:
-            self._function.get_concrete_function(batch)  # which may make metrics
+        step.trace(batch.local)  # which may make metrics
         with _undoing(lambda: [*self._model.metrics_variables, *self._recurrent_states()]):
-            return self._function(batch)
+            return step(batch.local, forecast)
 
     def _recurrent_states(self) -> list[keras.Variable]:
         return list(recurrent_states(self._objects).values())
@@ -180,15 +181,14 @@ class TrainFunction(StepFunction):
             session.averager.hook(optimizer)
         unbuilt = [optimizer for optimizer in optimizers if not optimizer.built]
         synchronised = self._synchronise()
-        self._function = self._function or self._compile()
-        if not self._model.run_eagerly:
-            self.graph = self._function.get_concrete_function(batch).graph
-        elif unbuilt or not self._is_built():
+        self._step = self._step or self._compile()
+        self.graph = self._step.trace(batch)
+        if self.graph is None and (unbuilt or not self._is_built()):
             self._rehearse(batch)
         # That trace took the first loss scale for a constant, and missed layers made during it.
         scaled = any(isinstance(each, keras.optimizers.LossScaleOptimizer) for each in unbuilt)
         if self._synchronise() != synchronised or scaled:
-            self._function = self._compile()
+            self._step = self._compile()
         broadcast_state(session, state_of(self._objects))
         separate_seeds(session, self._objects)
         self.shared = True
@@ -202,7 +202,7 @@ class TrainFunction(StepFunction):
             synchronise(layer, session.runtime.collectives, session.averager.share)
         return len(asking)
 
-    def _compile(self) -> Any:
+    def _compile(self) -> RankStep:
         """Only Keras's own step is known to need no collective but those between the stages."""
         is_own = getattr(self._method, "__func__", None) is not keras.Model.train_step
         if self.xla and self._session.world.size > 1 and (is_own or self._synchronise()):
@@ -214,14 +214,11 @@ class TrainFunction(StepFunction):
     def _rehearse(self, batch: Any) -> None:
         """An eager step makes its variables only by running, so it runs once without an update."""
         before = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
-        with _undoing(self._recurrent_states), self._session.averager.deferring() as updates:
-            self._method(batch)
+        with _undoing(self._recurrent_states), self._session.averager.deferring():
+            inlined(self._method)(batch)
         for variable, value in before:
             variable.assign(value)
         self._model.reset_metrics()
-        for update in updates:
-            if not update.optimizer.built:
-                update.optimizer.build(update.variables)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ringleader.trainer.keras_adapter.fit.rank_state import LOGS, SEEDS, rank_variables
+from ringleader.trainer.keras_adapter.fit.rank_state import LOGS, rank_variables
 from ringleader.trainer.keras_adapter.fit.rescue.packing import Arrays, Packing, blank
 from ringleader.trainer.keras_adapter.fit.rescue.snapshot import ModelSnapshot, Taken
 from ringleader.trainer.keras_adapter.replication import state_of
@@ -28,7 +28,7 @@ _SPARSE = ("ResourceGather", "ResourceScatter", "ResourceSparse")
 
 class Kept(NamedTuple):
     snapshot: Taken
-    arrived: tf.Tensor  # see `FitCommit.unpack`
+    arrived: np.ndarray  # see `FitCommit.unpack`
 
 
 class FitCommit:
@@ -44,38 +44,40 @@ class FitCommit:
         """Only once the model and its optimizers are built."""
         return ModelSnapshot(state_of({"model": self._model}).variables)
 
-    def run(self, method: Callable[[Any], Any], batch: Any, xla: bool) -> tuple[Any, Any, Kept]:
-        """The step: this rank's logs, their means if they are exchanged, and what it keeps.
+    def run(self, step: Callable[[], Any], xla: bool) -> tuple[Any, Taken]:
+        """The step's result, and the snapshot after it.
 
-        With `xla`, the method is compiled whole, and so has no place at which to drop a snapshot.
+        With `xla`, the step is compiled whole, and so has no place at which to drop a snapshot.
         """
-        averager = self._session.averager
         if tf.executing_eagerly():
-            logs, sparse = method(batch), True
-            changed = set(self._unreplicated)
-        else:
-            graph, updates = tf.compat.v1.get_default_graph(), []
+            return step(), self.snapshot.take()
+        graph, updates = tf.compat.v1.get_default_graph(), []
 
-            def note(gradients: Sequence[Any]) -> None:
-                if tf.compat.v1.get_default_graph() is graph:
-                    updates.append((len(graph.get_operations()), gradients))
+        def note(gradients: Sequence[Any]) -> None:
+            if tf.compat.v1.get_default_graph() is graph:
+                updates.append((len(graph.get_operations()), gradients))
 
-            with averager.noting(note):
-                logs = method(batch)
-            operations = graph.get_operations()
+        with self._session.averager.noting(note):
+            result = step()
+        if updates or xla:  # with several updates, all but the last are given copies
+            first, gradients = updates[-1] if updates else (0, [])
+            self.snapshot.drop_before(graph.get_operations()[first:], gradients)
+        sparse = any(kind.startswith(_SPARSE) for kind in operation_types(graph))
+        return result, self.snapshot.take(sparse)
+
+    def outgoing(self, logs: Any) -> tf.Tensor:
+        """To be summed over the ranks, once the step has done all but perhaps its update."""
+        changed = set(self._unreplicated)
+        if not tf.executing_eagerly():
+            operations = tf.compat.v1.get_default_graph().get_operations()
             written = set(map(id, graphs.written(operations, self._unreplicated.values())))
             changed = {key for key, x in self._unreplicated.items() if id(x) in written}
-            if updates or xla:  # with several updates, all but the last are given copies
-                first, gradients = updates[-1] if updates else (0, [])
-                self.snapshot.drop_before(operations[first:], gradients)
-            sparse = any(kind.startswith(_SPARSE) for kind in operation_types(graph))
-        means, arrived = averager.scalars(logs, self._outgoing(logs, changed))
-        return logs, means, Kept(self.snapshot.take(sparse), arrived)
+        return self._pack(logs, changed)
 
-    def unpack(self, arrived: tf.Tensor) -> tuple[Arrays, list[Arrays]]:
+    def unpack(self, arrived: np.ndarray) -> tuple[Arrays, list[Arrays]]:
         """Rank 0's unreplicated variables, and what each rank has of its own."""
         assert self._own is not None
-        of_rank_0, rest = np.split(arrived.numpy(), [self._of_rank_0.size])
+        of_rank_0, rest = np.split(arrived, [self._of_rank_0.size])
         rows = rest.reshape(self._world.size, self._own.size)
         return self._of_rank_0.unpack(of_rank_0), list(map(self._own.unpack, rows))
 
@@ -97,7 +99,7 @@ class FitCommit:
         with tf.init_scope():  # Keras may have yet to make its global seed generator
             return rank_variables(self._model)
 
-    def _outgoing(self, logs: Any, changed: set[str]) -> tf.Tensor:
+    def _pack(self, logs: Any, changed: set[str]) -> tf.Tensor:
         own = self._variables | dict(_scalars(logs))
         if self._own is None:
             self._own = self._lay_out(own, changed)
@@ -119,8 +121,7 @@ class FitCommit:
         self._changed = changed
         if ranks > 1 and each.size * ranks > room:
             self.obstacle = "the ranks' metrics and recurrent states are too large to send"
-            # Not nothing: TensorFlow would fold the sum of a constant, and the ranks would hang.
-            return Packing({key: x for key, x in own.items() if key.startswith(SEEDS)})
+            return Packing({})
         if of_rank_0.size <= room:
             self._of_rank_0 = of_rank_0
         elif self._world.rank:

@@ -2,11 +2,15 @@
 
 XLA cannot compile a collective, so with it the step is cut into compiled stages, and the ranks
 meet between them: the losses' divisors, if any differ by rank; the gradients; the update.
+
+With or without XLA, the update is put off to the end of the step where that changes nothing. The
+logs are then known in time to share the gradients' message.
 """
 
 import functools
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -15,11 +19,13 @@ import tensorflow as tf
 from ringleader.trainer.keras_adapter.averaging import DeferredUpdate
 from ringleader.trainer.keras_adapter.checks.graphs import sources
 from ringleader.trainer.keras_adapter.fit.metrics import study_metrics
+from ringleader.trainer.keras_adapter.fit.step.program import Program, traced
+from ringleader.trainer.keras_adapter.fit.step.riders import Riders
+from ringleader.trainer.keras_adapter.fit.step.update import Update, commute, may_wait
 from ringleader.trainer.keras_adapter.reductions import Reductions, Total
 from ringleader.trainer.keras_adapter.session import Session
-from ringleader.trainer.keras_adapter.sparse import padded
-from ringleader.trainer.step.xla import adds_up, is_tuned_by_each_rank
-from ringleader.trainer.tracing import call_user, operation_types, stateful_draws
+from ringleader.trainer.step import graphs
+from ringleader.trainer.tracing import TraceAgain, call_user, operation_types, stateful_draws
 
 Method = Callable[[Any], Any]
 
@@ -32,41 +38,60 @@ class JointStep:
     def __init__(self, session: Session, model: keras.Model, method: Method, xla: bool) -> None:
         self._session = session
         self._model = model
-        self._method = _inlined(method)
+        self._method = inlined(method)
         self._xla = xla
-        self._first = traced(self._differentiate, xla=True)
+        self._first = Program(self._differentiate, xla=True)
         self._counting = traced(self._count, xla=True)
-        self._last = traced(self._apply, xla=True)
         self._totals: list[tf.Variable] = []  # of the divisors, for the first stage to read
-        self._updates: list[DeferredUpdate] = []
+        self._deferred: list[DeferredUpdate] = []  # by the first stage
+        self._updates: dict[tuple[object, ...], Update] = {}
+        self._one_message = may_wait(model)  # until a trace shows otherwise
 
-    def __call__(self, batch: Any) -> Any:
-        """A collective, which returns this rank's logs."""
-        session, averager = self._session, self._session.averager
-        if not self._xla or not self._can_count_ahead(batch):
+    def __call__(self, batch: Any, riders: Riders | None = None) -> Any:
+        """A collective, which returns this rank's logs. It sends the riders if it can."""
+        averager = self._session.averager
+        riders = riders if self._one_message and not tf.executing_eagerly() else None
+        if xla := self._xla and self._can_count_ahead(batch):
+            logs, deferred = self._run_compiled(batch)
+        elif riders:
+            with averager.deferring() as deferred:
+                logs = self._run(batch, averager.total)
+        else:
             return self._run(batch, averager.total)
+        if not (riders and deferred):
+            for each in deferred:
+                update = self._update(each, xla)
+                update(update.exchange(each.gradients)[0])
+            return logs
+
+        first, outgoing = deferred[0], riders.outgoing(logs)
+        overtaken = tf.compat.v1.get_default_graph().get_operations()[first.place :]
+        update = self._update(first, xla)
+        means, sums = update.exchange(first.gradients, outgoing)
+        riders.receive(logs, sums)
+        with graphs.recorded() as updating:
+            update(means)
+        if len(deferred) > 1 or not commute(overtaken, updating):
+            self._one_message = False
+            raise TraceAgain
+        return logs
+
+    def _update(self, deferred: DeferredUpdate, xla: bool) -> Update:
+        kinds = map(type, deferred.gradients)
+        key = (xla, id(deferred.optimizer), *map(id, deferred.variables), *kinds)
+        if key not in self._updates:
+            self._updates[key] = Update(self._session, self._model.name, deferred, xla)
+        return self._updates[key]
+
+    def _run_compiled(self, batch: Any) -> tuple[Any, list[DeferredUpdate]]:
         if self._totals:
-            totals = tf.unstack(averager.total(self._counting(batch)))
+            totals = tf.unstack(self._session.averager.total(self._counting(batch)))
             for variable, total in zip(self._totals, totals, strict=True):
                 variable.assign(total)
         logs, own = self._first(batch)
-        if not self._updates:
-            return logs
-        means = [
-            list(map(padded, averager.exchange(gradients, update.variables)))
-            for gradients, update in zip(own, self._updates, strict=True)
-        ]
-        averager.before_update([mean for each in means for mean in each])
-        tuned_apart = is_tuned_by_each_rank(session.world.size, session.runtime.on_gpu)
-        if tuned_apart and adds_up(self._last.get_concrete_function(means).graph):
-            session.warn(
-                f"{self._model.name}'s update runs without XLA, because its optimizer or its "
-                "clipping sums over a weight, which XLA does in another order on each GPU"
-            )
-            self._apply(means)
-        else:
-            self._last(means)
-        return logs
+        place = len(tf.compat.v1.get_default_graph().get_operations())
+        pairs = zip(self._deferred, own, strict=True)
+        return logs, [replace(each, gradients=gradients, place=place) for each, gradients in pairs]
 
     def _run(self, batch: Any, total: Total) -> Any:
         with Reductions(self._session, self._model, batch, total).joined():
@@ -75,7 +100,7 @@ class JointStep:
         return logs
 
     def _can_count_ahead(self, batch: Any) -> bool:
-        self._first.get_concrete_function(batch)  # which finds the losses, and builds the model
+        self._first.concrete(batch)  # which finds the losses, and builds the model
         if not self._totals:
             return True
         counting = self._counting.get_concrete_function(batch).graph
@@ -115,21 +140,12 @@ class JointStep:
                 self._totals.append(variable)
             return variable.read_value()
 
-        with self._session.averager.deferring() as self._updates:
+        with self._session.averager.deferring() as self._deferred:
             logs = self._run(batch, read)
-        return logs, [update.gradients for update in self._updates]
-
-    def _apply(self, means: list[Any]) -> None:
-        with self._session.averager.already_averaged():
-            for update, gradients in zip(self._updates, means, strict=True):
-                update.optimizer.apply(gradients, update.variables)
+        return logs, [update.gradients for update in self._deferred]
 
 
-def traced(function: Callable[..., Any], xla: bool) -> Any:
-    return tf.function(function, autograph=False, reduce_retracing=True, jit_compile=xla)
-
-
-def _inlined(method: Any) -> Method:
+def inlined(method: Any) -> Method:
     """Without a `@tf.function` of its own, which would put its losses and metrics out of reach."""
     if hasattr(method, "python_function") and method.input_signature is None:
         return functools.partial(call_user, method.python_function)
