@@ -24,6 +24,7 @@ RECIPES = [
     "repeated_rows",
     "extremes",
     "branching_step",
+    "clipped_by_hand",
     "metric_of_the_weights",
 ]
 SCENES = [

@@ -46,6 +46,8 @@ class Program:
 
     def _trace(self, *arguments: Any) -> Any:
         """A trace that raised would leave the variables that it has made without their values."""
+        if self._spoilt:  # after making variables a tf.function traces again, and allows no more
+            return None
         try:
             return self._step(*arguments)
         except TraceAgain:
