@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.launching import ON_CPU, mpirun, settings
 from benchmarks.peers import GLOBAL_BATCH, RANKS
 from benchmarks.turns import Command, Run, race
+from ringleader.trainer.process.start_variables import HUGE_PAGES
 
 OWN, DDP = "Ringleader", "PyTorch DDP on Gloo"
 TORCH = Path(sys.prefix, "peers")
@@ -19,6 +20,7 @@ PEERS = {
     "no communication": "alone",
     "only a barrier": "barrier",
 }
+_TUNED = ("tuned_horovod", "alone", "barrier")
 _JUDGED = ("Horovod, tuned by hand", "Horovod, default settings", "MirroredStrategy", DDP)
 _JUDGED += ("no communication",)
 TARGETS = {
@@ -37,7 +39,9 @@ def contenders(net: str, folder: str) -> dict[str, Command]:
     for name, kind in PEERS.items():
         start = [] if kind == "mirrored" else mpirun(RANKS)
         loop = [sys.executable, "-m", "benchmarks.peers.tensorflow_loops", kind, net]
-        commands[name] = Command([*start, *loop], variables)
+        commands[name] = Command(
+            [*start, *loop], variables | (HUGE_PAGES if kind in _TUNED else {})
+        )
     if TORCH.exists():
         loop = [sys.executable, "-m", "benchmarks.peers.torch_loop", net]
         commands[DDP] = Command([*mpirun(RANKS), *loop], variables | {"PYTHONPATH": str(TORCH)})

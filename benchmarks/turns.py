@@ -77,7 +77,9 @@ class Contender:
     def steps(self) -> list[int]:
         """So far, by rank."""
         if not self._is_run:
-            return [ctypes.c_int64.from_buffer(_mapped(x)).value for x in self.folder.glob("steps-*")]
+            return [
+                ctypes.c_int64.from_buffer(_mapped(x)).value for x in self.folder.glob("steps-*")
+            ]
         for process in () if self._heartbeat else self._process.children(recursive=True):
             with suppress(OSError, ValueError):  # it is gone, or its page is not made yet
                 for file in Path(f"/proc/{process.pid}/fd").iterdir():
@@ -143,8 +145,10 @@ class Rates:
 
     def ratio(self, name: str, other: str) -> tuple[float, float]:
         """With its standard error."""
-        ratios = [a / b for a, b in zip(self.blocks[name], self.blocks[other], strict=True)]
-        return self[name] / self[other], statistics.stdev(ratios) / len(ratios) ** 0.5
+        ratio = self[name] / self[other]
+        pairs = zip(self.blocks[name], self.blocks[other], strict=True)
+        residuals = [(own - ratio * theirs) / self[other] for own, theirs in pairs]
+        return ratio, statistics.stdev(residuals) / len(residuals) ** 0.5
 
     def show(self, own: str, examples: int, targets: Mapping[str, float]) -> None:
         """A line for each: examples a second, and how many times as fast `own` is."""

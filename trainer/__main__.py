@@ -2,10 +2,10 @@
 
 import sys
 
-from ringleader.trainer.process.hashing import fix_string_hashing
+from ringleader.trainer.process.start_variables import restart_with_variables
 
 if __name__ == "__main__":
-    fix_string_hashing()  # before the imports that would be done twice
+    restart_with_variables()  # before the imports that would be done twice
     from ringleader.trainer.entry import main
 
     sys.exit(main(sys.argv[1:]))

@@ -37,9 +37,9 @@ from ringleader.trainer import checking, examining, work
 from ringleader.trainer.control.stopping import Interrupted
 from ringleader.trainer.data.files.origins import PLACES
 from ringleader.trainer.distributed.world import World
-from ringleader.trainer.process.hashing import fix_string_hashing
 from ringleader.trainer.process.importing import load_tensorflow
 from ringleader.trainer.process.rank import run_rank
+from ringleader.trainer.process.start_variables import restart_with_variables
 from ringleader.trainer.staging.refusals import explained
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def main(words: Sequence[str]) -> int:
 
 def forward(module: str) -> NoReturn:
     """For a released module, whose options are those of its request in protocol 1."""
-    fix_string_hashing()
+    restart_with_variables()
     sys.exit(
         main([*sys.argv[1:], "--protocol=1", f"--request={requests.RELEASED_MODULES[module]}"])
     )

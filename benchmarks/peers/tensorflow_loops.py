@@ -13,11 +13,10 @@ from benchmarks import nets
 from benchmarks.peers import GLOBAL_BATCH, RANKS, RATE
 from benchmarks.turns import step_counter
 from ringleader.trainer.process.runtime import keep_freed_memory
+from ringleader.trainer.step.compile_plan import repays_fusing
 from ringleader.trainer.tasks.fashion_mnist import load
 
 RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
-# XLA pays for the update of these. Whoever tunes by hand has tried that.
-COMPILED_UPDATE = ("Mlp", "Transformer")
 
 Step = Callable[[], Any]
 
@@ -29,23 +28,22 @@ def horovod(net: str) -> Step:
 
 
 def tuned_horovod(net: str) -> Step:
-    """One message, a yielding MPI, and Ringleader's idle sleep, threads and allocator settings."""
-    os.environ["OMPI_MCA_mpi_yield_when_idle"] = "1"
+    """One message, a yielding MPI, and Ringleader's idle sleep, allocator and use of XLA."""
+    os.environ |= {"OMPI_MCA_mpi_yield_when_idle": "1"}
     os.environ |= {"HOROVOD_IDLE_TIME": "100", "HOROVOD_CYCLE_TIME": "0.1"}
     _tune()
     hvd, task, optimizer = _on_horovod(net)
-    update = tf.function(optimizer.apply, jit_compile=net in COMPILED_UPDATE)
-    share = 1 / RANKS
+    update, share = _update(task, optimizer), 1 / RANKS
     return _compiled(
         lambda x: update(hvd.grouped_allreduce(_gradients(task, x, share), op=hvd.Sum))
     )
 
 
 def alone(net: str) -> Step:
-    """The tuned loop with no communication."""
+    """No communication. As the limit, it gets Ringleader's settings and compiled update too."""
     _tune()
     task, optimizer = _build(net)
-    update = tf.function(optimizer.apply, jit_compile=net in COMPILED_UPDATE)
+    update = _update(task, optimizer)
     return _compiled(lambda batch: update(_gradients(task, batch)))
 
 
@@ -83,6 +81,10 @@ def _distributed(strategy: Any, net: str) -> Step:
 
     step = tf.function(lambda batch: strategy.run(replica, (batch,)))
     return lambda: step(batch)
+
+
+def _update(task: Any, optimizer: keras.Optimizer) -> Callable[[Any], Any]:
+    return tf.function(optimizer.apply, jit_compile=repays_fusing(task.model.trainable_variables))
 
 
 def _tune() -> None:

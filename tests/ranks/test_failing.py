@@ -12,7 +12,7 @@ AFTER = 10
 TIMEOUT = 6
 
 
-def configure(folder, restarts=0, **settings):
+def configure(folder, restarts=0, task="Faulty", **settings):
     settings = {
         "train": {"batch_size": 16, "length": 40},
         "params": {"validation": 0, "test": 0},
@@ -20,7 +20,7 @@ def configure(folder, restarts=0, **settings):
         "watchdog": {"timeout": f"{TIMEOUT} s"},
         "resources": {"max_restarts": restarts},
     } | settings
-    return write_config(folder, "faults.py:Faulty", **settings), Run(folder / "run")
+    return write_config(folder, f"faults.py:{task}", **settings), Run(folder / "run")
 
 
 def fail(folder, fault, ranks=2, restarts=0, env=None):
@@ -107,6 +107,13 @@ def test_a_non_finite_loss_on_one_rank_stops_the_run_before_a_save(tmp_path):
     run, _, failure = fail(tmp_path, "nan 1")
     assert (failure["kind"], failure["rank"], failure["step"]) == ("non_finite", 1, AFTER + 1)
     assert_checkpoints_are_from_before_the_fault(run, [8, AFTER])
+
+
+def test_a_gradient_that_its_sum_overwrites_is_still_traced_to_its_rank(tmp_path):
+    config, run = configure(tmp_path, task="OneLargeGradient")
+    failure = verdict(run, ringleader("run", config, "-n2", "--run-dir", run))
+    assert (failure["rank"], failure["step"]) == (1, AFTER + 1)
+    assert "a gradient is not finite on 1 of 2 ranks" in failure["cause"]
 
 
 def test_replicas_that_drift_apart_stop_the_run_before_a_save(tmp_path):

@@ -75,7 +75,8 @@ class Exchange:
             if sparse and shape.num_elements() >= MIN_SPARSE_ELEMENTS:
                 summed[index] = self._sum_rows(gradient, shape)
             else:
-                dense[index] = tf.ensure_shape(tf.convert_to_tensor(gradient), shape)
+                tensor = tf.convert_to_tensor(gradient)
+                dense[index] = tensor if tensor.shape == shape else tf.ensure_shape(tensor, shape)
         shrunk = {i for i, t in dense.items() if self._compress and i >= 0 and t.dtype == "float32"}
         for index in shrunk:
             dense[index] = tf.cast(dense[index] * self._lift, tf.float16)

@@ -13,6 +13,7 @@ from ringleader.cluster.placement import RankResources, place
 from ringleader.configs.schema import Train
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.importing import load_tensorflow
+from ringleader.trainer.process.start_variables import user_tunes_malloc
 
 if TYPE_CHECKING:
     from ringleader.trainer.distributed.collectives import Collectives
@@ -31,8 +32,7 @@ class Runtime:
 def keep_freed_memory() -> None:
     """glibc would return a step's tensors to the kernel, and the next step would fault them in."""
     trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-    tuned = any(name.startswith("MALLOC_") for name in os.environ)
-    if not tuned and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if not user_tunes_malloc() and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         for option, size in (
             (trim_threshold, 1 << 30),
             (top_pad, 64 << 20),

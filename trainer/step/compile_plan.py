@@ -24,10 +24,8 @@ from ringleader.trainer.step.xla import adds_up, is_tuned_by_each_rank
 from ringleader.trainer.tracing import graph
 
 # On a CPU, oneDNN's convolutions and products beat XLA's. But an optimizer is a dozen passes over
-# each weight, which XLA fuses into one; from this many weights on, that repays the compile.
-FUSED_UPDATE_WEIGHTS = 100_000
-# More variables take longer to compile, and so need more weights: up to ten times as many.
-_FEW_VARIABLES = 200
+# each weight, which XLA fuses into one; from this many weights on, that repays the calls.
+FUSED_UPDATE_WEIGHTS = 1_000_000
 _TRIAL_STEPS = 5
 
 Warn = Callable[[str], None]
@@ -85,8 +83,7 @@ def xla_wins(
 
 def repays_fusing(variables: Sequence[Any]) -> bool:
     """Whether XLA is to compile their update on a CPU."""
-    weights = sum(math.prod(variable.shape) for variable in variables)
-    return weights >= FUSED_UPDATE_WEIGHTS * min(max(len(variables) / _FEW_VARIABLES, 1), 10)
+    return sum(math.prod(variable.shape) for variable in variables) >= FUSED_UPDATE_WEIGHTS
 
 
 def _choose_fusion(config: Config, update: UpdateStage, runtime: Runtime, warn: Warn) -> Fusion:

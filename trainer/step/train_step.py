@@ -28,6 +28,7 @@ from ringleader.trainer.step.gradients.stage import GradientStage
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.step.update import UpdateStage
+from ringleader.trainer.step.xla import specs_of
 from ringleader.trainer.tracing import graph, stateful_draws
 
 # To time its parts, a step must wait for the GPU. The others are taken to last as long.
@@ -206,7 +207,7 @@ class TrainStep:
         if self._on_gpu and self.plan.fusion.update:  # a branch would wait for its condition
             own_finite = self._all_finite(suspects)
         else:
-            own_finite = tf.cond(finite, lambda: True, lambda: _all_finite(suspects))
+            own_finite = _all_finite_unless(finite, suspects)
         flags = tf.stack([tf.cast(x, tf.float64) for x in (finite, own_finite, overflowed, scale)])
         self._report.assign(tf.concat([tf.cast(x, tf.float64) for x in (flags, norms, control)], 0))
         kept = zip(local.gradients, variables, summed, strict=True) if self._keep_gradients else ()
@@ -260,6 +261,18 @@ class TrainStep:
             own_finite = self._world.rank != 0
         votes = np.array(control[2 * len(program.names) :])
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
+
+
+def _all_finite_unless(known: tf.Tensor, tensors: list[tf.Tensor]) -> tf.Tensor:
+    """A tf.cond would be unfolded, and each step would visit the branch that it does not take."""
+    skip, check = (
+        graph(branch).get_concrete_function(specs_of(tensors))
+        for branch in (lambda tensors: tf.constant(True), _all_finite)
+    )
+    (result,) = tf.raw_ops.StatelessIf(
+        cond=known, input=tensors, Tout=[tf.bool], then_branch=skip, else_branch=check
+    )
+    return tf.ensure_shape(result, [])
 
 
 def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:

@@ -17,7 +17,9 @@ def _train(request, loaded, folder, world):
 if "ringleader.trainer" in sys.orig_argv:
     # First, since Python only prints an error in this file, and would go on with the real thing.
     sys.modules["tensorflow"] = None
-    os.environ.setdefault("PYTHONHASHSEED", "0")  # or the rank would start again, and import twice
+    # Or the rank would start again, and import twice.
+    os.environ.setdefault("PYTHONHASHSEED", "0")
+    os.environ.setdefault("GLIBC_TUNABLES", "")
 
     from ringleader.cluster.answers import CheckAnswer
     from ringleader.cluster.requests import Kind

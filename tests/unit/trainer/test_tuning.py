@@ -1,6 +1,8 @@
 """What NCCL is told, and what a rank makes of its errors."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 import tensorflow as tf
@@ -48,3 +50,23 @@ def test_ranks_share_a_gpu_only_when_asked_to(monkeypatch):
         refuse_shared_gpus(["x", "y", "x"], list("aab"))
     monkeypatch.setenv("RINGLEADER_SHARE_GPUS", "1")
     refuse_shared_gpus(["x", "x"], list("aa"))
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, "0 glibc.malloc.hugetlb=1"),
+        ({"PYTHONHASHSEED": "5"}, "5 glibc.malloc.hugetlb=1"),
+        ({"GLIBC_TUNABLES": "glibc.malloc.hugetlb=0"}, "0 glibc.malloc.hugetlb=0"),
+        ({"MALLOC_ARENA_MAX": "2"}, "0 None"),
+    ],
+)
+def test_a_rank_starts_with_huge_pages_unless_the_user_tunes_the_allocator(own, expected):
+    code = """
+from ringleader.trainer.process.start_variables import restart_with_variables
+restart_with_variables()
+at_start = dict(x.split("=", 1) for x in open("/proc/self/environ").read().split("\\0") if x)
+print(at_start["PYTHONHASHSEED"], at_start.get("GLIBC_TUNABLES"))
+"""
+    command = [sys.executable, "-c", code, "ringleader.trainer"]
+    assert subprocess.check_output(command, env=own, text=True).strip() == expected
