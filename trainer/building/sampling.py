@@ -15,6 +15,8 @@ Facts = dict[str, str]
 
 def facts(feed: Feed) -> Facts:
     found = {"draws": feed.sampler.facts()} if feed.sampler else {}
+    if feed.unpacks:
+        found["unpacking"] = "by scale_factor, which from_hdf5(mask_and_scale=False) turns off"
     return found | ({"padding": f"to a multiple of {feed.multiple}"} if feed.multiple else {})
 
 
@@ -28,7 +30,8 @@ def check_ranks(by_rank: list[Facts]) -> None:
 
 
 def check_saved(folder: RunFolder, saved: Facts, own: Facts) -> None:
-    refuse_changes(folder, "sampling of the train data", difference(saved, own, absent="none"))
+    what = "sampling" if saved.get("unpacking") == own.get("unpacking") else "reading"
+    refuse_changes(folder, f"{what} of the train data", difference(saved, own, absent="none"))
 
 
 def training_warnings(feed: Feed, splits: Splits, batch_size: int) -> list[str]:

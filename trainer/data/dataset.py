@@ -101,12 +101,12 @@ class Data(Pipeline):
         *,
         varying: bool = False,
         workers: int = 0,
-        mask_and_scale: bool = True,
+        mask_and_scale: bool | None = None,
     ) -> "Data":
         """One example for each row of the datasets that `fields` lists, or maps new names to.
 
         NetCDF is read too. Packed values are unpacked and fill values become NaN, unless
-        `mask_and_scale` is false.
+        `mask_and_scale` is false. If it is not given, a warning tells of that.
         """
         return cls(Hdf5Rows(files, fields, varying, workers, mask_and_scale))
 

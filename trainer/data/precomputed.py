@@ -54,7 +54,7 @@ class Precomputed(Source):
         # A bad example must not spoil its chunk. It raises when it is itself asked for.
         self._feed = Feed(data, name, seed=0, shuffled=False, allowance=1)
         self.count, self.classes = self._feed.count, self._stored.classes
-        self.opaque = self._stored.opaque
+        self.opaque, self.unpacks = self._stored.opaque, self._stored.unpacks
         self._spoilt: dict[tuple[Path, int], Chunk] = {}  # those with a bad example stay in memory
         self._names: dict[int, str | None] = {}
 

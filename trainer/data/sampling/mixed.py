@@ -27,7 +27,7 @@ class Mixed(Source):
         self._starts = np.cumsum([0, *(each.count for each in sets)])
         self.count, self.classes = int(self._starts[-1]), _common_classes(sets)
         self.varying, self.opaque = any(x.varying for x in sets), any(x.opaque for x in sets)
-        self.paired = any(x.paired for x in sets)
+        self.paired, self.unpacks = any(x.paired for x in sets), any(x.unpacks for x in sets)
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         parts = self._parts(indices, seeds)
@@ -154,7 +154,12 @@ def _as_tensor(value: Nest) -> Nest:
 
 
 def _kind(example: Nest) -> Nest:
-    return map_nest(lambda x: f"{x.dtype.name} of rank {x.shape.rank}", example)
+    return map_nest(lambda x: f"{x.dtype.name} of {_rank(x)}", example)
+
+
+def _rank(tensor: tf.Tensor) -> str:
+    rank = tensor.shape.rank
+    return "a rank that tf.ensure_shape must state" if rank is None else f"rank {rank}"
 
 
 def _in_set(name: str, number: int) -> str:

@@ -7,15 +7,24 @@ import numpy as np
 
 from ringleader.configs.errors import DataError
 
-# What NetCDF leaves in a variable of floats wherever nothing was written.
-_DEFAULT_FILL = 9.969209968386869e36
+# What NetCDF leaves wherever nothing was written. Bytes need all their values.
+_DEFAULT_FILLS = {
+    **dict.fromkeys(("float32", "float64"), 9.969209968386869e36),
+    "int16": -32767,
+    "uint16": 65535,
+    "int32": -2147483647,
+    "uint32": 4294967295,
+}
 _AS_STORED = "mask_and_scale=False gives the stored values"
 
 
 class Unpacking:
     """For one variable of one file, since each file may have a scale of its own."""
 
-    def __init__(self, name: str, dtype: np.dtype, attributes: Mapping[str, Any], netcdf: bool):
+    def __init__(
+        self, name: str, dtype: np.dtype, attributes: Mapping[str, Any], netcdf: bool, asked: bool
+    ) -> None:
+        """Unless it was `asked` for, a missing integer passes, as a mask's void label must."""
         self._name, self._stored = name, dtype.newbyteorder("=")
         self._dtype = self._stored
         numeric = dtype.kind in "iuf"
@@ -26,17 +35,43 @@ class Unpacking:
         self._scale, self._offset = self._factor("scale_factor"), self._factor("add_offset")
         self.is_packed = (self._scale, self._offset) != (None, None)
         self._missing = [*self._as_stored("_FillValue"), *self._as_stored("missing_value")]
-        if netcdf and dtype.kind == "f" and "_FillValue" not in attributes:
-            self._missing.append(self._dtype.type(_DEFAULT_FILL))
         both = self._bound("valid_range")
         self._least = both[:1] if len(both) == 2 else self._bound("valid_min")[:1]
         self._most = both[1:] if len(both) == 2 else self._bound("valid_max")[:1]
-        self._masks = bool(self._missing or self._least or self._most)
+        self._marks = bool(self._missing or self._least or self._most)
+        unwritten = _DEFAULT_FILLS.get(dtype.name) if self._dtype == self._stored else None
+        if netcdf and unwritten and "_FillValue" not in attributes:
+            self._missing.append(self._dtype.type(unwritten))
+        self._integers = self._dtype.kind in "iu" and not self.is_packed
+        self._masks = bool(self._marks or self._missing) and (asked or not self._integers)
+
+    @property
+    def effect(self) -> str | None:
+        """For a task that has not asked, and may itself do what the attributes say."""
+        choice = "pass mask_and_scale=False to from_hdf5 if the task does that too, or else True"
+        if self.is_packed:
+            return f"is unpacked by its scale_factor and add_offset; {choice}"
+        if self._dtype != self._stored:
+            return f"is read as {self._dtype}, by its _Unsigned; {choice}"
+        if not self._marks:
+            return None
+        marks = "that its _FillValue, missing_value or valid_range marks as missing"
+        if self._integers:
+            return (
+                f"keeps any integers {marks}; pass mask_and_scale=False to from_hdf5 if the task "
+                "deals with them, or True to make their rows bad examples"
+            )
+        return (
+            f"has NaN for any values {marks}; pass mask_and_scale=False to from_hdf5 if the task "
+            "looks for the stored ones, or else True"
+        )
 
     def __call__(self, row: Any) -> Any:
         if not (self.is_packed or self._masks or self._dtype != self._stored):
             return row
         stored = np.asarray(row).astype(self._dtype, copy=False)
+        if not (self._masks or self.is_packed):
+            return stored
         missing = np.zeros(stored.shape, bool)
         for test, marks in (
             (np.equal, self._missing),

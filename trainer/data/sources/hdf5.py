@@ -39,14 +39,14 @@ class Hdf5Rows(Reader):
     opaque = False
 
     def __init__(
-        self, files: Files, fields: Names, varying: bool, workers: int, mask_and_scale: bool = True
+        self, files: Files, fields: Names, varying: bool, workers: int, mask_and_scale: bool | None
     ) -> None:
         try:
             self._paths = find_files(files, HDF5, "HDF5 files")
         except DataError:  # beside HDF5 files, a grid.nc or a meta.mat is no part of the data
             self._paths = find_files(files, _RELATIVES, "HDF5 or NetCDF files")
         self._open: dict[int, _Open] = {}
-        self._mask_and_scale = mask_and_scale
+        self._mask_and_scale, self._asked = mask_and_scale in (True, None), bool(mask_and_scale)
         if fields is None and self._paths:
             fields = _with_rows(self._paths[0])
         names = [fields] if isinstance(fields, str) else fields or ()
@@ -54,7 +54,7 @@ class Hdf5Rows(Reader):
         self._notes: dict[str, str] = {}
         self._starts = np.cumsum([0, *map(self._length, self._paths)])
         for note in self._notes.values():
-            print(f"note: {note}", file=sys.stderr)
+            print(note, file=sys.stderr)
         super().__init__(self._starts[-1], self._row, varying, workers)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,19 +94,22 @@ class Hdf5Rows(Reader):
 
     def _examine(self, file: VariableFile, name: str, variable: Variable) -> None:
         list(file.homes(variable))
-        if self._mask_and_scale and _unpacking(file, name, variable).is_packed:
-            self._notes.setdefault(
-                name,
-                f"{name} in {file.path} is unpacked by its scale_factor and add_offset; "
-                "mask_and_scale=False gives the stored values",
-            )
+        if self._mask_and_scale:
+            unpacking = self._unpacking(file, name, variable)
+            self.unpacks |= unpacking.is_packed
+            if unpacking.effect and not self._asked:
+                self._notes.setdefault(name, f"warning: {name} in {file.path} {unpacking.effect}")
         if "MATLAB_class" in variable.attrs and variable.shape:
             self._notes.setdefault(
                 name,
-                f"{name} in {file.path} is {'x'.join(map(str, variable.shape[::-1]))} in MATLAB, "
-                f"whose axes HDF5 reverses: it gives {variable.shape[0]} examples of shape "
-                f"{variable.shape[1:]}",
+                f"note: {name} in {file.path} is {'x'.join(map(str, variable.shape[::-1]))} in "
+                f"MATLAB, whose axes HDF5 reverses: it gives {variable.shape[0]} examples of "
+                f"shape {variable.shape[1:]}",
             )
+
+    def _unpacking(self, file: VariableFile, name: str, variable: Variable) -> Unpacking:
+        title = f"{name} in {file.path.name}"
+        return Unpacking(title, variable.dtype, variable.attrs, is_netcdf(variable), self._asked)
 
     def _locate(self, index: int) -> tuple[int, int]:
         number = int(np.searchsorted(self._starts, index, "right")) - 1
@@ -119,7 +122,9 @@ class Hdf5Rows(Reader):
             opened = _Open(file := VariableFile(self._paths[number]), {})
             for field, name in self._fields.items():
                 variable = file[name]
-                meaning = _unpacking(file, name, variable) if self._mask_and_scale else _as_stored
+                meaning = (
+                    self._unpacking(file, name, variable) if self._mask_and_scale else _as_stored
+                )
                 opened.fields[field] = variable, meaning
             self._open[number] = opened
         return self._open[number]
@@ -138,12 +143,6 @@ class Hdf5Rows(Reader):
                     "set HDF5_PLUGIN_PATH to its PLUGIN_PATH"
                 ) from None
             raise DataError(f"it cannot be read: {error}") from None
-
-
-def _unpacking(file: VariableFile, name: str, variable: Variable) -> Unpacking:
-    return Unpacking(
-        f"{name} in {file.path.name}", variable.dtype, variable.attrs, is_netcdf(variable)
-    )
 
 
 def _as_stored(row: Any) -> Any:

@@ -17,7 +17,7 @@ class Pairs(Source):
             raise DataError(f"Data.paired needs at least two items, but has {single.count}")
         self._single = single
         self.count, self.classes, self.varying = single.count, single.classes, single.varying
-        self.opaque = single.opaque
+        self.opaque, self.unpacks = single.opaque, single.unpacks
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return tuple(self._single.read(*half) for half in self._halves(indices, seeds))

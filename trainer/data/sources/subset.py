@@ -15,7 +15,7 @@ class Subset(Source):
         self._whole = whole
         self._chosen = _indices(chosen, whole.count)
         self.count, self.classes, self.varying = len(self._chosen), whole.classes, whole.varying
-        self.opaque, self.paired = whole.opaque, whole.paired
+        self.opaque, self.paired, self.unpacks = whole.opaque, whole.paired, whole.unpacks
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return self._whole.read(self._in_whole(indices), seeds)

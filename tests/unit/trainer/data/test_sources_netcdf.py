@@ -1,11 +1,16 @@
 """NetCDF, classic and on HDF5, and other relatives of HDF5. The values are worked out by hand."""
 
+import re
+
 import h5py
 import numpy as np
 import pytest
 from scipy.io import netcdf_file
 
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.trainer import Data, UsageError
+from ringleader.trainer.building.sampling import check_saved, facts
+from ringleader.trainer.data.feed import Feed
 from tests.fixtures.feeding import scored
 
 NAN = np.nan
@@ -62,6 +67,7 @@ either = pytest.mark.parametrize("write", [classic, on_hdf5])
         (row("i1", [-2, 5], _Unsigned="true"), [254, 5]),
         (row("f4", [1e20, 4], missing_value=np.float64(1e20)), [NAN, 4]),
         (row("f4", [9.96921e36, 4]), [NAN, 4]),
+        (row("i2", [-32767, 4], scale_factor=0.5), [NAN, 2]),
         (row("i2", [-1, 0, 6], scale_factor=2.0, valid_range=np.int16([0, 5])), [NAN, 0, NAN]),
         (row("i2", [500], scale_factor=0.5, valid_range=np.float32([200, 300])), [250]),
         (row("i2", [4], scale_factor="0.5", missing_value="none"), [2]),
@@ -74,7 +80,7 @@ def test_values_are_what_the_cf_conventions_say(tmp_path, write, variables, righ
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_each_file_has_its_own_scale_and_a_note_tells_of_it(tmp_path, capsys, workers):
+def test_each_file_has_its_own_scale_and_a_warning_tells_of_it(tmp_path, capsys, workers):
     classic(tmp_path / "a.nc", row("i2", [8], scale_factor=0.5))
     on_hdf5(tmp_path / "b.nc4", row("i2", [8], scale_factor=0.25))
     assert scored(Data.from_hdf5(tmp_path, workers=workers))["t"].tolist() == [[4], [2]]
@@ -83,12 +89,49 @@ def test_each_file_has_its_own_scale_and_a_note_tells_of_it(tmp_path, capsys, wo
 
 
 @either
-def test_integers_stay_integers_and_so_cannot_be_missing(tmp_path, write):
+def test_a_missing_integer_is_a_bad_example_only_if_masking_is_asked_for(tmp_path, write):
     labels = {"y": (("time",), np.int32([3, -1]), {"_FillValue": np.int32(-1)})}
-    data = Data.from_hdf5(write(tmp_path / "a.nc", labels))
+    path = write(tmp_path / "a.nc", labels)
+    assert scored(Data.from_hdf5(path))["y"].tolist() == [3, -1]
+    data = Data.from_hdf5(path, mask_and_scale=True)
     assert scored(data.subset([0]))["y"].dtype == np.int32
     with pytest.raises(UsageError, match=r"row 1: y in a\.nc holds -1, which its _FillValue"):
         scored(data)
+
+
+@pytest.mark.parametrize(
+    ("variables", "effect"),
+    [
+        (row("i2", [8], scale_factor=0.5), "is unpacked .* if the task does that too"),
+        (row("i1", [-2], _Unsigned="true"), "is read as uint8"),
+        (row("f4", [-999], _FillValue=-999.0), "has NaN for"),
+        (row("u1", [255], _FillValue=255), "keeps any integers"),
+        (row("f4", [1], _FillValue=NAN), None),  # as xarray writes every float
+    ],
+)
+def test_a_task_that_has_not_chosen_is_warned_of_attributes(tmp_path, capsys, variables, effect):
+    path = on_hdf5(tmp_path / "a.nc", variables)
+    for choice in (True, False):
+        Data.from_hdf5(path, mask_and_scale=choice)
+    assert not capsys.readouterr().err
+    Data.from_hdf5(path)
+    printed = capsys.readouterr().err
+    assert re.match(f"warning: t in .* {effect}", printed) if effect else not printed
+
+
+def test_a_run_on_stored_values_resumes_only_with_stored_values(tmp_path):
+    """A checkpoint that says nothing of unpacking had none."""
+    path = on_hdf5(tmp_path / "a.nc", {"t": (("time",), np.int16([1, 2]), {"scale_factor": 0.5})})
+
+    def resume(**choice):
+        pairs = Data.from_hdf5(path, **choice).subset([1, 0]).paired()
+        data = Data.mix([pairs]).precompute(lambda pair: pair[0])
+        own = facts(Feed(data, "train", 0, True))
+        check_saved(RunFolder.at(tmp_path), {"draws": own["draws"]}, own)
+
+    resume(mask_and_scale=False)
+    with pytest.raises(UsageError, match=r"(?s)reading of the train data.*mask_and_scale=False"):
+        resume()
 
 
 @either
