@@ -68,7 +68,7 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
         return [path]
     elif _URL.match(str(files)):
         raise DataError(f"{files} is no file, and only files can be read at any place; download it")
-    elif _BRACES.search(str(path)):
+    elif _BRACES.search(str(path)) and not glob.glob(str(path), recursive=True):
         return find_files(_without_braces(str(path)), wanted, what, deep)
     elif re.search(r"[*?[]", str(path)):
         matches = map(Path, sorted(glob.glob(str(path), recursive=True)))

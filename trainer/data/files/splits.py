@@ -4,15 +4,20 @@ import glob
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from ringleader.configs.errors import DataError
 
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trainset", "traindata"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "validation"),
+    **dict.fromkeys(("valset", "valdata", "validset", "devset", "evaluation"), "validation"),
+    **dict.fromkeys(("test", "testing", "testset", "testdata"), "test"),
+    **{name: name for name in ("trainval", "minival", "testdev", "holdout", "heldout")},
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Beside this file, a split may have any name: <dataset>-<split>.tfrecord-00000-of-00001.
@@ -72,13 +77,19 @@ def warn_of_missing_shards(paths: Iterable[Path]) -> None:
 
 def _by_split(folder: Path, names: Iterable[str]) -> dict[str, list[str]]:
     is_tfds, splits = (folder / _TFDS_INFO).is_file(), dict[str, list[str]]()
-    for name in names:
+
+    def named(name: str) -> list[str]:
         if is_tfds and (shard := _TFDS_SHARD.fullmatch(name)):
-            named = [shard[1]]
-        else:
-            named = [_SPLITS[w] for w in map(str.lower, _WORD.findall(name)) if w in _SPLITS]
-        if named:  # the last, since the dataset's own name comes first
-            splits.setdefault(named[-1], []).append(name)
+            return [shard[1]]
+        return [_SPLITS[w] for w in map(str.lower, _WORD.findall(name)) if w in _SPLITS]
+
+    found = {name: own for name in names if (own := named(name))}
+    # A word that all have, as in train_dev1 and test_dev1, tells none from another.
+    common = reduce(and_, map(Counter, found.values())) if found else Counter[str]()
+    for name, own in found.items():
+        telling = [split for split in own if own.count(split) > common[split]]
+        # The last, since the dataset's own name comes first.
+        splits.setdefault((telling or own)[-1], []).append(name)
     return splits
 
 

@@ -52,6 +52,11 @@ def test_a_tfds_folder_is_read_one_split_at_a_time(tmp_path, other):
     [
         (Data.from_tfrecords, ["train-00000-of-00001", "validation-00000-of-00001"]),
         (Data.from_tfrecords, ["coco_train.record-00000-of-00001", "coco_val.record"]),
+        (Data.from_tfrecords, ["voc_trainval.record", "voc_test.record"]),
+        (Data.from_tfrecords, ["coco_train.record", "coco_minival.record"]),
+        (Data.from_hdf5, ["trainset.h5", "testset.h5"]),
+        (Data.from_hdf5, ["train_dev1.h5", "test_dev1.h5"]),
+        (Data.from_hdf5, ["test_rig_train.h5", "test_rig_test.h5"]),
         (Data.from_tar, ["in1k-train-0000.tar", "in1k-val-00.tar"]),
         (Data.from_hdf5, ["ply_data_train0.h5", "ply_data_test0.h5"]),
         (Data.from_hdf5, ["TrainSet.nc", "TESTING.nc"]),
@@ -66,6 +71,12 @@ def test_other_folders_of_several_splits_are_refused_too(tmp_path, read, names):
 def test_a_word_that_only_contains_a_splits_name_is_none(tmp_path):
     touch(tmp_path, ["train_1.h5", "latest.h5", "interval.h5", "device.h5"])
     assert len(find_files(tmp_path, ANY, "files")) == 4
+
+
+def test_braces_in_a_folders_own_name_are_no_pattern(tmp_path):
+    (folder := tmp_path / "lr={1,2}").mkdir()
+    touch(folder, ["a.h5"])
+    assert find_files(folder / "*.h5", ANY, "files") == [folder / "a.h5"]
 
 
 def test_a_splits_pattern_matches_its_shards_alone(tmp_path):
@@ -157,7 +168,9 @@ def test_a_folder_of_another_format_is_named(tmp_path, strangers):
         Data.from_tfrecords(tmp_path)
 
 
-@pytest.mark.parametrize("header", ["PAR1", "ORCID", "CDF", "ID3", "GRIB", "BZh", "PK", "Obj"])
+@pytest.mark.parametrize(
+    "header", ["PAR1", "ORCID", "CDF", "ID3", "GRIB", "BZh", "PK", "Obj", "m" * 257 + "ustar 00"]
+)
 def test_text_that_begins_like_a_format_is_text(tmp_path, header):
-    (path := tmp_path / "a.txt").write_text(f"{header}\tb\n1\t2\n")
+    (path := tmp_path / "a.txt").write_text(f"{header}\tb\n1\t2\n\0\0")
     assert format_of(path) is None
