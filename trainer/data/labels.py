@@ -23,11 +23,11 @@ def item_labels(source: Source, maps: tuple[Transform, ...]) -> np.ndarray:
     seen: list[tf.Tensor | None] = []
 
     def first(item: Nest) -> Nest:
-        seen.append(_label(item))
+        seen.append(_label(item, source.paired))
         return item
 
     def last(example: Nest) -> tf.Tensor:
-        seen.append(label := _label(example))
+        seen.append(label := _label(example, source.paired))
         if label is None:
             raise ApiError(
                 'Data.balanced finds no labels, since an example has no field "label" and is no '
@@ -50,8 +50,11 @@ def item_labels(source: Source, maps: tuple[Transform, ...]) -> np.ndarray:
     return np.concatenate([batch.numpy() for batch in feed.batches(plan, _BATCH)])[:count]
 
 
-def _label(example: Nest) -> tf.Tensor | None:
+def _label(example: Nest, paired: bool) -> tf.Tensor | None:
     if isinstance(example, Mapping):
         return example.get("label")
-    is_pair = isinstance(example, tuple) and len(example) == 2 and tf.is_tensor(example[1])
-    return example[1] if is_pair else None
+    if not (isinstance(example, tuple) and len(example) == 2):
+        return None
+    if tf.is_tensor(example[1]):
+        return example[1]
+    return _label(example[0], False) if paired else None  # the partner is drawn without weights

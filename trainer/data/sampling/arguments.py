@@ -51,6 +51,10 @@ def balancing_weights(given: ArrayLike, count: int) -> np.ndarray:
             f"Data.balanced needs classes, but the label of item {odd[0]} is {labels[odd[0]]:g}; "
             "pass it a class for each item, or use Data.weighted"
         )
+    if labels.dtype == object:  # as from pandas, which has None or NaN for an empty cell
+        lacking = (row for row, label in enumerate(labels) if label is None or label != label)
+        if (row := next(lacking, None)) is not None:
+            raise ApiError(f"Data.balanced needs classes, but item {row} has no label")
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return np.asarray(1 / sizes[classes])
 

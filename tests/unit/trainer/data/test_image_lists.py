@@ -155,6 +155,32 @@ def test_several_labels_never_become_one_class(labelled, gap, cells, message):
         labelled(cells, gap)
 
 
+def test_a_range_is_one_class(labelled):
+    cells = ["0 - 10", "18 to 24", "25 to 34 years"]
+    assert labelled(cells, " ").classes == tuple(cells)
+
+
+def test_a_note_tells_if_an_unseen_character_would_number_classes_otherwise(labelled, caplog):
+    assert labelled(["sea\xa0lion", "ant", "whale"]).classes == ("ant", "sea lion", "whale")
+    assert "sorted as" not in caplog.text
+    assert labelled(["sea\xa0lion", "ant", "seal"]).classes == ("ant", "sea lion", "seal")
+    assert "is sorted as 'sea lion', which changes the classes' numbers" in caplog.text
+
+
+def test_varieties_are_classes_but_unions_of_labels_are_not(tmp_path, caplog):
+    def classes(labels):
+        (tmp_path / "a.jpg").touch()
+        (path := tmp_path / "list.txt").write_text("".join(f"a.jpg {x}\n" for x in labels))
+        return find_images(path).classes
+
+    fruits = ("Apple", "Apple Red", "Banana", "Banana Red")
+    assert classes(fruits) == fruits and "is read as one class" in caplog.text
+    foods = ("egg", "fig", "ham", "juice", "orange", "orange juice")
+    assert classes(foods) == foods and "'orange juice' is read as one class" in caplog.text
+    with pytest.raises(DataError, match="'clear road water' looks like several"):
+        classes(["clear", "clear road", "clear water", "clear road water"])
+
+
 def test_thousands_are_not_taken_for_two_numbers(listed):
     with pytest.raises(DataError, match="'1 200' may be one number or several"):
         listed("file;label\na;1\u202f200\nb;35 000\n", "t.csv")

@@ -240,6 +240,11 @@ def test_sets_of_different_shapes_and_a_dataset_can_be_padded():
     assert scored(stream.padded(), 3)[0].tolist() == np.tri(3).tolist()
 
 
+def test_mapped_pairs_are_balanced_by_their_first_item():
+    items = Data.from_arrays({"x": np.arange(4)}).map(lambda x, _: x | {"label": x["x"] // 3})
+    assert (drawn(items.paired().balanced(), 40) == 3).sum() == 20
+
+
 def test_every_change_of_sampling_is_noticed_but_not_the_scale_of_weights():
     def of(data):
         return facts(Feed(data, "train", 0, True))
@@ -266,6 +271,7 @@ TWO = Data.from_arrays([0, 1])
         (lambda: TWO.weighted([1, np.inf]), "the weight of item 1 is inf"),
         (lambda: TWO.weighted([1, 2, 3]), "each of its 2 items, but has 3"),
         (lambda: TWO.weighted({0: 1, 1: 2}), "but has a dict"),
+        (lambda: TWO.balanced(["cat", None]), "item 1 has no label"),
         (lambda: TWO.weighted([0, 0]), "all zero"),
         (lambda: TWO.weighted([1, 1]).balanced(), "multiply their weights"),
         (lambda: TWO.weighted([1, 1]).subset([0]), "subset must come before Data.weighted"),

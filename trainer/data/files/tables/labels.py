@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
+from unicodedata import normalize
 
 import numpy as np
 
@@ -25,7 +27,9 @@ from ringleader.trainer.data.files.tables.classes import (
 from ringleader.trainer.data.files.tables.numbers import NUMBER, parse_numbers
 from ringleader.trainer.data.files.tables.table import DataTable
 
+_IN_THE_FILE = "for pack or a built-in task, join the words of one class with _"
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([ ,]\d{3}){1,2}([.,]\d+)?")
+_RANGE = re.compile(r"\D*[\d.]+ (-|\u2013|to|x|by|/) [\d.]+\D*")  # a class, such as "18 to 24"
 
 
 def read_labels(table: DataTable, classes: Classes, multi_label: bool | None) -> Labels:
@@ -47,7 +51,7 @@ def read_labels(table: DataTable, classes: Classes, multi_label: bool | None) ->
     ((name, cells),) = columns.items()
     if classes is not None:
         return Labels(numbered(cells, classes, table.where), classes)
-    typed = {cell: as_typed(cell) for cell in set(cells)}
+    typed = {cell: as_typed(cell) for cell in dict.fromkeys(cells)}
     cells = [typed[cell] for cell in cells]
     counts = Counter(cells)
     split = _splitter(counts, table) if multi_label is None else lambda cell: [cell]
@@ -60,7 +64,20 @@ def read_labels(table: DataTable, classes: Classes, multi_label: bool | None) ->
     if multi_label is None:
         _check_single_names(table, cells, counts)
     classes = sorted_names(counts, lambda label: table.where(cells.index(label)))
+    _note_other_order(table, typed, classes)
     return Labels(numbered(cells, classes, table.where), classes)
+
+
+def _note_other_order(table: DataTable, typed: Mapping[str, str], classes: Sequence[str]) -> None:
+    """A saved model may have numbered the classes by their stored spellings."""
+    stored = sorted(typed, key=partial(normalize, "NFC"))
+    if list(dict.fromkeys(map(typed.get, stored))) != list(classes):
+        odd = next(cell for cell in stored if typed[cell] != normalize("NFC", cell))
+        note(
+            f"{table.path}: the label {odd!a} is sorted as {typed[odd]!a}, which changes the "
+            "classes' numbers; to go on with a model that has the other order, pass it as "
+            "classes=[...]"
+        )
 
 
 def _splitter(cells: Iterable[str], table: DataTable) -> Callable[[str], list[str]]:
@@ -127,25 +144,39 @@ def _check_single_names(table: DataTable, cells: list[str], counts: Mapping[str,
     def about(label: str) -> str:
         return f"{table.where(cells.index(label))}: the label {label!r}"
 
-    if mixed := mostly(lambda cell: sum(bool(NUMBER.fullmatch(w)) for w in words_of(cell)) > 1):
+    if mixed := mostly(_has_several_numbers):
         raise DataError(
             f"{about(mixed)} mixes names and numbers; give each a column of a table and name "
             "those to read, or pass multi_label=False to from_images if it is one class's name"
         )
     uses = Counter(chain(*words.values()))
-    combined = None
+    combined, unions = None, []
     # "ace of spades" has more labels than words too, but none of them lies within another.
     if len(counts) > len(uses):
         sets = Counter(words.values())
-        within = (c for c in several if any(words[c] - {word} in sets for word in words[c]))
-        combined = next(within, None) or next((c for c in several if sets[words[c]] > 1), None)
+        unions = [cell for cell in several if _is_union(words[cell], sets)]
+        combined = next((cell for cell in several if sets[words[cell]] > 1), None)
+    # Among many classes, an "orange juice" beside "orange" and "juice" is no evidence.
+    if 5 * len(unions) >= len(counts):
+        combined = unions[0]
     # In prose, as in "tench, Tinca tinca", a space follows the comma.
     pieces = {cell: words_of(cell, SEPARATOR) for cell in several if re.search(r"[,;|\t]\S", cell)}
     combined = combined or next((c for c in pieces if any(p in counts for p in pieces[c])), None)
     if table.is_list and table.delimiter != " ":
         combined = combined or mostly(lambda cell: cell in pieces and table.delimiter in cell)
     if label := mostly(BRACKETS.fullmatch) or combined:
-        raise DataError(f"{about(label)} looks like several; {ADVICE}")
+        raise DataError(f"{about(label)} looks like several; {ADVICE}; {_IN_THE_FILE}")
     shared = (cell for cell in several if any(uses[word] > 1 for word in words[cell]))
-    if label := next(filter(SEPARATOR.search, several), None) or next(shared, None):
+    if label := next(chain(unions, filter(SEPARATOR.search, several), shared), None):
         note(f"{about(label)} is read as one class; {ADVICE}")
+
+
+def _has_several_numbers(cell: str) -> bool:
+    numbers = sum(bool(NUMBER.fullmatch(word)) for word in words_of(cell))
+    return numbers > 1 and not _RANGE.fullmatch(cell)
+
+
+def _is_union(words: frozenset[str], labels: Container[frozenset[str]]) -> bool:
+    """Of shorter labels. "Banana Red" beside "Banana" is none, unless there is a "Red" too."""
+    parts = (part for word in words for part in (words - {word}, frozenset([word])))
+    return words == {word for part in parts if part != words and part in labels for word in part}
