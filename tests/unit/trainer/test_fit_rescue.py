@@ -9,6 +9,7 @@ from ringleader import trainer
 from ringleader.cluster.guard.failures import RunFailure
 from ringleader.trainer.keras_adapter import session
 from ringleader.trainer.keras_adapter.fit.rescue.packing import Packing, blank
+from ringleader.trainer.keras_adapter.fit.rescue.snapshot import ModelSnapshot
 from tests.fixtures.dropin import failing, recipes
 from tests.rigs.product import Run
 from tests.rigs.rescued_fit import outcome, resumed_from
@@ -68,6 +69,18 @@ def test_the_snapshot_makes_no_step_copy_a_weight(alone, tmp_path):
     listed = [trainer.RunCallback(tmp_path), keras.callbacks.LambdaCallback(on_batch_end=note)]
     model.fit(np.arange(24).reshape(12, 2), np.ones((12, 2, 8)), 2, verbose=0, callbacks=listed)
     assert len(seen) == 1
+
+
+def test_a_snapshot_of_many_variables_keeps_them_all_in_no_wide_operation():
+    variables = {str(number): tf.Variable([number]) for number in range(100)}
+    snapshot = ModelSnapshot(variables)
+    take = tf.function(snapshot.take, autograph=False).get_concrete_function()
+    snapshot.hold(take())
+    variables["99"].assign([0])
+    assert {k: x.numpy().item() for k, x in snapshot.read().items()} == {
+        k: int(k) for k in variables
+    }
+    assert max(len(each.inputs) for each in take.graph.get_operations()) < 50
 
 
 def test_packed_values_come_through_a_sum_with_every_bit():

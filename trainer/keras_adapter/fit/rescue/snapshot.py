@@ -19,6 +19,8 @@ from ringleader.trainer.step import graphs
 Taken = list[tf.Tensor]  # for each device, one tensor that refers to all the values on it
 
 _SMALL = 1 << 12  # elements
+# TensorFlow describes an Optional in memory that grows with the square of its values' number.
+_BUNDLE = 32
 
 
 class ModelSnapshot:
@@ -44,7 +46,8 @@ class ModelSnapshot:
                     tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
                     for variable in variables.values()
                 ]
-                taken.append(tf.raw_ops.OptionalFromValue(components=values))
+                bundles = [tf.raw_ops.OptionalFromValue(components=x) for x in _bundled(values)]
+                taken.append(tf.raw_ops.OptionalFromValue(components=bundles))
         return taken
 
     def hold(self, taken: Taken) -> None:
@@ -83,13 +86,23 @@ class ModelSnapshot:
                 held = holder.read_value()
                 if not tf.raw_ops.OptionalHasValue(optional=held):
                     return None
-                tensors = tf.raw_ops.OptionalGetValue(
-                    optional=held,
-                    output_types=[variable.dtype for variable in variables.values()],
-                    output_shapes=[variable.shape for variable in variables.values()],
-                )
+                groups = _bundled(list(variables.values()))
+                bundles = _opened(held, [tf.TensorSpec([], tf.variant)] * len(groups))
+                opened = map(_opened, bundles, groups)
+                tensors = [tensor for each in opened for tensor in each]
             values |= zip(variables, tensors, strict=True)
         return values
+
+
+def _bundled(items: list[Any]) -> list[list[Any]]:
+    return [items[start : start + _BUNDLE] for start in range(0, len(items), _BUNDLE)]
+
+
+def _opened(optional: tf.Tensor, like: Sequence[Any]) -> list[tf.Tensor]:
+    types, shapes = [each.dtype for each in like], [each.shape for each in like]
+    return list(
+        tf.raw_ops.OptionalGetValue(optional=optional, output_types=types, output_shapes=shapes)
+    )
 
 
 @dataclass(frozen=True)
