@@ -35,7 +35,10 @@ def pack(
     quality: Annotated[int, typer.Option(min=1, max=100, help="Of the JPEGs that it makes.")] = 95,
     lossless: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Files or datasets to store as PNG; repeatable."),
+        typer.Option(
+            metavar="PATTERN",
+            help="Files or datasets to store as PNG, or unchanged if 16-bit; repeatable.",
+        ),
     ] = None,
     bgr: Annotated[
         list[str] | None,

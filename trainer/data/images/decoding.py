@@ -19,10 +19,13 @@ from ringleader.trainer.data.images.options import Size, checked_decoding
 from ringleader.trainer.data.images.resizing import resized
 
 # These patterns spare most files a call into Python, and see a file's first bytes as Latin-1.
-_HEAD_BYTES = 384
-# It has no EXIF or XMP (E1) and no thumbnail (D8) before its frame, which is 8-bit grey or colour.
-_BARE_JPEG = r"(?s)\xff\xd8(?:[^\xff]|\xff+[^\xff\xd8\xe1])*\xff+[\xc0-\xc2]\x00[\x0b\x11]\x08.*"
+_HEAD_BYTES = 768
+# It has no EXIF or XMP (E1) and no thumbnail (D8) before its scan, and is 8-bit grey or colour.
+_TABLES = r"(?:[^\xff]|\xff+[^\xff\xd8\xe1])*\xff+"
+_BARE_JPEG = rf"(?s)\xff\xd8{_TABLES}[\xc0-\xc2]\x00[\x0b\x11]\x08{_TABLES}\xda.*"
 _BARE_PNG = r"(?s)\x89PNG.{8}IHDR.{8}\x08[\x00\x02].{11}IDAT.*"
+# These chunks may follow the pixels and turn them. \C is any byte.
+_PNG_METADATA, _METADATA_BYTES = r"\C*(?:eXIf|tEXt|zTXt|iTXt)\C*", 1 << 16
 _END_OF_PNG = b"IEND\xaeB`\x82"
 
 _MARGIN = 4  # pixels; at a cut, colour would be interpolated as at the image's edge
@@ -72,8 +75,7 @@ def decode_image(
         return _in_python(partial(pillow.to_pixels, dtype=kind), encoded, tf.as_dtype(kind))
 
     def other() -> tf.Tensor:
-        is_png = _matches(encoded, _BARE_PNG) & _ends_with(encoded, _END_OF_PNG)
-        return tf.cond(is_png, partial(_png, encoded), by_pillow)
+        return tf.cond(_is_plain_png(encoded), partial(_png, encoded), by_pillow)
 
     if kind == "uint8":
         jpeg = partial(_jpeg, encoded, crop, None if antialias else sides)
@@ -96,6 +98,11 @@ def _is_plain_jpeg(encoded: tf.Tensor) -> tf.Tensor:
     ask = partial(_in_python, pillow.is_plain_jpeg, encoded, tf.bool)
     sure = ~whole | _matches(encoded, _BARE_JPEG)
     return tf.cond(sure, lambda: whole, lambda: tf.reshape(ask(), []))
+
+
+def _is_plain_png(encoded: tf.Tensor) -> tf.Tensor:
+    bare = _matches(encoded, _BARE_PNG) & _ends_with(encoded, _END_OF_PNG)
+    return bare & ~tf.strings.regex_full_match(_tail(encoded, _METADATA_BYTES), _PNG_METADATA)
 
 
 def _jpeg(encoded: tf.Tensor, crop: Crop | None, least: tuple[int, int] | None) -> tf.Tensor:
@@ -163,5 +170,8 @@ def _matches(encoded: tf.Tensor, pattern: str) -> tf.Tensor:
 
 
 def _ends_with(encoded: tf.Tensor, end: bytes) -> tf.Tensor:
-    start = tf.maximum(tf.strings.length(encoded) - len(end), 0)
-    return tf.equal(tf.strings.substr(encoded, start, len(end)), end)
+    return tf.equal(_tail(encoded, len(end)), end)
+
+
+def _tail(encoded: tf.Tensor, count: int) -> tf.Tensor:
+    return tf.strings.substr(encoded, tf.maximum(tf.strings.length(encoded) - count, 0), count)

@@ -26,6 +26,18 @@ def turned(orientation):
     return exif
 
 
+def moved(encoded, start, stop, to):
+    """With some of its bytes further back."""
+    return encoded[:start] + encoded[stop:to] + encoded[start:stop] + encoded[to:]
+
+
+def with_metadata_last(kind, **options):
+    encoded = saved(kind=kind, **options)
+    if kind == "PNG":
+        return moved(encoded, 33, encoded.index(b"IDAT") - 4, -12)
+    return moved(encoded, *map(encoded.index, (b"\xff\xe1", b"\xff\xdb", b"\xff\xda")))
+
+
 def viewed(encoded):
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded))).convert("RGBA")
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
@@ -51,6 +63,7 @@ UPRIGHT = {"EXIF": saved(exif=turned(1)), "long comment": saved(comment=b"x" * 3
 OTHERS = {
     **{f"orientation {n}": saved(exif=turned(n)) for n in (2, 3, 6)},
     "late orientation": saved(comment=b"x" * 3000)[:3024] + saved(exif=turned(8))[2:],
+    **{f"{kind}, EXIF last": with_metadata_last(kind, exif=turned(6)) for kind in ("JPEG", "PNG")},
     "XMP": saved(xmp=b'<x tiff:Orientation="6"/>'),
     "CMYK": saved(PHOTO.convert("CMYK")),
     "trailer": saved() + b"a phone's video",
