@@ -70,6 +70,7 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         Culprits(built, runtime.world, saved).of_step,
     )
     batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)
+    controller.speedometer.input_wait.avoidable = not built.feed.only_copies
     profiler = Profiler(config.log.profile, runtime.collectives)
 
     def keep_what_a_pause_changed() -> None:

@@ -100,7 +100,7 @@ class Feed:
     ) -> Iterator[Nest]:
         """One batch for each array of `size` positions. Before each, `note` is given its faults."""
         source = self._source.for_reading()
-        if source.in_memory and not self._mapped:  # tf.data would add a millisecond to each
+        if self.only_copies:  # tf.data would add a millisecond to each
             for batch in _in_bursts(self._unmapped(source, plan, 0)):
                 note([])
                 yield batch
@@ -120,6 +120,11 @@ class Feed:
     @cached_property
     def varying(self) -> bool:
         return not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self.spec(1)))
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether a batch is just rows of arrays in memory."""
+        return self._source.in_memory and not self._mapped
 
     @property
     def pads(self) -> bool:

@@ -37,6 +37,7 @@ class InputWait:
     """Each rank measures its own. Its longest wait is left out, as one stall is no bottleneck."""
 
     def __init__(self, read_cores: Callable[[], CoreTime] = core_time) -> None:
+        self.avoidable = True  # by more cores, a faster disk or less work
         self._read_cores = read_cores
         self._start: tuple[float, CoreTime] | None = None
         self._steps = 0
@@ -53,7 +54,7 @@ class InputWait:
 
     def reading(self) -> Waiting | None:
         """None unless it waits too much."""
-        if not self._start:
+        if not (self._start and self.avoidable):
             return None
         began, then = self._start
         span, waited = self._seconds - began - self._longest, self._waited - self._longest

@@ -1,3 +1,7 @@
+import numpy as np
+
+from ringleader.trainer import Data
+from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.tracking.input_wait import CoreTime, InputWait
 
 
@@ -30,3 +34,10 @@ def test_idle_cores_point_to_the_storage_of_the_rank_that_waits():
     [warning] = InputWait().warnings([None, after([0.1] * 100, idle=0.7).reading()])
     assert warning.startswith("rank 1 waits for input 50% of the time, with a rank's 2 cores 30%")
     assert "resources.stage" in warning and "workers=" in warning
+
+
+def test_copying_rows_of_arrays_is_no_wait_that_the_advice_could_shorten():
+    rows, meter = Data.from_arrays(np.arange(4)), after([0.1] * 100)
+    for data, warns in ((rows, False), (rows.map(lambda x, _: x + 1), True)):
+        meter.avoidable = not Feed(data, "train", 0, True).only_copies
+        assert bool(meter.reading()) == warns
