@@ -83,7 +83,8 @@ def _records(source: Path, labelled: bool) -> Data:
             f"{', '.join(sorted(stored))}"
         )
     features = {keys["image"]: tf.io.FixedLenFeature([], tf.string)}
-    if labelled and keys["label"]:
+    numbers = stored[keys["label"]].int64_list.value if keys["label"] else []
+    if labelled and len(numbers) == 1 and numbers[0] >= 0:  # -1 marks a split without labels
         features[keys["label"]] = tf.io.FixedLenFeature([], tf.int64)
 
     def renamed(record: Any, seed: tf.Tensor) -> Any:
