@@ -26,6 +26,10 @@ RECIPES = [
     "branching_step",
     "clipped_by_hand",
     "metric_of_the_weights",
+    "accumulators",
+    "passing_setting",
+    "computed_momentum",
+    "graph_in_eager_step",
 ]
 SCENES = [
     "writers",
@@ -53,6 +57,7 @@ SCENES = [
     "fused_sgd_clipped",
     "fused_overflow",
     "fused_rate_from_python",
+    "fused_computed_momentum",
     "stopped_unawares",
     "ended_unawares",
     "ends_of_epochs",
@@ -96,6 +101,10 @@ def test_an_ordinary_step_has_one_all_reduce_and_no_other_message(two):
 def test_a_large_models_update_is_compiled_if_it_can_be(two, recipe):
     two.assert_as_plain_keras(f"fused_{recipe}", recipe=recipe)
     assert two.said(f"fused_{recipe}")[0].endswith("compiled") == (recipe != "rate_from_python")
+
+
+def test_a_large_models_step_may_compute_its_optimizers_settings(two):
+    two.assert_as_plain_keras("fused_computed_momentum", recipe="computed_momentum")
 
 
 def test_a_stop_vote_travels_with_the_next_gradients_and_the_resume_is_exact(two):

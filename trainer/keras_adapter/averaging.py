@@ -29,6 +29,12 @@ class DeferredUpdate:
     gradients: list[Own]
     variables: list[Any]
     place: int  # how many operations its graph had at the time
+    settings: list[Any]  # the optimizer's attributes at the time
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether Python has since changed an attribute of the optimizer."""
+        return list(map(id, self.settings)) != list(map(id, _settings(self.optimizer)))
 
 
 class Averager:
@@ -131,7 +137,9 @@ class Averager:
                 if not optimizer.built:
                     with keras.name_scope(optimizer.name, caller=optimizer):
                         optimizer.build(variables)
-                update = DeferredUpdate(optimizer, own, variables, len(graph.get_operations()))
+                own = list(map(_present_value, own))
+                place, settings = len(graph.get_operations()), _settings(optimizer)
+                update = DeferredUpdate(optimizer, own, variables, place, settings)
                 return self._deferred[1].append(update)
             means, _ = self.exchange(own, variables)
             self.before_update(means)
@@ -222,6 +230,17 @@ class Averager:
         means = dict(zip(present, summed, strict=True))
         cast = [None if t is None else tf.cast(means[n], t.dtype) for n, t in enumerate(tensors)]
         return cast, sums
+
+
+def _present_value(gradient: Own) -> Own:
+    """A step that accumulates gradients hands over variables, and then clears them."""
+    is_variable = isinstance(gradient, tf.Variable | keras.Variable)
+    return tf.convert_to_tensor(gradient) if is_variable else gradient
+
+
+def _settings(optimizer: keras.Optimizer) -> list[Any]:
+    inner = getattr(optimizer, "inner_optimizer", None)
+    return [*vars(optimizer).values(), *([] if inner is None else _settings(inner))]
 
 
 def _times(tensor: Gradient, share: tf.Tensor) -> Gradient:

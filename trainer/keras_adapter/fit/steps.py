@@ -14,7 +14,7 @@ from ringleader.trainer.compat.keras_fit import plain_function, pythonify_logs
 from ringleader.trainer.compat.keras_internals import sublayers
 from ringleader.trainer.keras_adapter.fit.logs import Logs, batch_logs, gather_logs, mean_logs
 from ringleader.trainer.keras_adapter.fit.rescue.commit import FitCommit, Kept
-from ringleader.trainer.keras_adapter.fit.step.joint_step import Method, inlined
+from ringleader.trainer.keras_adapter.fit.step.joint_step import Method
 from ringleader.trainer.keras_adapter.fit.step.rank_step import RankStep, StepResult
 from ringleader.trainer.keras_adapter.fit.unshared import warn_of_unshared
 from ringleader.trainer.keras_adapter.lockstep import GlobalBatch, Lockstep
@@ -214,11 +214,22 @@ class TrainFunction(StepFunction):
     def _rehearse(self, batch: Any) -> None:
         """An eager step makes its variables only by running, so it runs once without an update."""
         before = [(variable, variable.numpy()) for variable in self._model.non_trainable_variables]
-        with _undoing(self._recurrent_states), self._session.averager.deferring():
-            inlined(self._method)(batch)
+        with _undoing(self._recurrent_states), self._session.averager.deferring(), _no_graphs():
+            self._method(batch)
         for variable, value in before:
             variable.assign(value)
         self._model.reset_metrics()
+
+
+@contextmanager
+def _no_graphs() -> Iterator[None]:
+    """An update inside a tf.function of the script's could not be put off."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 @contextmanager

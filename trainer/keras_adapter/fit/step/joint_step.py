@@ -21,7 +21,7 @@ from ringleader.trainer.keras_adapter.checks.graphs import sources
 from ringleader.trainer.keras_adapter.fit.metrics import study_metrics
 from ringleader.trainer.keras_adapter.fit.step.program import Program, traced
 from ringleader.trainer.keras_adapter.fit.step.riders import Riders
-from ringleader.trainer.keras_adapter.fit.step.update import Update, commute, may_wait
+from ringleader.trainer.keras_adapter.fit.step.update import Update, commute, feeds, may_wait
 from ringleader.trainer.keras_adapter.reductions import Reductions, Total
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.step import graphs
@@ -65,13 +65,15 @@ class JointStep:
             return logs
 
         first, outgoing = deferred[0], riders.outgoing(logs)
-        overtaken = tf.compat.v1.get_default_graph().get_operations()[first.place :]
+        step = tf.compat.v1.get_default_graph().get_operations()
+        steered = not xla and first.is_outdated
         update = self._update(first, xla)
         means, sums = update.exchange(first.gradients, outgoing)
         riders.receive(logs, sums)
         with graphs.recorded() as updating:
             update(means)
-        if len(deferred) > 1 or not commute(overtaken, updating):
+        steered = steered or feeds(step, updating)  # which would tie the update to this trace
+        if steered or len(deferred) > 1 or not commute(step[first.place :], updating):
             self._one_message = False
             raise TraceAgain
         return logs

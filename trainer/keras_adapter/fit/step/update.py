@@ -90,7 +90,7 @@ class Update:
         try:
             with tf.init_scope():
                 trial.experimental_get_compiler_ir(*flat)(stage="hlo_serialized")
-        except (ValueError, tf.errors.OpError):
+        except (TypeError, ValueError, tf.errors.OpError):  # TypeError: see `feeds`
             return False
         return True
 
@@ -105,6 +105,12 @@ def may_wait(model: keras.Model) -> bool:
 def commute(first: Sequence[tf.Operation], second: Sequence[tf.Operation]) -> bool:
     """Whether neither part of a graph writes to a variable that the other uses."""
     return _written(first).isdisjoint(_used(second)) and _written(second).isdisjoint(_used(first))
+
+
+def feeds(first: Sequence[tf.Operation], second: Sequence[tf.Operation]) -> bool:
+    """Whether the second part uses a value of the first, such as a momentum that it computed."""
+    sources = {x.op for each in second for x in each.inputs if x.dtype != tf.resource}
+    return not sources.isdisjoint(first)
 
 
 def _written(operations: Sequence[tf.Operation]) -> set[Any]:
