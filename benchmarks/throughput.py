@@ -44,7 +44,11 @@ def contenders(net: str, folder: str) -> dict[str, Command]:
         )
     if TORCH.exists():
         loop = [sys.executable, "-m", "benchmarks.peers.torch_loop", net]
-        commands[DDP] = Command([*mpirun(RANKS), *loop], variables | {"PYTHONPATH": str(TORCH)})
+        variables = variables | {"PYTHONPATH": str(TORCH)}
+        commands[DDP] = Command([*mpirun(RANKS), *loop], variables)
+        commands["PyTorch DDP, tuned by hand"] = Command(
+            [*mpirun(RANKS), *loop, "tuned"], variables | HUGE_PAGES
+        )
     return commands
 
 

@@ -4,10 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager.context import context
 
 from benchmarks import nets
 from benchmarks.peers import GLOBAL_BATCH, RANKS, RATE
@@ -66,6 +68,9 @@ def multi_worker(net: str) -> Step:
     workers = [f"127.0.0.1:{port}" for port in os.environ["PORTS"].split()]
     cluster = {"cluster": {"worker": workers}, "task": {"type": "worker", "index": RANK}}
     os.environ["TF_CONFIG"] = json.dumps(cluster)
+    # The workers would take each other for dead between two turns.
+    configure = context().configure_coordination_service
+    context().configure_coordination_service = partial(configure, heartbeat_timeout_in_ms=10**7)
     return _distributed(tf.distribute.MultiWorkerMirroredStrategy(), net)
 
 
@@ -73,7 +78,7 @@ def _distributed(strategy: Any, net: str) -> Step:
     with strategy.scope():
         task, optimizer = _build(net)
     batch = strategy.experimental_distribute_values_from_function(
-        lambda context: _batch(RANK + context.replica_id_in_sync_group)
+        lambda own: _batch(RANK + own.replica_id_in_sync_group)
     )
 
     def replica(batch: Any) -> None:

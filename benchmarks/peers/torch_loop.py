@@ -1,4 +1,4 @@
-"""`mpirun ... python -m benchmarks.peers.torch_loop NET`: DistributedDataParallel on Gloo.
+"""`mpirun ... python -m benchmarks.peers.torch_loop NET [tuned]`: DistributedDataParallel on Gloo.
 
 The nets are those of `nets.py`, layer for layer.
 """
@@ -11,6 +11,7 @@ from torch import nn
 
 from benchmarks.peers import GLOBAL_BATCH, RANKS, RATE
 from benchmarks.turns import step_counter
+from ringleader.trainer.process.runtime import keep_freed_memory
 
 
 def cnn() -> nn.Module:
@@ -61,16 +62,20 @@ class Transformer(nn.Module):
 NETS = {"Cnn": cnn, "Mlp": mlp, "Deep": Deep, "Transformer": Transformer}
 
 
-def main(net: str) -> None:
+def main(net: str, tuned: str = "") -> None:
     rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as TensorFlow does
-    meeting = f"file://{os.environ['MEETING_FILE']}"
+    meeting = f"file://{os.environ['MEETING_FILE']}{tuned}"
     torch.distributed.init_process_group("gloo", meeting, world_size=RANKS, rank=rank)
-    model = nn.parallel.DistributedDataParallel(NETS[net]())
-    optimizer = torch.optim.Adam(model.parameters(), RATE)
+    if tuned:
+        keep_freed_memory()
+    layers = NETS[net]().to(memory_format=torch.channels_last)
+    model = nn.parallel.DistributedDataParallel(layers, gradient_as_bucket_view=bool(tuned))
+    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=bool(tuned))
     images = torch.randint(256, (GLOBAL_BATCH // RANKS, 1, 28, 28), dtype=torch.uint8)
+    images = images.to(memory_format=torch.channels_last)
     labels, count = torch.randint(10, (len(images),)), step_counter()
     while True:
         optimizer.zero_grad()
