@@ -53,6 +53,7 @@ class RunFolder:
     jobs = _Inside("jobs")
     order = _Inside("jobs/order")  # jobs and launches, as they began
     code = _Inside("code")
+    set_aside = _Inside("set-aside")
     failures = _Inside("failures")
     logs = _Inside("logs")
     launches = _Inside("logs/launches")
@@ -111,6 +112,10 @@ class RunFolder:
     def picture(self, step: int, name: str) -> Path:
         return self.pictures / f"step-{step:09}" / f"{name}.png"
 
+    def text(self, step: int, name: str) -> Path:
+        """A task's texts lie beside its pictures."""
+        return self.picture(step, name).with_suffix(".txt")
+
     def new_timeline(self, step: int) -> Path:
         """TensorFlow's trace of the same steps lies beside it."""
         return unused(self.profile / f"horovod-timeline-{step:09}", ".json")
@@ -145,6 +150,10 @@ class RunFolder:
     def rescue_board(self, launch: str) -> Path:
         return self.launches / launch / "rescue"
 
+    def master_address(self, launch: str) -> Path:
+        """Where a program's rank 0 will listen, for the other ranks to read."""
+        return self.launches / launch / "master-address"
+
     def job_record(self, job: str) -> Path:
         return self.jobs / f"{job}.job.json"
 
@@ -171,7 +180,7 @@ class RunFolder:
 
     def new_set_aside(self, reason: str) -> Path:
         """A new folder for what a run no longer uses but must not lose."""
-        path = unused(self.path / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{reason}")
+        path = unused(self.set_aside / f"{time.strftime('%Y%m%d-%H%M%S')}-{reason}")
         path.mkdir(parents=True)
         return path
 

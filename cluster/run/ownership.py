@@ -24,6 +24,7 @@ CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
 _RECORD = rb'\{\s*"format": ?\d+'
 LEASE = rb'\{"launch": |[ \0]*\Z'
 MODEL = rb"variable +shape +values\n"
+XLA_ENTRY = b"Ringleader's copy of what XLA compiled\n"
 
 # metrics/train.csv is the training log, so scores on the training data go by another name.
 _TABLE_OF_SPLIT = {"train": "train-scores"}
@@ -32,7 +33,7 @@ _PREPARATIONS = re.compile(
     r"config\.yaml|lease|jobs/order|job\.sbatch|code/(current|(\d{8}-\d{6}-\w+|slurm-\w+)/.+)"
     r"|jobs/(\d{8}-\d{6}-\w+|slurm-\w+)\.[^/]+|failures/[^/]+\.rank-\d+\.json"
     r"|logs/(slurm\.log|rank-\d+\.log|launches/[^/]+/(rank-\d+\.json|(rescue|staging)/[^/]+))"
-    r"|logs/xla/[0-9a-f]{16}-[^/]+\.pb"
+    r"|logs/launches/[^/]+/master-address|logs/xla/[0-9a-f]{16}-[^/]+\.pb"
 )
 
 
