@@ -52,6 +52,7 @@ class RunFolder:
     exports = _Inside("exports")
     jobs = _Inside("jobs")
     order = _Inside("jobs/order")  # jobs and launches, as they began
+    followers = _Inside("jobs/followers")  # a file for each run submitted --after this one
     code = _Inside("code")
     set_aside = _Inside("set-aside")
     failures = _Inside("failures")
