@@ -142,8 +142,8 @@ def _read_override(override: str) -> Document:
     if not equals or not all(key):
         raise UsageError(f"{override!r} is not an override, such as train.batch_size=64")
     if len(key) > MAX_DEPTH:
-        raise UsageError(f"override {key[0]}...: nested more than {MAX_DEPTH} deep")
-    return read_value(value, key, f"override {name}")
+        raise UsageError(f"override: {key[0]}...: nested more than {MAX_DEPTH} deep")
+    return read_value(value, key)
 
 
 def _anchor_task(document: Document, folder: Path) -> None:

@@ -23,6 +23,7 @@ _INT = re.compile(r"[-+]?(0|[1-9]\d{0,30}|[1-9]\d{0,2}(_\d{3}){1,9})")
 _FLOAT = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
 # Text that is pasted from a web page brings no-break spaces to where YAML needs plain ones.
 _LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)*(?:[\w.-]+:[ \xa0]+)?")
+_OVERRIDE = "override"  # in place of a file and line
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -66,15 +67,16 @@ def read_document(path: Path) -> Document:
     return Document(data or {}, {(): str(path), **reader.origins})
 
 
-def read_value(text: str, key: Key, origin: str) -> Document:
+def read_value(text: str, key: Key) -> Document:
     """A document that sets one key to a value typed on the command line."""
-    reader = _Reader(origin, numbered=False)
+    reader = _Reader(f"{_OVERRIDE}: {dotted(key)}", numbered=False)
     # Only quotes and brackets bring in YAML, so that `description=try #2: wider` stays whole.
     structured = text.lstrip().startswith(("[", "{", '"', "'"))
     data = reader.read(text, key) if structured else _scalar(text.strip())
     for part in reversed(key):
         data = {part: data}
-    return Document(data, {key[:n]: origin for n in range(1, len(key) + 1)} | reader.origins)
+    keys = [*(key[:n] for n in range(1, len(key) + 1)), *reader.origins]
+    return Document(data, dict.fromkeys(keys, _OVERRIDE))
 
 
 def dump(data: dict[str, Any]) -> str:

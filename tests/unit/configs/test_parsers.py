@@ -51,7 +51,7 @@ def test_any_override_is_taken_or_refused(text, key):
     try:
         assert load("quickstart", [f"{key}={text}"]).config.name == "quickstart"
     except UsageError as error:
-        assert f"override {key}" in str(error)
+        assert str(error).startswith("override: ") and key in str(error)
 
 
 @seeded
@@ -67,7 +67,7 @@ def test_each_of_slurms_spellings_of_time(day, hour, minute, second):
     }
     for text, (d, h, m, s) in spellings.items():
         seconds = ((d * 24 + h) * 60 + m) * 60 + s
-        assert units.parse_time_limit(read_value(text, ("t",), "").data["t"]) == seconds
+        assert units.parse_time_limit(read_value(text, ("t",)).data["t"]) == seconds
         assert units.parse_time_limit(units.slurm_time(seconds)) == seconds
         assert units.parse_seconds(units.format_seconds(seconds)) == seconds
 
