@@ -16,7 +16,7 @@ from ringleader.cluster.guard.policy import RankPolicy
 from ringleader.cluster.placement import Placement, Started, place_alone
 from ringleader.cluster.program.command import become_command
 from ringleader.cluster.program.policy import ProgramPolicy
-from ringleader.cluster.protocol import UNSTAGE, Exit
+from ringleader.cluster.protocol import TETHER, UNSTAGE, Exit, job_of
 from ringleader.cluster.requests import (
     CheckQuestion,
     CommandRequest,
@@ -67,7 +67,7 @@ def main(words: Sequence[str]) -> int:
         request, config, overrides, run_dir = requests.parse([x for x in words if x != UNSTAGE])
         if isinstance(request, Question):
             _answer(request)
-        loaded = load(config, overrides)
+        loaded = _as_launched(config, overrides, run_dir, started)
         folder = RunFolder.at(run_dir or loaded.default_folder)
         if UNSTAGE in words:
             _staging(request, loaded, folder, started).remove()
@@ -88,6 +88,21 @@ def forward(module: str) -> NoReturn:
     sys.exit(
         main([*sys.argv[1:], "--protocol=1", f"--request={requests.RELEASED_MODULES[module]}"])
     )
+
+
+def _as_launched(
+    config: str, overrides: Sequence[str], run_dir: str | None, started: Started
+) -> Loaded:
+    """The user's file lends errors its lines, but may have changed since the job was made."""
+    if run_dir and TETHER in os.environ:
+        copy = RunFolder.at(run_dir).job_config(job_of(started.launch))
+        if copy.is_file():
+            launched = load(copy)
+            with suppress(UsageError):
+                if (typed := load(config, overrides)).config == launched.config:
+                    return typed
+            return launched
+    return load(config, overrides)
 
 
 def _guarded(request: TrainerRequest, loaded: Loaded, folder: RunFolder, started: Started) -> int:

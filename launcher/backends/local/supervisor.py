@@ -47,6 +47,7 @@ class Supervisor:
         self._whereabouts = Whereabouts(job.folder)
         self._failing: list[str] = []
         self._killed = False
+        self._environment = dict(os.environ)  # the caller may set others for its next job
         self._outcome: Future[Outcome] = Future()
         # If this process ends first, the ranks lose their tether, and so save and stop.
         threading.Thread(target=self._supervise, daemon=True).start()
@@ -107,7 +108,7 @@ class Supervisor:
         with subprocess.Popen(
             [sys.executable, "-P", "-m", reaper.__name__, *command],
             cwd=self.job.directory,
-            env=os.environ | variables,
+            env=self._environment | variables,
             text=True,
             errors="replace",
             stdin=subprocess.DEVNULL,
@@ -167,7 +168,7 @@ class Supervisor:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", reaper.__name__, *command],
                 cwd=self.job.directory,
-                env=os.environ | variables | for_reaper,
+                env=self._environment | variables | for_reaper,
                 stdin=subprocess.PIPE,
                 stdout=writing,
                 stderr=errors,
