@@ -1,4 +1,4 @@
-"""What the launcher has to say, as log records. Nothing shows unless its caller listens."""
+"""What the launcher has to say, as log records. By default Python shows only the warnings."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ringleader.cluster.terminal import printable
 
 log = logging.getLogger("ringleader")
-log.addHandler(logging.NullHandler())
 say = log.info
 tell = log.warning  # for warnings and verdicts, which stay out of a redirected result
 

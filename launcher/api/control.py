@@ -61,8 +61,8 @@ class Watch:
                 withdraw(read_jobs(self._folder)[-1])
         return self._activity.may_be_alive
 
-    def pause(self) -> None:
-        time.sleep(FILE_SECONDS if self.queues else 0.2)
+    def pause(self, at_most: float = FILE_SECONDS) -> None:
+        time.sleep(min(at_most, FILE_SECONDS if self.queues else 0.2))
 
 
 def refuse_if_unanswered(folder: RunFolder) -> Activity:

@@ -1,6 +1,7 @@
 """What starting a job returns."""
 
 import math
+import threading
 import time
 from typing import Any
 
@@ -23,24 +24,25 @@ class RunHandle:
         self.folder = folder
         self._state = state
         self._prepared = prepared
+        self._polling = threading.Lock()
 
     @property
     def outcome(self) -> Outcome | None:
         """Of a job that never started, or that `wait` has seen end."""
         return self._state if isinstance(self._state, Outcome) else None
 
-    def wait(self, seconds: float = math.inf) -> Outcome | None:
+    def wait(self, seconds: float = math.inf, tells_refusal: bool = True) -> Outcome | None:
         """How the job ended, or None if it goes on for longer than this."""
         deadline = time.monotonic() + seconds
-        while not isinstance(started := self._state, Outcome):
-            if outcome := started.poll(min(max(0, deadline - time.monotonic()), _TICK_SECONDS)):
-                self._state = outcome
-                announce(self.folder, outcome, started.job.is_lasting_run)
-                if outcome.exit == Exit.USAGE and self._prepared:
-                    self._prepared.undo()
-            elif time.monotonic() >= deadline:
-                return None
-        return started
+        while True:
+            tick = min(max(0, deadline - time.monotonic()), _TICK_SECONDS)
+            if self._polling.acquire(timeout=tick):  # any number of threads may wait
+                try:
+                    self._poll(tick, tells_refusal)
+                finally:
+                    self._polling.release()
+            if self.outcome or time.monotonic() >= deadline:
+                return self.outcome
 
     def stop(self, reason: str = "stop requested") -> None:
         """Have the job save and end."""
@@ -56,6 +58,14 @@ class RunHandle:
 
     def status(self) -> dict[str, Any]:
         return control.status(self.folder)
+
+    def _poll(self, seconds: float, tells_refusal: bool) -> None:
+        if not isinstance(started := self._state, Outcome) and (outcome := started.poll(seconds)):
+            if tells_refusal or outcome.exit != Exit.USAGE:
+                announce(self.folder, outcome, started.job.is_lasting_run)
+            if outcome.exit == Exit.USAGE and self._prepared:
+                self._prepared.undo()
+            self._state = outcome
 
     def _request_stop(self, job: str, reason: str) -> None:
         if not self.folder.job_end(job).exists():  # or a failure would come to read as a stop

@@ -8,6 +8,7 @@ import typer
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.api.resume import resumed_job
+from ringleader.launcher.commands import completion
 from ringleader.launcher.commands.follow import run_job
 from ringleader.launcher.commands.options import (
     ANYWHERE,
@@ -72,8 +73,19 @@ def resume(
         str | None,
         typer.Option("--from", metavar="STEP|best", help="Go back; later work is set aside."),
     ] = None,
+    amend: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="key=value",
+            help="Change the rate, schedule, clipping, decay or batch size from this step on. "
+            "May be repeated.",
+            autocompletion=completion.keys,
+        ),
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Go on with a run, where it last ran unless told otherwise."""
-    job, target = resumed_job(RunFolder.existing(run), overrides or [], target, start, dry_run)
+    job, target = resumed_job(
+        RunFolder.existing(run), overrides or [], target, start, dry_run, amendments=amend or []
+    )
     raise typer.Exit(run_job(job, target, dry_run))
