@@ -16,12 +16,13 @@ _MPI_ADVICE = (
     "mpi4py and Horovod use: its own mpirun, or srun with a PMI that it supports, such as "
     "--mpi=pmix (`srun --mpi=list`). `ringleader doctor` checks this."
 )
-# What a rank prints when MPI or Horovod brings it down because another rank is gone.
+# What a rank prints when MPI, Horovod or Gloo brings it down because another rank is gone.
 VICTIM_SIGNS = (
     "Horovod has been shut down",
     "Horovod background loop uncaught exception",
     "failed, see MPI output for details",
     "Connection reset by peer",
+    "Connection closed by peer",
     # Horovod prints ncclGetErrorString's words, and not the error's name.
     "remote process exited or there was a network error",
     "NCCL async error",

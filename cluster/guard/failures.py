@@ -47,7 +47,9 @@ def as_failure(error: BaseException, heartbeat: Heartbeat, *, in_script: bool = 
     if isinstance(error, MemoryError) or name == "ResourceExhaustedError":
         cause += " (a lower train.max_micro_batch needs less memory and gives the same result)"
         return Failure(kind="out_of_memory", cause=cause, details=details)
-    from_a_peer = library == "tensorflow" and any(sign in str(error) for sign in VICTIM_SIGNS)
+    # Gloo's errors are plain RuntimeErrors, which name its source file.
+    of_collective = library in ("tensorflow", "torch") or "gloo/" in str(error)
+    from_a_peer = of_collective and any(sign in str(error) for sign in VICTIM_SIGNS)
     role: Role = "victim" if from_a_peer or library == "mpi4py" else "culprit"
     return Failure(kind="error", cause=cause, details=details, role=role)
 

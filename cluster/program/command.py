@@ -1,4 +1,4 @@
-"""One rank of a user's own command: its share of the cores, and the tuned settings."""
+"""One rank of a user's own command: its share of the cores, its place, and the tuned settings."""
 
 import os
 import re
@@ -13,6 +13,8 @@ from typing import NoReturn
 from ringleader.cluster import protocol
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Placement
+from ringleader.cluster.program import torchrun
+from ringleader.cluster.program.source import ProgramSource
 from ringleader.cluster.requests import CommandRequest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
@@ -72,6 +74,12 @@ def become_command(
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *protocol.STOP_SIGNALS):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, protocol.STOP_SIGNALS)
+    source = ProgramSource.read(config.command, [*map(Path, frozen), Path.cwd()])
+    try:
+        torchrun.set_variables(source, folder, config.watchdog.startup_timeout)
+    except OSError as error:
+        heartbeat.report(Failure(kind="launch", cause=f"the ranks cannot meet: {error}"))
+        os._exit(protocol.Exit.FAILED)
     try:
         os.execvp(command[0], command)
     except OSError as error:
