@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 SOURCE := cluster configs launcher slurm trainer
 
 .PHONY: setup environment demo test pytest lint soak bench test-gpu cluster-up cluster-down \
-	build-packages demo-packages test-packages
+	build-packages demo-packages test-packages peers
 ifneq ($(MAKECMDGOALS),lint pytest)
 .NOTPARALLEL:
 endif
@@ -42,7 +42,7 @@ lint: environment
 	"$(BIN)/lint-imports"
 	if command -v shellcheck >/dev/null; then shellcheck -x .ci/run scripts/*.sh; fi
 
-soak: test-packages setup
+soak: test-packages setup peers
 	CUDA_VISIBLE_DEVICES= "$(BIN)/python" -m pytest --real-ranks tests/soak tests/ranks tests/slurm \
 		$(PYTEST_ARGS)
 
@@ -50,9 +50,11 @@ test-gpu: setup
 	"$(BIN)/python" -m pytest tests/gpu $(PYTEST_ARGS)
 
 # PyTorch is a peer. It is kept apart, since its CUDA libraries would replace TensorFlow's.
-bench: test-packages setup
+peers: environment
 	test -d "$(VENV)/peers/torch" || "$(BIN)/python" -m pip install --quiet \
 		--constraint constraints.txt --target "$(VENV)/peers" torch
+
+bench: test-packages setup peers
 	"$(BIN)/python" -m benchmarks
 
 cluster-up: test-packages setup
