@@ -73,4 +73,13 @@ class LanguageModel(Task):
         real = tf.cast(following != PADDING, tf.float32)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(following, logits)
         sums, counts = tf.reduce_sum(losses * real, 1), tf.reduce_sum(real, 1)
-        return Output(loss=(sums, counts), metrics={"bits_per_byte": (sums / math.log(2), counts)})
+        metrics = {"bits_per_byte": (sums / math.log(2), counts), "tokens": counts}
+        return Output(loss=(sums, counts), metrics=metrics)
+
+    def texts(self, batch):
+        """The start of each paragraph, continued by the likeliest byte each time."""
+        tokens, given = batch.numpy()[:, :-1], self.params.length // 4
+        for place in range(given, self.params.length):
+            tokens[:, place] = np.argmax(self.model(tokens)[:, place - 1], 1)
+        rows = [bytes(x for x in row if x > START) for row in tokens.tolist()]
+        return {"continued": rows}

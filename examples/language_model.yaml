@@ -7,3 +7,4 @@ train:
   schedule: {name: cosine, warmup: 100, span: 15 epochs}
   clip_norm: 1.0
 validate: {every: 1 epoch, metric: bits_per_byte}
+log: {rate_of: tokens, pictures: 5 epochs}

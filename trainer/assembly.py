@@ -4,6 +4,7 @@ from fractions import Fraction
 from functools import partial
 
 from ringleader.configs.loader import Loaded
+from ringleader.trainer import task_process
 from ringleader.trainer.actions.evaluator import Evaluator
 from ringleader.trainer.actions.profiling import Profiler
 from ringleader.trainer.actions.summaries import Summaries
@@ -18,14 +19,21 @@ from ringleader.trainer.claim import Claim
 from ringleader.trainer.distributed.replicas import broadcast
 from ringleader.trainer.loop import Training
 from ringleader.trainer.process.runtime import Runtime
+from ringleader.trainer.task import hook, misfit_hooks
 from ringleader.trainer.tracking.facts import attempt_facts
+from ringleader.trainer.tracking.task_hooks import TaskHooks
 from ringleader.trainer.tracking.tensorboard import TensorBoard
 
 
 def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     """A collective."""
-    config, batch_size = loaded.config, loaded.config.train.batch_size
+    config = loaded.config
+    task_process.begin(claim.folder.path)
     built = build_on_ranks(loaded, runtime, claim.warn)
+    for text in misfit_hooks(built.task):
+        claim.warn(text)
+    for text in built.notes:
+        claim.say(text)
     unsaved = built.fingerprints()
     fingerprints.check_ranks(runtime.world.all_gather(unsaved))
     drawn = built.sampling
@@ -53,7 +61,9 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     lasting |= {key: x for key, x in ((fingerprints.KEY, unsaved), (sampling.KEY, drawn)) if x}
 
     board = TensorBoard(claim.folder, claim.earlier.tables, claim.writers)
-    summaries = Summaries(built, step, board, not (start.resumed and saved.step))
+    summaries = Summaries(built, step, board, claim, not (start.resumed and saved.step))
+    on_record, on_end = (hook(built.task, name) for name in ("on_record", "on_end"))
+    hooks = TaskHooks(on_record, on_end, config, runtime.world.heartbeat, claim.writers)
     evaluator = Evaluator(built.splits, built.update.average)
     actions = periodic_actions(config, built.splits, summaries, evaluator)
     examples = built.examples["train"]
@@ -63,9 +73,9 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         built.state,
         partial(broadcast, runtime.collectives),
         actions,
-        lambda steps: Fraction(steps * batch_size, examples),
+        lambda steps: Fraction(claim.examples_at(steps), examples),
         attempt_facts(config, runtime, step.plan.xla),
-        [board],
+        [board, hooks],
         lasting,
         Culprits(built, runtime.world, saved).of_step,
     )
@@ -80,6 +90,8 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
             step.commit.renew()
 
     controller.after_pause.append(keep_what_a_pause_changed)
+    controller.early_stopping.drive(built.plateaus, controller.progress)
+    step.epochs_at = controller.progress.epochs_at
     step.commit.tolerated = controller.tolerance.non_finite_left
     return Training(
         controller,

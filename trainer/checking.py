@@ -3,9 +3,13 @@
 import math
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from ringleader.cluster.answers import CheckAnswer
 from ringleader.cluster.guard.failures import summary
@@ -14,10 +18,14 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded, expand_path, load
 from ringleader.configs.staged import staged_names, staged_path
+from ringleader.trainer import task_process
 from ringleader.trainer.staging.refusals import refuse_unless_stageable
 
+if TYPE_CHECKING:
+    from ringleader.trainer.building.built_task import BuiltTask
+
 _GPU_DRIVERS = ("libcuda.so", "libnvidia-ml", "libamdhip")
-# The probe for coupling computes, which for a large model may take an hour on a login node.
+# `texts` and the probe for coupling compute, which may take a large model an hour on a login node.
 _PROBE_SECONDS = 20
 _LARGEST_TAR_BYTES = 100_000_000  # that is unpacked there
 
@@ -28,7 +36,8 @@ def check(question: CheckQuestion) -> CheckAnswer:
         found.for_gpus = _horovod_is_for_gpus()
         if found.for_gpus is None:
             found.unchecked.append("the Horovod build, which needs a GPU driver to load")
-    _check_task(question, found)
+    with _run_dir(question.run):
+        _check_task(question, found)
     return found
 
 
@@ -37,12 +46,24 @@ def check_params(question: ParamsQuestion) -> CheckAnswer:
 
     for config, *overrides in question.sources:
         try:
-            make_task(load(config, overrides), with_paths=False)
+            with _run_dir(None):
+                make_task(load(config, overrides), with_paths=False)
         except UsageError as error:
             if question.partial and _missing_module(error):
                 return CheckAnswer(["the params of the later points"])
             raise
     return CheckAnswer()
+
+
+@contextmanager
+def _run_dir(run: Path | None) -> Iterator[None]:
+    """A task may write there as it is built, and a check must not begin a run's folder."""
+    with TemporaryDirectory(prefix="ringleader-check-", ignore_cleanup_errors=True) as scratch:
+        task_process.begin(run if run and RunFolder.at(run).is_run() else Path(scratch))
+        try:
+            yield
+        finally:
+            task_process.end()
 
 
 def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
@@ -54,7 +75,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
 
     loaded, partial = load(question.source[0], question.source[1:]), question.partial
     train, source = loaded.config.train, loaded.config.init_from
-    unknown = _check_paths(loaded, partial, [question.run] if question.run else [])
+    unknown = _check_paths(loaded, question)
     try:
         if not unknown and (large := _large_tars(loaded)):
             found.unchecked.append(f"the task and its data, since only the job unpacks {large}")
@@ -73,7 +94,7 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     sums = graph(lambda x: built.gradients(x, built.update.objectives, False).sums)
     sums.get_concrete_function(built.feed.spec(len(built.own)) if built.feed.pads else batch)
     starts = not (question.run and RunFolder.at(question.run).checkpoint_steps())
-    if source and starts and _only_in_job(source.path, partial):
+    if source and starts and _only_in_job(source.path, question):
         found.unchecked.append("init_from, which only the job has")
     elif starts:
         warm_start(loaded, built.state, built.inventory, print)
@@ -88,6 +109,27 @@ def _check_task(question: CheckQuestion, found: CheckAnswer) -> None:
     if train.length.unit != "seconds":
         per_epoch = Fraction(built.examples["train"], train.batch_size)
         found.steps = math.ceil(train.length.in_steps(per_epoch))
+    _check_hooks(built, loaded, found)
+
+
+def _check_hooks(built: "BuiltTask", loaded: Loaded, found: CheckAnswer) -> None:
+    """Pictures are traced, and texts are made. It comes last, as a slow `texts` is left running."""
+    from ringleader.trainer.actions.samples import EXAMPLES, Samples
+    from ringleader.trainer.task import misfit_hooks
+    from ringleader.trainer.tracking.task_hooks import Guarded
+
+    found.warnings += misfit_hooks(built.task)
+    if not loaded.config.log.pictures:
+        return
+    samples = Samples(built, EXAMPLES)
+    if samples.has_pictures:
+        _ = samples.traced
+    if samples.has_texts:
+        texts = Guarded("texts", found.warnings.append)
+        if not wait(
+            [ThreadPoolExecutor(1).submit(texts.call, 0, samples.texts)], _PROBE_SECONDS
+        ).done:
+            found.unchecked.append("texts(), which takes too long here")
 
 
 def _missing_module(error: BaseException | None) -> ModuleNotFoundError | None:
@@ -116,13 +158,13 @@ def _horovod_is_for_gpus() -> bool | None:
     return built["gpus"]
 
 
-def _check_paths(loaded: Loaded, partial: bool, written: list[Path]) -> list[str]:
+def _check_paths(loaded: Loaded, question: CheckQuestion) -> list[str]:
     """The paths that cannot be looked at here."""
-    unknown = []
+    unknown, written = [], [question.run] if question.run else []
     for name, text in loaded.config.paths.items():
         with suppress(KeyError):
             text = str(staged_path(loaded.config, name).source).replace("$", "$$")
-        if _only_in_job(text, partial):
+        if _only_in_job(text, question):
             unknown.append(f"paths.{name}")
             continue
         with suppress(KeyError):  # making the task reports the variable
@@ -144,8 +186,11 @@ def _large_tars(loaded: Loaded) -> str:
     return " and ".join(large)
 
 
-def _only_in_job(text: str, partial: bool) -> bool:
+def _only_in_job(text: str, question: CheckQuestion) -> bool:
     try:
-        return not expand_path(text).exists() and partial
+        path = expand_path(text)
     except KeyError as error:
-        return partial or str(error.args[0]).startswith("SLURM_")
+        return question.partial or str(error.args[0]).startswith("SLURM_")
+    if any(path.resolve().is_relative_to(run.resolve()) for run in question.unfinished):
+        return True
+    return question.partial and not path.exists()

@@ -33,7 +33,7 @@ from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.tracking.recent_rows import Entry, RecentRows
-from ringleader.trainer.tracking.timing import Speedometer, Stragglers
+from ringleader.trainer.tracking.timing import Speedometer, Stragglers, rate_column
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.window import LogWindow
 
@@ -124,6 +124,8 @@ class Controller:
                 advice = self.tolerance.explain(report.step)
                 if not goes_on:
                     raise non_finite_failure(report.problem, faults, report.step, True, advice)
+            elif (name := self.claim.config.log.rate_of) and name in report.sums:
+                self.speedometer.count(report.step, name, float(report.sums[name][0]))
             self.count(report.votes)
             self.speedometer.spend(
                 report.step, compute=report.compute_seconds, exchange=report.exchange_seconds
@@ -133,10 +135,10 @@ class Controller:
         """A row of the training log. `scores` are for a loop that keeps its own means."""
         self.read_reports()
         self.world.heartbeat.beat("writing the log")
-        self._record_throughput()
+        rates = self._record_throughput()
         with self.lock:
             if (means := self.window.take()) or scores is not None:
-                self.record("train", means | (scores or {}))
+                self.record("train", means | (scores or {}) | rates)
 
     def find_stragglers(self) -> None:
         """A collective, at most once a second. It also warns of slow input."""
@@ -229,15 +231,18 @@ class Controller:
         self._record_throughput()
         self._finish_saving()
         self.claim.on_rank_0(partial(discard_precautions, self.claim.folder, self.world.launch))
-        for tracker in self.trackers:
+        for tracker in reversed(self.trackers):  # run.json says that it is over only when it is
             tracker.end(self.progress.step, how, reason)
         self.claim.release(complete)
         return how
 
-    def _record_throughput(self) -> None:
-        if throughput := self.speedometer.throughput():
-            for tracker in self.trackers:
-                tracker.throughput(self.progress.step, throughput)
+    def _record_throughput(self) -> Row:
+        """Returns the columns of `log.rate_of`."""
+        if not (throughput := self.speedometer.throughput()):
+            return {}
+        for tracker in self.trackers:
+            tracker.throughput(self.progress.step, throughput)
+        return {rate_column(name): rate for name, rate in throughput.rates.items()}
 
     def _finish_saving(self) -> None:
         with self.speedometer.stopwatch.paused("saving"):

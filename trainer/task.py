@@ -1,6 +1,7 @@
 """Task: all that a user writes. docs/tasks.md is the guide."""
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,24 @@ class Objective:
     variables: Sequence[Any] | None = None  # variables, layers or models; None: all trainable
 
 
+class _Optional:
+    """A method of Task's that only `super()` finds, since a task may have other uses for its name.
+
+    So `hasattr(self, "texts")` is false until the task sets it, and a mixin's is not hidden.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, task: "Task | None", owner: type) -> Any:
+        name = self._method.__name__
+        if task is not None:
+            later = super(Task, task)
+            if hasattr(later, name) or getattr(owner, name) is self._method:
+                return getattr(later, name)
+        return self._method.__get__(task, owner)
+
+
 class Task:
     class Params(BaseModel):
         """A task's own settings, filled from `params:` in the config."""
@@ -67,6 +86,7 @@ class Task:
     params: Any
     paths: Mapping[str, Path]
     step: tf.Variable  # how many steps are complete
+    run_dir: Path  # set after __init__, unless the task has its own
 
     def __init__(self, params: Any = None, paths: Mapping[str, Path] | None = None) -> None:
         self.params = self.Params() if params is None else params
@@ -99,6 +119,19 @@ class Task:
         """Named tensors whose values are shown as histograms, along with the pictures."""
         return {}
 
+    @_Optional
+    def texts(self, batch: Any) -> Mapping[str, Any]:
+        """Names to a string, or to one for each example, shown like pictures. Plain Python."""
+        return {}
+
+    @_Optional
+    def on_record(self, split: str, step: int, values: dict[str, float]) -> None:
+        """Plain Python, on rank 0 only: a row of metrics/<split>.csv."""
+
+    @_Optional
+    def on_end(self, state: str) -> None:
+        """Plain Python, on rank 0 only, after the last save: "finished" or "stopped"."""
+
     def predict(self, batch: Any) -> Any:
         """A tensor, or a dict of tensors, with one row for each example."""
         raise NotImplementedError
@@ -113,3 +146,37 @@ class Task:
 
 def defines(task: Task, method: str) -> bool:
     return getattr(type(task), method) is not getattr(Task, method)
+
+
+def hook(task: Task, name: str) -> Callable[..., Any] | None:
+    """The task's own `texts`, `on_record` or `on_end`, unless that name is something else."""
+    method = _own_method(task, name)
+    return method if method and _fits(method, name) else None
+
+
+def misfit_hooks(task: Task) -> Iterator[str]:
+    """A warning for each method that has a hook's name, and cannot take its arguments."""
+    for name in ("texts", "on_record", "on_end"):
+        if _own_method(task, name) and not hook(task, name):
+            yield (
+                f"{type(task).__name__}.{name} is not called by Ringleader, which would need "
+                f"{name}({', '.join(_parameters(name))}); if it is your own, rename it"
+            )
+
+
+def _own_method(task: Task, name: str) -> Callable[..., Any] | None:
+    holders = [task, *(each for each in type(task).__mro__ if each is not Task)]
+    holder = next((each for each in holders if name in vars(each)), task)
+    return getattr(task, name) if holder is not task and callable(vars(holder)[name]) else None
+
+
+def _fits(method: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(method).bind(*_parameters(name)[1:])
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _parameters(name: str) -> list[str]:
+    return list(inspect.signature(getattr(Task, name)).parameters)

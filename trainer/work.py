@@ -22,14 +22,17 @@ from ringleader.cluster.run.evaluations import Selection
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.lease import Lease
 from ringleader.configs.loader import Loaded, load
+from ringleader.trainer import task_process
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.runtime import start_runtime
 
 
 def train(request: TrainRequest, loaded: Loaded, folder: RunFolder, world: World) -> Exit:
-    from ringleader.trainer.training import run_training
+    from ringleader.trainer.actions.pausing import pausing
+    from ringleader.trainer.training import build_with_tensorflow, run_training
 
-    return run_training(loaded, folder, world)
+    build = pausing(build_with_tensorflow, request.pause_after)
+    return run_training(loaded, folder, world, build, request.amend_at)
 
 
 def evaluate(request: EvaluateRequest, loaded: Loaded, folder: RunFolder, world: World) -> None:
@@ -38,6 +41,7 @@ def evaluate(request: EvaluateRequest, loaded: Loaded, folder: RunFolder, world:
         from ringleader.trainer.inference.evaluate import evaluate
 
         run = RunFolder.at(request.run)
+        task_process.begin(run.path)
         selection = Selection(request.checkpoint, request.every, request.per_example)
         evaluate(loaded, runtime, folder, run, request.split, selection, request.watch)
 
@@ -48,6 +52,7 @@ def predict(request: PredictRequest, loaded: Loaded, folder: RunFolder, world: W
         from ringleader.trainer.inference.predict import predict
 
         run = RunFolder.at(request.run)
+        task_process.begin(run.path)
         predict(loaded, runtime, folder, run, request.split, request.checkpoint, request.out)
 
 
@@ -58,6 +63,7 @@ def measure(request: MeasureRequest, loaded: Loaded, folder: RunFolder, world: W
     runtime = start_runtime(world, loaded.config.train)
     from ringleader.trainer.measuring import measure
 
+    task_process.begin(folder.path)
     found = measure(loaded, runtime, offers, request.warmup, request.steps)
     if world.rank == 0:
         found.write(folder.measurement)
@@ -67,6 +73,7 @@ def export(question: ExportQuestion) -> ExportAnswer:
     from ringleader.trainer.inference.export import export
 
     loaded, run = load(question.source[0], question.source[1:]), RunFolder.at(question.run)
+    task_process.begin(run.path)
     return ExportAnswer(
         **export(loaded, run, question.checkpoint, question.out, question.split, question.model)
     )

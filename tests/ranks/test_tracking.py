@@ -16,6 +16,7 @@ from tests.rigs.series import Series
 from tests.rigs.served import forward, random_weights, write_split
 
 NO_SCORING = {"validation": 0, "test": 0}
+PICTURED = [0, 20, 27, 48, 56, 64, 84, 92]  # one from each eighth of 101
 
 
 def short(length, **more):
@@ -159,7 +160,7 @@ def test_tensorboard_has_histograms_pictures_texts_and_the_graph(three):
             (3, 256),
             (6, 256),
         ]
-    inputs = problem.examples("validation", 101)["x"][:8]
+    inputs = problem.examples("validation", 101)["x"][PICTURED]
     assert events.Histograms("inputs")[0].histogram_value.sum == pytest.approx(
         inputs.sum(), abs=1e-4
     )
@@ -171,13 +172,13 @@ def test_tensorboard_has_histograms_pictures_texts_and_the_graph(three):
     assert summary[-2].split() == ["trainable", str(8 * 32 + 32 + 2 * 32 + 33)]
 
 
-def test_pictures_show_the_same_first_examples_as_a_png_grid(three):
+def test_pictures_show_the_same_examples_as_a_png_grid(three):
     for step in (4, 8):
         sheet = np.array(
             Image.open(three["loud"].path / "pictures" / f"step-{step:09}" / "ids.png")
         )
         centres = sheet[50::102, 60::122, 0].reshape(-1)
-        np.testing.assert_allclose(centres, np.arange(8) * 25.5, atol=1)
+        np.testing.assert_allclose(centres, np.array(PICTURED) * 2.55, atol=1)
 
 
 def test_the_profile_window_gives_a_trace_and_a_timeline(three):

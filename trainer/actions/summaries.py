@@ -1,44 +1,37 @@
 """What rank 0 shows besides scores. None of it reads training batches or moves a weight."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
-import tensorflow as tf
 
-from ringleader.configs.errors import ApiError
-from ringleader.configs.fields import NAME
 from ringleader.configs.loader import resolved_text
+from ringleader.trainer.actions.samples import Samples
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.checkpoint.snapshot import MODEL
+from ringleader.trainer.claim import Claim
 from ringleader.trainer.controller import Controller
-from ringleader.trainer.data.feed import Feed
-from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.step.train_step import TrainStep
-from ringleader.trainer.task import Task
-from ringleader.trainer.tracing import call_user, graph
+from ringleader.trainer.tracking.task_hooks import Guarded
 from ringleader.trainer.tracking.tensorboard import TensorBoard
-
-PICTURED_EXAMPLES = 8
 
 
 class Summaries:
     def __init__(
-        self, built: BuiltTask, step: TrainStep, board: TensorBoard, with_graph: bool
+        self, built: BuiltTask, step: TrainStep, board: TensorBoard, claim: Claim, with_graph: bool
     ) -> None:
         self._built = built
         self._step = step
         self._board = board
         self._with_graph = with_graph
+        self._samples = Samples(built, claim.config.validation.examples)
+        self._texts = Guarded("texts", claim.warn)
 
     @property
     def has_pictures(self) -> bool:
-        task = type(self._built.task)
-        return (task.pictures, task.histograms) != (Task.pictures, Task.histograms)
+        return self._samples.has_pictures or self._samples.has_texts
 
     def write(self, summary: Callable[[Controller], None], run: Controller) -> None:
         """A collective, within which rank 0 calls one of the three methods below."""
@@ -61,43 +54,23 @@ class Summaries:
             self._board.histogram(step, f"gradients/{tag}", gradient)
 
     def pictures(self, run: Controller) -> None:
-        images: defaultdict[str, list[np.ndarray]] = defaultdict(list)
-        values: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        step = run.progress.step
         with self._built.update.average.in_place():
-            for batch in self._fixed_batches:
-                pictures, histograms = self._draw(batch)
-                for name, tensor in pictures.items():
-                    images[name].extend(np.atleast_1d(tensor.numpy()))
-                for name, tensor in histograms.items():
-                    values[name].append(tensor.numpy().reshape(-1))
-        for name in (*images, *values):
-            if not NAME.fullmatch(name):
-                raise ApiError(f"{name!r} cannot name a picture; use letters, digits and _")
+            if self._samples.has_pictures:
+                self._write_pictures(step)
+            if self._samples.has_texts:
+                self._texts.call(step, self._write_texts, step)
+
+    def _write_pictures(self, step: int) -> None:
+        images, values = self._samples.pictures()
         for name, each in images.items():
-            self._board.pictures(run.progress.step, name, each)
+            self._board.pictures(step, name, each)
         for name, each in values.items():
-            self._board.histogram(run.progress.step, name, np.concatenate(each))
+            self._board.histogram(step, name, np.concatenate(each))
 
-    @cached_property
-    def _feed(self) -> Feed:
-        return self._built.pictured_feed()
-
-    @cached_property
-    def _fixed_batches(self) -> list[Nest]:
-        positions = np.arange(min(PICTURED_EXAMPLES, self._feed.count))
-        plan = positions[:, None] if self._feed.varying else positions[None]
-        return list(self._feed.batches(plan, plan.shape[1]))
-
-    @cached_property
-    def _draw(self) -> Any:
-        task, seeds = self._built.task, self._built.scoring_seeds
-
-        def draw(batch: Nest) -> Nest:
-            seeds.reseed(tf.constant(0), tf.constant(0))  # the same noise in every picture
-            return [dict(call_user(hook, batch)) for hook in (task.pictures, task.histograms)]
-
-        rows = len(tf.nest.flatten(self._fixed_batches[0])[0])
-        return graph(draw).get_concrete_function(self._feed.spec(rows))
+    def _write_texts(self, step: int) -> None:
+        for name, each in self._samples.texts().items():
+            self._board.texts(step, name, each)
 
 
 def model_summary(inventory: Inventory) -> str:

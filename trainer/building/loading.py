@@ -20,6 +20,7 @@ from ringleader.configs.reading.validation import validate
 from ringleader.configs.schema import Config
 from ringleader.configs.staged import staged_names, staged_path
 from ringleader.configs.task_name import TaskName
+from ringleader.trainer import task_process
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.data.dataset import Data
 from ringleader.trainer.data.files import folder_order
@@ -76,7 +77,10 @@ def make_task(loaded: Loaded, with_paths: bool = True) -> Task:
                 raise paths.unusable[name] from None
     keras.utils.set_random_seed(config.seed)
     keras.mixed_precision.set_global_policy(config.train.precision)
-    return task_class(params, paths)
+    task = task_class(params, paths)
+    if not (hasattr(task_class, "run_dir") or "run_dir" in vars(task)):
+        task.run_dir = task_process.run_dir() or loaded.default_folder.absolute()
+    return task
 
 
 def find_split(task: Task, split: str) -> Data | None:

@@ -18,6 +18,7 @@ from ringleader.cluster.run.saved_config import config_file
 from ringleader.configs.errors import ApiError, UsageError
 from ringleader.configs.loader import Loaded, load
 from ringleader.configs.task_name import SCRIPT
+from ringleader.trainer import task_process
 from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.distributed.roll_call import RollCall
 from ringleader.trainer.distributed.world import Alone, World
@@ -115,6 +116,8 @@ def begin() -> Session | None:
     for name, allowance in config.tolerate:
         if allowance:
             _session.warn(f"tolerate.{name} applies only to a task, and does nothing for a script")
+    if config.log.rate_of:
+        _session.warn("log.rate_of applies only to a task, and does nothing for a script")
     heartbeat.beat("running the script", patient=True)
     return _session
 
@@ -131,8 +134,18 @@ def size() -> int:
 
 def current() -> Session:
     if _session is None:
+        _refuse_in_task()
         raise ApiError("call trainer.init() first, at the top of the script")
     return _session
+
+
+def _refuse_in_task() -> None:
+    if task_process.run_dir():
+        raise ApiError(
+            "a Task needs no ranks: trainer.rank(), size(), shard() and the like are for scripts. "
+            "In a Task, on_record() and on_end() run on rank 0 alone, self.run_dir is the run's "
+            "folder, and data() returns all the examples, which Ringleader shares out"
+        )
 
 
 def _refuse_if_late() -> None:
@@ -146,6 +159,7 @@ def _refuse_if_late() -> None:
     from ringleader.trainer.compat.tf_internals import has_started
 
     if has_started():
+        _refuse_in_task()
         raise ApiError(
             "trainer.init() comes too late to pin this rank's GPU and threads, because TensorFlow "
             "has started; call it before making any model, dataset, tensor or optimizer"

@@ -17,7 +17,7 @@ from ringleader.cluster.run.tables import Row
 from ringleader.cluster.terminal import printable
 from ringleader.cluster.write_queue import WAIT_SECONDS, WriteQueue
 from ringleader.configs.units import counted, in_words
-from ringleader.trainer.tracking.timing import Throughput
+from ringleader.trainer.tracking.timing import Throughput, rate_column
 from ringleader.trainer.tracking.tracker import Tracker
 
 _BAR_SECONDS = 0.2
@@ -65,7 +65,8 @@ class Announcer(Tracker):
             f"{doing} in {self._folder.path}\n"
             f"{counted(attempt.world_size, 'rank')} on {attempt.device.upper()}, "
             f"{counted(attempt.threads, 'thread')}"
-            + (f" each; {algorithm} all-reduce by Horovod over {library}" if library else "")
+            + " each" * (attempt.world_size > 1)
+            + (f"; {algorithm} all-reduce by Horovod over {library}" if library else "")
         )
         if library not in ("", "NCCL") and algorithm != self._algorithm:
             warn(f"{library} chooses its own all-reduce algorithm")
@@ -81,7 +82,8 @@ class ConsoleTracker(Tracker):
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
         self._has_bar = protocol.PROGRESS in os.environ
-        self._next_bar = self._next_line = self._fraction = self._per_second = 0.0
+        self._next_bar = self._next_line = self._fraction = 0.0
+        self._rates: dict[str, float] = {}  # none until a step has been timed
         self._first: tuple[float, float] | None = None  # a time, and the fraction done by then
         self._beside_bar = ""
 
@@ -94,19 +96,21 @@ class ConsoleTracker(Tracker):
             _put(protocol.PROGRESS_MARK + json.dumps(event), sys.stdout)
 
     def throughput(self, step: int, throughput: Throughput) -> None:
-        self._per_second = throughput.recent
+        self._rates = {"examples": throughput.recent, **throughput.rates}
 
     def log(self, split: str, position: Row, scores: Row, best: bool) -> None:
         where = f"step {position['step']:.0f}  epoch {position['epoch']:.2f}"
         if split != "train":
             say(f"{where}  {split}: {format_scores(scores)}{'  (best so far)' * best}")
             return
-        speed = f"{self._per_second:,.{2 * (self._per_second < 10)}f} examples/s"
-        self._beside_bar = f"loss {scores['loss']:.4g}  {speed}"
+        speed = "".join(f"  {x:,.{2 * (x < 10)}f} {name}/s" for name, x in self._rates.items())
+        in_speed = set(map(rate_column, self._rates))
+        scores = {name: value for name, value in scores.items() if name not in in_speed}
+        self._beside_bar = f"loss {scores['loss']:.4g}{speed}"
         # The rank's log gets every line, the console as many as can be read.
         if shown := not self._has_bar and self._now() > self._next_line:
             self._next_line = self._now() + _LINE_SECONDS
-        line = f"{where}  {format_scores(scores)}  {speed}{self._time_left()}"
+        line = f"{where}  {format_scores(scores)}{speed}{self._time_left()}"
         say(line, sys.stdout if shown else sys.stderr)
 
     def _time_left(self) -> str:

@@ -13,9 +13,12 @@ import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.trainer.tracking.event_file import framed, records
+from ringleader.trainer.tracking.texts import as_code_block
 from ringleader.trainer.tracking.writers import Writers
 
 Event, SessionLog = tf.compat.v1.Event, tf.compat.v1.SessionLog
+
+TEXTS = "texts/"  # begins the tag of a task's text, which may share its name with a picture
 
 _FIRST_LOOK_BYTES = 1 << 12
 
@@ -29,7 +32,7 @@ class Events:
         self._gathered: list[Any] = []
 
     def rewind(self, step: int) -> None:
-        """Drop the events and pictures that came after this step."""
+        """Drop the events, pictures and texts that came after this step."""
         self._writers.put(self._place, partial(self._files.rewind, step))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
@@ -102,7 +105,7 @@ class _EventFiles:
             for event, end in self._from_last_step(file):
                 if event.step > self._last_step and not event.file_version:
                     stale = True
-                    self._remove_pictures(event)
+                    self._remove_files(event)
                 else:
                     kept, stale = end, False
                     self._written |= {value.tag: event.step for value in event.summary.value}
@@ -118,11 +121,19 @@ class _EventFiles:
             length *= 2
         return _events(file, start)
 
-    def _remove_pictures(self, event: Any) -> None:
-        for value in (value for value in event.summary.value if value.HasField("image")):
-            path = self._folder.picture(event.step, value.tag)
+    def _remove_files(self, event: Any) -> None:
+        """Its pictures and texts, if they are as it has them."""
+        for value in event.summary.value:
             with suppress(OSError):
-                if path.read_bytes() == value.image.encoded_image_string:
+                if value.HasField("image"):
+                    path = self._folder.picture(event.step, value.tag)
+                    unchanged = path.read_bytes() == value.image.encoded_image_string
+                elif value.tag.startswith(TEXTS):
+                    path = self._folder.text(event.step, value.tag.removeprefix(TEXTS))
+                    unchanged = as_code_block(path.read_bytes()) in value.tensor.string_val
+                else:
+                    continue
+                if unchanged:
                     path.unlink()
                     path.parent.rmdir()
 

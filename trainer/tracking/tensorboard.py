@@ -1,6 +1,5 @@
 """TensorBoard's scalars, histograms, pictures, texts and graph."""
 
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,9 @@ from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.ownership import MODEL, is_ours
 from ringleader.cluster.run.tables import Row
-from ringleader.trainer.tracking.events import Event, Events
+from ringleader.trainer.tracking.events import TEXTS, Event, Events
 from ringleader.trainer.tracking.pictures import as_png, grid
+from ringleader.trainer.tracking.texts import as_code_block, as_file
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.writers import Writers
@@ -59,15 +59,15 @@ class TensorBoard(Tracker):
         png = as_png(sheet)
         image = {"width": sheet.width, "height": sheet.height, "encoded_image_string": png}
         self._train.value(step, name, image=image)
-        self._train.flush()  # the event is the proof by which a resume removes the file
-        work = partial(_write_picture, self._folder.picture(step, name), png)
-        self._writers.put(self._folder.pictures, work, size=len(png))
+        self._keep(self._folder.picture(step, name), png)
+
+    def texts(self, step: int, name: str, texts: Sequence[str]) -> None:
+        content = as_file(texts)
+        self._text(step, TEXTS + name, content)
+        self._keep(self._folder.text(step, name), content)
 
     def text(self, step: int, tag: str, text: str) -> None:
-        # Indented, it is a code block, in which TensorBoard renders no Markdown or HTML.
-        tensor = tf.make_tensor_proto(textwrap.indent(text, "    "))
-        metadata = {"plugin_data": {"plugin_name": "text"}}
-        self._train.value(step, tag, tensor=tensor, metadata=metadata)
+        self._text(step, tag, text.encode())
 
     def graph(self, step: int, graph: tf.Graph) -> None:
         self._train.write(Event(step=step, graph_def=graph.as_graph_def().SerializeToString()))
@@ -79,10 +79,20 @@ class TensorBoard(Tracker):
     def flush(self) -> None:
         self._train.flush()
 
+    def _text(self, step: int, tag: str, content: bytes) -> None:
+        tensor = tf.make_tensor_proto(as_code_block(content))
+        metadata = {"plugin_data": {"plugin_name": "text"}}
+        self._train.value(step, tag, tensor=tensor, metadata=metadata)
 
-def _write_picture(path: Path, png: bytes) -> None:
+    def _keep(self, path: Path, content: bytes) -> None:
+        self._train.flush()  # the event is the proof by which a resume removes the file
+        work = partial(_write_sample, path, content)
+        self._writers.put(self._folder.pictures, work, size=len(content))
+
+
+def _write_sample(path: Path, content: bytes) -> None:
     if not path.exists():  # one that a rewind has left is the user's
-        write_atomically(path, png)
+        write_atomically(path, content)
 
 
 def _write_model(path: Path, summary: str) -> None:

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
@@ -96,6 +96,11 @@ class Throughput(NamedTuple):
     recent: float  # examples a second since the last reading
     overall: float  # and in the whole attempt
     seconds: dict[str, float]  # by purpose
+    rates: Mapping[str, float] = {}  # of what else was counted, since the last reading
+
+
+def rate_column(name: str) -> str:
+    return f"{name}_per_second"
 
 
 class _Mark(NamedTuple):
@@ -119,6 +124,7 @@ class Speedometer:
         self._step = self._examples = self._batch_size = 0
         self._began = self._read = self._compared = _Mark(0, 0, elapsed)
         self._busy = 0.0
+        self._totals: defaultdict[str, float] = defaultdict(float)
 
     def advance(
         self, step: int, examples: int, batch_size: int, input_seconds: float = 0.0
@@ -139,6 +145,11 @@ class Speedometer:
             for purpose, amount in seconds.items():
                 self.stopwatch.spent[purpose] += amount
 
+    def count(self, step: int, name: str, total: float) -> None:
+        """What all ranks got through in this step, such as tokens."""
+        if step > self._began.step:
+            self._totals[name] += total
+
     def throughput(self) -> Throughput | None:
         """None if there has been no step since the last reading."""
         if self._step <= self._read.step:
@@ -148,9 +159,11 @@ class Speedometer:
             (self._examples - then.examples) / (now - then.seconds)
             for then in (self._read, self._began)
         )
+        rates = {name: total / (now - self._read.seconds) for name, total in self._totals.items()}
+        self._totals.clear()
         self._read = _Mark(self._step, self._examples, now)
         seconds = {"training": now - self._began.seconds, **self.stopwatch.spent}
-        return Throughput(recent, overall, seconds)
+        return Throughput(recent, overall, seconds, rates)
 
     def busy(self, clock: float, rank: int, ranks: int) -> float | None:
         """Seconds a step on input and gradients since the last answer, for an equal share.

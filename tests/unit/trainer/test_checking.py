@@ -1,12 +1,13 @@
-"""A module that only the job will have is told from a mistake by its type."""
+"""What a check tries of a task, and what it leaves to the job."""
 
 import sys
 
 import pytest
 
-from ringleader.cluster.requests import ParamsQuestion
+from ringleader.cluster.requests import CheckQuestion, ParamsQuestion
 from ringleader.configs.errors import UsageError
-from ringleader.trainer.checking import check_params
+from ringleader.trainer.checking import check, check_params
+from tests.rigs.product import FIXTURES, write_config
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,29 @@ def test_only_a_missing_module_is_excused(tmp_path, monkeypatch, code, partial, 
     else:
         with pytest.raises(UsageError, match="importing"):
             check_params(question)
+
+
+SHOWING = """
+from tasks import Smooth
+class Showing(Smooth):
+    def build(self):
+        super().build()
+        (self.run_dir / "vocabulary.txt").touch()
+    def {method}(self, batch):
+        return {{"shown": batch["caption"]}}
+"""
+
+
+@pytest.mark.parametrize("method", ["texts", "pictures"])
+def test_it_tries_texts_and_pictures_and_begins_no_run_folder(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(FIXTURES)])
+    (tmp_path / "showing.py").write_text(SHOWING.format(method=method))
+    config = write_config(tmp_path, f"{tmp_path}/showing.py:Showing")
+    question = CheckQuestion(source=(str(config),), ranks=1, run=tmp_path / "run")
+    if method == "texts":
+        (warning,) = check(question).warnings
+        assert "texts() failed" in warning and 'batch["caption"]' in warning
+    else:
+        with pytest.raises(KeyError, match="caption"):
+            check(question)
+    assert not (tmp_path / "run").exists()

@@ -121,7 +121,7 @@ def test_throughput_leaves_out_the_first_step_and_pauses():
         now[0] += 60
     now[0] += 0.5
     meter.advance(13, 130, 10)
-    assert meter.throughput() == (20, 8, {"training": 2.5, "saving": 60})
+    assert meter.throughput() == (20, 8, {"training": 2.5, "saving": 60}, {})
 
 
 def test_a_straggler_is_named_once_after_three_slow_windows_in_a_row():
