@@ -1,13 +1,15 @@
 """`ringleader status`, `logs`, `stop` and `runs`."""
 
 import json
+import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.filesize import decimal
 
 from ringleader.cluster.run import lease
 from ringleader.cluster.run.folder import RunFolder
@@ -19,6 +21,7 @@ from ringleader.configs.loader import user_defaults
 from ringleader.configs.schema import Validate
 from ringleader.launcher.api import control
 from ringleader.launcher.backends.polling import sharing_answers
+from ringleader.launcher.commands import means
 from ringleader.launcher.commands.options import AsJson, RunPath
 from ringleader.launcher.console import show
 from ringleader.launcher.messages import table, tell
@@ -85,12 +88,27 @@ def stop(
 def runs(
     root: Annotated[Path | None, typer.Argument(help="Where to look.", show_default="runs")] = None,
     as_json: AsJson = False,
+    sizes: Annotated[bool, typer.Option("--sizes", help="Show what each takes on disk.")] = False,
+    mean_over: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY,...", help="Average runs that differ only in these settings."),
+    ] = None,
 ) -> None:
     """List runs, the best first."""
+    keys = [key.strip() for text in mean_over or () for key in text.split(",")]
+    if "" in keys or (keys and sizes):
+        raise UsageError("--mean-over takes settings, such as seed,params.fold, and no --sizes")
     root = root or user_defaults()[1]
     found = find_folders(root, lambda path: RunFolder.at(path).is_run())
     statuses = ranked_statuses(map(RunFolder.at, found))
-    if as_json:
+    if sizes:
+        statuses = [
+            status | {"bytes": bytes_in(Path(status["path"]).resolve())} for status in statuses
+        ]
+    if keys:
+        groups = means.mean_over(statuses, keys)
+        show(json.dumps(groups, indent=2) if as_json else means.means_text(groups))
+    elif as_json:
         show(json.dumps(statuses, indent=2))
     else:
         show(runs_table(statuses) if statuses else f"there are no runs in {root}")
@@ -105,6 +123,24 @@ def find_folders(root: Path, is_wanted: Callable[[Path], bool], depth: int = 3) 
         tell(f"warning: {root} is left out, since it cannot be read")
         return []
     return [path for folder in inner for path in find_folders(folder, is_wanted, depth - 1)]
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """All but folders. A link is one of them, and is not followed."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+        return
+    for parent, folders, files in os.walk(path):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (Path(parent, name) for name in (*files, *links))
+
+
+def bytes_in(path: Path) -> int:
+    total = 0
+    for file in files_under(path):
+        with suppress(OSError):  # a live run has just removed it
+            total += file.lstat().st_size
+    return total
 
 
 @sharing_answers()
@@ -131,7 +167,9 @@ def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
 
 
 def runs_table(statuses: list[dict[str, Any]]) -> str:
-    rows: list[tuple[object, ...]] = [("run", "state", "step", "best", "commit", "description")]
+    rows: list[tuple[object, ...]] = [
+        ("run", "state", "step", "best", "size", "commit", "description")
+    ]
     for status in statuses:
         best, commit = status["best"], status["git_commit"] or ""
         scored = best and best["value"] is not None
@@ -141,6 +179,7 @@ def runs_table(statuses: list[dict[str, Any]]) -> str:
                 "unknown" if status["slurm_state"] == NO_ANSWER else status["state"],
                 status["step"],
                 f"{best['metric']} {best['value']:.4g}" if scored else "",
+                decimal(status["bytes"]) if "bytes" in status else "",
                 commit[:8] + "+" * commit.endswith("-dirty"),
                 status["description"],
             )
