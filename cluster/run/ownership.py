@@ -21,7 +21,7 @@ COMMANDS_CONFIG = rb"(?ms).*^task: script\b"
 # A table, also as a spreadsheet saves it again.
 TABLE = rb'(\xef\xbb\xbf)?"?step[" ]*[,;\t][" ]*epoch\W+examples\W+elapsed\b'
 CONFIG = rb"(?s)name: .*\ndescription: .*\ntask: .*\nparams:"
-_RECORD = rb'\{\s*"format": ?\d+'
+RECORD = rb'\{\s*"format": ?\d+'
 LEASE = rb'\{"launch": |[ \0]*\Z'
 MODEL = rb"variable +shape +values\n"
 XLA_ENTRY = b"Ringleader's copy of what XLA compiled\n"
@@ -49,6 +49,12 @@ def is_ours(path: Path, beginning: bytes) -> bool:
     return not head or re.match(beginning, head) is not None
 
 
+def is_proved(path: Path, beginning: bytes) -> bool:
+    """For a file that is to be removed, and not replaced: an empty one or a link proves nothing."""
+    plain = path.is_file() and not path.is_symlink()
+    return plain and _has_content(path) and is_ours(path, beginning)
+
+
 def refuse_unless_ours(path: Path, beginning: bytes, option: str = "--run-dir") -> None:
     if not is_ours(path, beginning):
         raise in_the_way(path, option)
@@ -67,7 +73,7 @@ def refuse_if_foreign(folder: RunFolder) -> None:
         raise UsageError(f"the run folder {folder.path} is a file")
     if _has_saved(folder):
         return
-    refuse_unless_ours(folder.record, _RECORD)
+    refuse_unless_ours(folder.record, RECORD)
     refuse_unless_ours(folder.lease, LEASE)
     # A run's own config may be edited, and a user's may be a copy of one.
     known = _has_content(folder.record) or folder.job_records()
@@ -140,7 +146,7 @@ def _has_saved(folder: RunFolder) -> bool:
     """Then it is a run for certain, and a file in the way is set aside rather than end it."""
     steps = reversed(folder.checkpoint_steps())
     manifests = (folder.checkpoint(step) / MANIFEST for step in steps)
-    return any(_has_content(path) and is_ours(path, _RECORD) for path in manifests)
+    return any(_has_content(path) and is_ours(path, RECORD) for path in manifests)
 
 
 def _has_content(path: Path) -> bool:

@@ -1,11 +1,13 @@
 """The user's code as it was when a job was made: `code/<job>/` in the run folder."""
 
+import hashlib
 import os
 import shutil
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
+from ringleader.cluster.run.checkpoints import file_sha256
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import DamagedRecord, Record
 from ringleader.configs.command import script_place
@@ -26,6 +28,7 @@ class Contents(Record):
     origins: dict[str, str] = {}  # where each of its folders was copied from
     git_commit: str | None = None
     packages: dict[str, str] = {}
+    files: dict[str, str] = {}  # the `digest` of each, which tells them from what came later
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,13 @@ def freeze(
     return Snapshot.at(code)
 
 
+def digest(path: Path) -> str:
+    """Of a link, it stands for where it points."""
+    if path.is_symlink():
+        return hashlib.sha256(os.fsencode(os.readlink(path))).hexdigest()
+    return file_sha256(path)
+
+
 def git_commit(directory: Path) -> str | None:
     """The checked-out commit, with `-dirty` if tracked files differ from it."""
     options = ["--always", "--dirty", "--abbrev=40", "--exclude=*"]
@@ -105,10 +115,13 @@ def _copy(project: Project, directory: Path, code: Path) -> None:
         else:
             shutil.copy(source, target)
     versions = {str(package.name): str(package.version) for package in distributions()}
+    places = (*project.copied.values(), *project.linked.values())
     Contents(
         task_file=project.task_file,
         import_path=project.import_path,
         origins={name: str(root) for root, name in project.roots.items()},
         git_commit=git_commit(next(iter(project.roots), directory)),
         packages=dict(sorted(versions.items())),
+        # A record cannot hold a name that is not UTF-8.
+        files={place: digest(code / place) for place in places if place.isprintable()},
     ).write(code / CONTENTS)

@@ -1,0 +1,1 @@
+"""`ringleader clean`: removing what a run no longer needs."""
