@@ -6,23 +6,23 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ringleader.configs.fields import OneOrMany, OrEmpty, Section, Text, setting
 
-_Filled = Annotated[Text, Field(min_length=1)]
-_Patterns = Annotated[list[_Filled], OneOrMany, BeforeValidator(lambda x: [] if x is None else x)]
+Filled = Annotated[Text, Field(min_length=1)]
+Patterns = Annotated[list[Filled], OneOrMany, BeforeValidator(lambda x: [] if x is None else x)]
 
 
 class InitFrom(Section):
-    path: _Filled = setting(
+    path: Filled = setting(
         ..., "A run, a checkpoint, a `.keras` or `.weights.h5` file, or a TensorFlow checkpoint."
     )
     checkpoint: Literal["latest", "best"] | int = setting(
         "latest", "For a run: `latest`, `best` or a step."
     )
-    include: _Patterns = setting([], "Patterns of the weights to load; by default all.")
-    exclude: _Patterns = setting([], "Patterns of the weights to leave fresh.")
-    rename: Annotated[dict[_Filled, Text], OrEmpty] = setting(
+    include: Patterns = setting([], "Patterns of the weights to load; by default all.")
+    exclude: Patterns = setting([], "Patterns of the weights to leave fresh.")
+    rename: Annotated[dict[Filled, Text], OrEmpty] = setting(
         {}, "Patterns of the source's names, each with the task's name."
     )
-    freeze: _Patterns = setting([], "Patterns of the weights that are not trained.")
+    freeze: Patterns = setting([], "Patterns of the weights that are not trained.")
     optimizer: bool = setting(False, "Also take the optimizer's slots.")
     step: bool = setting(False, "Go on from the source's step.")
 

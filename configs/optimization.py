@@ -13,6 +13,7 @@ _OURS = {
     "clipnorm": "train.clip_norm",
     "clipvalue": "train.clip_norm",
     "global_clipnorm": "train.clip_norm",
+    "exclude_from_weight_decay": "train.no_decay",
     "use_ema": "train.moving_average",
     "ema_momentum": "train.moving_average",
     "ema_overwrite_frequency": "train.moving_average",

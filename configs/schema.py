@@ -16,6 +16,7 @@ from ringleader.configs.fields import (
     Free,
     Interval,
     Megabytes,
+    Offset,
     OneOrMany,
     OrEmpty,
     Positive,
@@ -30,7 +31,7 @@ from ringleader.configs.fields import (
     section,
     setting,
 )
-from ringleader.configs.init_from import InitFrom
+from ringleader.configs.init_from import Filled, InitFrom, Patterns
 from ringleader.configs.optimization import ObjectiveSettings, Optimizer
 from ringleader.configs.schedules import Schedule
 from ringleader.configs.task_name import SCRIPT
@@ -59,6 +60,12 @@ class Train(Section):
     weight_decay: Annotated[Amount, MATHEMATICS] = setting(
         0.0, "Adds this times half the kernels' squares to the loss."
     )
+    no_decay: Annotated[Patterns, MATHEMATICS] = setting(
+        [], "Patterns of the weights that neither `weight_decay` nor the optimizer's own decays."
+    )
+    freeze: Annotated[dict[Filled, Offset], OrEmpty, MATHEMATICS] = setting(
+        {}, "Patterns of weights, each with [how long they stay frozen](fine-tuning.md#freezing)."
+    )
     moving_average: Annotated[Annotated[Positive, Field(lt=1)] | None, MATHEMATICS] = setting(
         None, "The decay of an average of the weights, which scoring and export use."
     )
@@ -77,6 +84,12 @@ class Train(Section):
     deterministic: bool = setting(
         False, "TensorFlow's deterministic kernels; an exact resume on GPUs needs them."
     )
+
+    @property
+    def follows_validation(self) -> bool:
+        """Whether a rate depends on the scores, which makes what is validated mathematics."""
+        schedules = [self.schedule, *(own.schedule for own in self.objectives.values())]
+        return any(schedule and schedule.name == "plateau" for schedule in schedules)
 
 
 class Allreduce(Section):
@@ -104,9 +117,13 @@ class Log(Section):
     every: Interval = setting(
         Duration.parse(100), "How often to record the loss, the metrics and the speed."
     )
+    rate_of: Text | None = setting(
+        None, "A metric whose total a second is logged too, as `<name>_per_second`."
+    )
     histograms: Interval | None = setting(None, "How often to record weights and gradients.")
     pictures: Interval | None = setting(
-        Duration.parse("1 epoch"), "How often to call the task's `pictures`; also at the end."
+        Duration.parse("1 epoch"),
+        "How often to call the task's `pictures` and `texts`; also at the end.",
     )
     profile: Profile | None = setting(None, "Trace some steps, for XProf and Perfetto.")
 
@@ -244,6 +261,16 @@ class Config(Section):
     def _command_is_no_task(self) -> Self:
         if self.command and self.task != SCRIPT:
             raise ValueError(f"command needs `task: {SCRIPT}`")
+        return self
+
+    @model_validator(mode="after")
+    def _validates_for_a_plateau(self) -> Self:
+        every = self.validation.every
+        if self.train.follows_validation and (every is None or every.unit == "seconds"):
+            raise ValueError(
+                "the plateau schedule follows the validation scores, so it needs validate.every "
+                "in steps or epochs"
+            )
         return self
 
     @model_validator(mode="after")

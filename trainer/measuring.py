@@ -3,6 +3,7 @@
 import resource
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +33,8 @@ def measure(
     """Raises Interrupted."""
     config, world = loaded.config, runtime.world
     warn = (lambda text: print(f"warning: {text}")) if world.rank == 0 else lambda _: None
+    thawed = config.train.model_copy(update={"freeze": {}})  # those steps need the most
+    loaded = replace(loaded, config=config.model_copy(update={"train": thawed}))
     built = build_on_ranks(loaded, runtime, warn)
     broadcast(runtime.collectives, list(built.state.variables.values()))
     step = make_step(config, built, runtime, None, warn)

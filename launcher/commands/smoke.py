@@ -1,5 +1,6 @@
 """`--smoke`: all that a config does, in a few steps, in a throwaway folder."""
 
+import json
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -56,6 +57,8 @@ def shortened(config: Config) -> list[str]:
     }
     if config.validation.patience:
         settings["validate.patience"] = STEPS
+    if frozen := [pattern for pattern, until in config.train.freeze.items() if until.amount]:
+        settings["train.freeze"] = json.dumps(dict.fromkeys(frozen, 2))
     if config.log.profile:
         settings["log.profile"] = "{after: 1, steps: 1}"
     if config.init_from and config.init_from.step:

@@ -7,6 +7,8 @@ from ringleader.configs.loader import Loaded
 from ringleader.trainer.building import sampling
 from ringleader.trainer.building.fingerprints import Fingerprints, fingerprints
 from ringleader.trainer.building.loading import build, find_split, make_task, read_split
+from ringleader.trainer.building.rate import check_rate_of
+from ringleader.trainer.checkpoint.formats.patterns import outline, select
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.checkpoint.warm_start import freeze
 from ringleader.trainer.data.dataset import Data
@@ -17,6 +19,7 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.evaluation.splits import make_splits
 from ringleader.trainer.step.after_step import AfterStep
+from ringleader.trainer.step.freezing import Freezing
 from ringleader.trainer.step.gradients.batch_norm import synchronised_layers
 from ringleader.trainer.step.gradients.global_batch import BatchShare
 from ringleader.trainer.step.gradients.micro_batch import MicroBatch
@@ -48,6 +51,9 @@ class BuiltTask:
         self.task = task = make_task(loaded)
         self.feed = self._feed("train", shuffled=True)
         self.inventory = inventory = build(task, lambda: self.feed.spec(2), config)
+        if config.log.rate_of:
+            rows = min(len(self.own), train.max_micro_batch or len(self.own))
+            check_rate_of(loaded, task, self.feed.spec(rows))
         freeze(loaded, inventory)
         self.sampling = sampling.facts(self.feed)
 
@@ -59,17 +65,29 @@ class BuiltTask:
                 "synchronised batch norm needs the whole batch at once, so it cannot accumulate",
             )
         self.state = State(inventory.weights)
-        objectives = make_objectives(task, inventory, loaded, self.feed.count)
+        freezing = Freezing(loaded, inventory)
+        no_decay = select(loaded.document, ("train", "no_decay"), train.no_decay, inventory.weights)
+        objectives = make_objectives(task, inventory, loaded, self.feed.count, freezing, no_decay)
+        self.plateaus = {x.name: x.rate.plateau for x in objectives if x.rate.plateau}
+        self.notes = freezing.describe()  # of what the patterns matched
+        if spared := [name for name in inventory.weights if name in no_decay]:
+            self.notes.append(f"no decay: {outline(spared, inventory.weights)}")
         seeds = RankSeeds(inventory, config.seed, rank, training=True)
         after_step = AfterStep(task, seeds, collectives) if defines(task, "after_step") else None
-        self.update = UpdateStage(self.state, objectives, train, after_step)
+        self.update = UpdateStage(self.state, objectives, train, after_step, freezing)
         scale = self.update.scale.value if self.update.scale else None
         whole = BatchShare(train.batch_size, self.own, collectives, task.step)
-        micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, seeds, scale)
+        micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, no_decay, seeds, scale)
         self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
         self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_seeds)
+        if self.plateaus and not self.splits.validation:
+            raise loaded.document.error(
+                ("validate", "splits"),
+                "the plateau schedule follows the validation scores, but nothing is validated; "
+                "give the task a validation split, or name another here",
+            )
 
     @property
     def examples(self) -> dict[str, int]:
@@ -98,8 +116,9 @@ class BuiltTask:
         return batch
 
     def pictured_feed(self) -> Feed:
+        """A bad example gets a stand-in: it is for scoring and training to count it."""
         split = next(iter(self.splits.validation), "train")
-        return Feed(self._data[split], split, self._seed, False, allowance=self._allowance)
+        return Feed(self._data[split], split, self._seed, False, allowance=1)
 
     def _scored_feed(self, split: str, required: bool) -> Feed | None:
         return self._feed(split, shuffled=False) if self._read(split, required) else None

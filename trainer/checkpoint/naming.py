@@ -7,14 +7,15 @@ layer is numbered within its parent. Checkpoints depend on these rules.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ringleader.trainer.compat import keras_internals
+from ringleader.trainer.compat import keras_internals, tf_internals
 from ringleader.trainer.compat.keras_tables import LOOKUPS, TABLES
 
 
@@ -35,6 +36,28 @@ class Inventory:
         for name, value in objects.items():
             inventory._visit(name, value)
         return inventory
+
+    def freeze(self, names: Collection[str]) -> None:
+        frozen = {id(keras_internals.raw(self.weights[name])) for name in names}
+        for name in names:
+            _set_trainable(self.weights[name], False)
+        for layer in self.layers.values() if frozen else ():
+            if layer.weights and all(id(keras_internals.raw(x)) in frozen for x in layer.weights):
+                layer.trainable = False  # batch norm then keeps its statistics, and uses them
+
+    @contextmanager
+    def frozen(self, names: Collection[str]) -> Iterator[None]:
+        """For what is traced in the block."""
+        # A layer passes its flag on to all that it holds, so the outer ones get theirs back first.
+        layers = self.layers.values() if names else ()
+        outer_first = sorted(layers, key=lambda x: -len(keras_internals.sublayers(x)))
+        before = [(x, x.trainable) for x in (*outer_first, *self.weights.values()) if names]
+        self.freeze(names)
+        try:
+            yield
+        finally:
+            for item, trainable in before:
+                _set_trainable(item, trainable)
 
     def _visit(self, key: str, value: Any) -> None:
         if id(value) in self._seen:
@@ -57,6 +80,13 @@ class Inventory:
         self._seen.add(id(value))
         for name, child in _children(value):
             self._visit(f"{key}/{name}", child)
+
+
+def _set_trainable(item: Any, trainable: bool) -> None:
+    if isinstance(item, keras.Variable | keras.Layer):
+        item.trainable = trainable
+    else:
+        tf_internals.set_trainable(item, trainable)
 
 
 def _children(value: Any) -> Iterator[tuple[Any, Any]]:

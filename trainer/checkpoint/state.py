@@ -42,8 +42,13 @@ class State:
         if replicated:
             self.replicated.add(key)
 
-    def add_optimizer(self, name: str, optimizer: keras.Optimizer, variables: list[Any]) -> None:
-        """Build the optimizer, and keep each of its slots under the key of the weight it serves."""
+    def add_optimizer(
+        self, name: str, optimizer: keras.Optimizer, variables: list[Any], group: str = ""
+    ) -> None:
+        """Build the optimizer, and keep each of its slots under the key of the weight it serves.
+
+        `group` tells its counters from those of the objective's other optimizers.
+        """
         keys: dict[int, str] = {}
         make_slot = optimizer.add_variable_from_reference
 
@@ -60,7 +65,8 @@ class State:
                 del optimizer.add_variable_from_reference
         for number, variable in enumerate(optimizer.variables):
             known = variable.name if variable.name in ("iteration", "learning_rate") else number
-            key = f"optimizer/{name}/{keys.get(id(variable), known)}"
+            counter = f"{known}@{group}" if group else known
+            key = f"optimizer/{name}/{keys.get(id(variable), counter)}"
             self.add(f"{key}_{number}" if key in self.variables else key, variable)
 
     def key(self, variable: Any) -> str:

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import h5py
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -21,29 +20,18 @@ from ringleader.configs.init_from import InitFrom
 from ringleader.configs.loader import Loaded, expand_path, load
 from ringleader.trainer.checkpoint.formats.keras_file import KerasFile
 from ringleader.trainer.checkpoint.formats.own import CheckpointReader
-from ringleader.trainer.checkpoint.formats.pairing import Pairing, select
-from ringleader.trainer.checkpoint.formats.patterns import outline
+from ringleader.trainer.checkpoint.formats.pairing import Pairing
+from ringleader.trainer.checkpoint.formats.patterns import outline, select
 from ringleader.trainer.checkpoint.formats.source import WeightSource
 from ringleader.trainer.checkpoint.formats.tf_checkpoint import TensorFlowCheckpoint, find_prefix
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
-from ringleader.trainer.compat.keras_internals import raw
-from ringleader.trainer.compat.tf_internals import make_untrainable
 
 
 def freeze(loaded: Loaded, inventory: Inventory) -> None:
     """It does not need the source, which a resumed run may have outlived."""
-    names = _frozen(loaded, inventory)
-    frozen = {id(raw(inventory.weights[name])) for name in names}
-    for weight in (inventory.weights[name] for name in names):
-        if isinstance(weight, keras.Variable):
-            weight.trainable = False
-        else:
-            make_untrainable(weight)
-    for layer in inventory.layers.values() if frozen else ():
-        if layer.weights and all(id(raw(weight)) in frozen for weight in layer.weights):
-            layer.trainable = False  # batch norm then keeps its statistics, and uses them
+    inventory.freeze(frozen := _frozen(loaded, inventory))
     if frozen and not any(weight.trainable for weight in inventory.weights.values()):
         raise loaded.document.error(("init_from", "freeze"), "this leaves nothing to train")
 
@@ -90,7 +78,7 @@ def warm_start(
 
 def _frozen(loaded: Loaded, inventory: Inventory) -> set[str]:
     patterns = loaded.config.init_from.freeze if loaded.config.init_from else []
-    return select(loaded.document, "freeze", patterns, inventory.weights)
+    return select(loaded.document, ("init_from", "freeze"), patterns, inventory.weights)
 
 
 @contextmanager
@@ -155,6 +143,8 @@ def _training_state(stored: WeightSource, state: State, pairs: dict[str, str]) -
     for objective in ours.keys() & theirs.keys():
         base = f"optimizer/{objective}/"
         keys |= {base + slot: base + slot for slot in ours[objective].get("", ())}
+        for key in [x for x in keys if x.startswith(f"{base}iteration@") and x not in stored.keys]:
+            keys[key] = f"{base}iteration"  # the source did not freeze these weights
         here, there = (
             sorted({slot for name, slots in side[objective].items() if name for slot in slots})
             for side in (ours, theirs)

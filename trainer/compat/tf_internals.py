@@ -111,8 +111,8 @@ def leaf_paths(nest: Any) -> list[tuple[Any, ...]]:
     return list(tf.__internal__.nest.yield_flat_paths(nest))
 
 
-def make_untrainable(variable: tf.Variable) -> None:
-    variable._trainable = False
+def set_trainable(variable: tf.Variable, trainable: bool) -> None:
+    variable._trainable = trainable
 
 
 def is_tracking_attribute(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The validation scores so far: how each ranks, and whether patience has run out."""
+"""The validation scores so far: how each ranks, whether patience has run out, and plateaus."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 from ringleader.cluster.run.scores import ScoreHistory
 from ringleader.cluster.run.tables import Row
 from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.schedules import Plateau
 from ringleader.configs.schema import Validate
+from ringleader.trainer.control.progress import TrainingProgress
 
 
 class EarlyStopping:
@@ -14,7 +16,16 @@ class EarlyStopping:
         """`saved` holds the `state` of an earlier attempt, if there was one."""
         self._rule = rule
         self._history = ScoreHistory(saved, keep_best)
+        self._saved_plateaus = saved.get("plateaus", {})
+        self._plateaus: Mapping[str, Plateau] = {}
+        self._progress: TrainingProgress | None = None
         self.triggered = self._history.out_of_patience(rule)
+
+    def drive(self, plateaus: Mapping[str, Plateau], progress: TrainingProgress) -> None:
+        """These, by objective, go on from their saved state, and hear of the scores to come."""
+        self._plateaus, self._progress = plateaus, progress
+        for name, plateau in plateaus.items():
+            plateau.restore(self._saved_plateaus.get(name, {}))
 
     @property
     def reason(self) -> str:
@@ -26,8 +37,19 @@ class EarlyStopping:
         if metric not in scores:
             raise UsageError(f"validate.metric: no such metric; {suggestion(metric, scores)}")
         self._history.add(metric, step, scores[metric])
+        if self._plateaus and self._ends_an_interval(step):
+            for plateau in self._plateaus.values():
+                plateau.add(step, scores[metric] * (1 if self._rule.mode == "min" else -1))
         self.triggered = self._history.out_of_patience(self._rule)
         return self._history.place(self._rule)
 
     def state(self) -> dict[str, Any]:
-        return self._history.state()
+        plateaus = {name: plateau.state() for name, plateau in self._plateaus.items()}
+        return self._history.state() | ({"plateaus": plateaus} if plateaus else {})
+
+    def _ends_an_interval(self, step: int) -> bool:
+        """A run that was longer from the start would not have had the other validations."""
+        every, progress = self._rule.every, self._progress
+        assert every is not None and progress is not None
+        done = progress.epochs_at if every.unit == "epochs" else int
+        return step > 0 and done(step) // every.amount > done(step - 1) // every.amount

@@ -38,10 +38,10 @@ class Commit:
         self._copies: dict[str, tf.Variable] = {}
         self._obstacle: str | None = None
 
-    def outgoing(
+    def expect(
         self, own: Sequence[tf.Variable], alike: Sequence[tf.Variable], gradient_bytes: int
-    ) -> list[tf.Tensor]:
-        """To be summed. The pass has changed this rank's `own` variables, and others `alike`."""
+    ) -> None:
+        """A pass changes this rank's `own` variables, and others `alike`. The first call counts."""
         keys = [self._state.key(variable) for variable in own]
         changed = {*keys, *map(self._state.key, alike)}
         if self._changed is None:
@@ -51,6 +51,9 @@ class Commit:
             self._lay_out(everyones, self._changed, gradient_bytes)
         elif not changed <= self._changed:
             self._obstacle = "the variables that loss() assigns to differ from step to step"
+
+    def outgoing(self) -> list[tf.Tensor]:
+        """To be summed."""
         return [self._pack(dtype, keys) for dtype, keys in self._riding.items()]
 
     def overflowed(self, arrived: Sequence[tf.Tensor]) -> tf.Tensor:

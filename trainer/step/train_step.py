@@ -7,8 +7,9 @@ each step brings the report of the one before it to the host.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cache, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.checkpoint.formats.patterns import outline
 from ringleader.trainer.checkpoint.snapshot import MODEL
 from ringleader.trainer.compat.tf_internals import flat_caller
 from ringleader.trainer.data.sources.source import Nest
@@ -25,7 +27,7 @@ from ringleader.trainer.step.clock import HostValue, when_computed, when_queued
 from ringleader.trainer.step.commit import Commit
 from ringleader.trainer.step.compile_plan import CompilePlan
 from ringleader.trainer.step.gradients.stage import GradientStage
-from ringleader.trainer.step.objectives import ObjectiveState
+from ringleader.trainer.step.objectives import ObjectiveState, while_frozen
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.step.update import UpdateStage
 from ringleader.trainer.step.xla import specs_of
@@ -72,6 +74,9 @@ class TrainStep:
         self.commit = Commit(update, world)
         self._gradients, self._exchange, self._update = gradients, exchange, update
         self._objectives, self._state = update.objectives, update.state
+        self._while_frozen = cache(partial(while_frozen, update.objectives, update.freezing))
+        per_epoch = update.objectives[0].rate.per_epoch
+        self.epochs_at: Callable[[int], Fraction] = lambda step: step / per_epoch
         self._keep_gradients = keep_gradients
         self._kept: tuple[dict[str, tf.Tensor], tf.Tensor | float] = ({}, 1.0)
         self._world = world
@@ -91,10 +96,10 @@ class TrainStep:
 
     def __call__(self, batch: Nest, step: int, votes: np.ndarray) -> Callable[[], Report]:
         """Start the step after `step` complete ones. Calling the result waits for its report."""
-        objectives = tuple(
-            objective for objective in self._objectives if step % objective.every == 0
-        )
-        rates = [objective.rate(step) for objective in objectives]
+        epochs = self.epochs_at(step)
+        active = self._while_frozen(self._update.freezing.at(step, epochs))
+        objectives = tuple(objective for objective in active if step % objective.every == 0)
+        rates = [objective.rate(step, epochs) for objective in objectives]
         inputs = tf.constant(np.concatenate([votes, rates], dtype=np.float32))
         tensors = [*tf.nest.flatten(batch), inputs, self._token]
         timed = not self._on_gpu or self._calls < 2 or self._calls % _TIMED_EVERY == 0
@@ -131,6 +136,8 @@ class TrainStep:
         return ((tag, gradient.numpy() / float(scale)) for tag, gradient in gradients.items())
 
     def _compile(self, program: _Program, batch: Nest, inputs: tf.Tensor) -> _Program:
+        if program.objectives[0].frozen and not self._programs:
+            graph(self._foresee_thaw).get_concrete_function(batch)
         arguments = (batch, inputs, self._token)
         function = graph(partial(self._trace, program)).get_concrete_function(*arguments)
         program.call, self.graph = flat_caller(function), function.graph
@@ -140,6 +147,19 @@ class TrainStep:
                 "cannot repeat; use keras.random, or draw in Data.map"
             )
         return program
+
+    def _foresee_thaw(self, batch: Nest) -> None:
+        """A rescue must keep the statistics that only later steps will move."""
+        gradients = self._gradients(batch, self._objectives, False).gradients
+        self._expect(self._variables(self._objectives, list(gradients)), ())
+
+    def _expect(self, trained: list[Any], frozen: Collection[str]) -> None:
+        """Take note of what the pass that was just traced assigns to."""
+        written, alike = (micro := self._gradients.micro_batch).written, micro.written_alike
+        self.commit.expect(written, alike, sum(math.prod(x.shape) * 4 for x in trained))
+        names = (self._state.key(x).removeprefix(MODEL) for x in (*written, *alike))
+        if moved := [name for name in names if name in frozen]:
+            self._warn(f"train.freeze cannot hold {outline(moved)}, to which loss() assigns")
 
     def _trace(self, program: _Program, batch: Nest, inputs: tf.Tensor, token: tf.Tensor) -> Nest:
         objectives = program.objectives
@@ -176,9 +196,9 @@ class TrainStep:
         if not self.plan.overlap:
             with tf.control_dependencies([gate]):
                 gradients = list(map(tf.identity, gradients))
-        size = sum(shape.num_elements() * 4 for shape in shapes)
+        self._expect(variables, objectives[0].frozen)
         with tf.control_dependencies([local.sums]):
-            riders = self.commit.outgoing(written, alike, size)
+            riders = self.commit.outgoing()
         summed, (control, *riders) = self._exchange(gradients, shapes, [control, *riders])
         exchanged = [when_computed([*summed, control])] if program.timed else []
         with tf.control_dependencies(exchanged):  # or the update may come first, and be timed too
@@ -245,7 +265,7 @@ class TrainStep:
         latest = {}
         for objective, rate, norm in zip(program.objectives, rates, norms, strict=True):
             suffix = f"_{objective.name}" if len(self._objectives) > 1 else ""
-            if objective is self._objectives[0]:
+            if objective.name == self._objectives[0].name:
                 latest["lr"] = rate
             latest[f"lr{suffix}"] = rate
             sums[f"grad_norm{suffix}"] = [norm, 1] if finite else [0, 0]

@@ -12,9 +12,12 @@ from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw, scalars_read_once
 from ringleader.trainer.step.after_step import AfterStep
+from ringleader.trainer.step.freezing import Freezing
 from ringleader.trainer.step.gradients.micro_batch import Gradients
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
+
+_Pairs = list[tuple[tf.Tensor, Any]]  # gradients with their variables
 
 
 class Fusion(NamedTuple):
@@ -91,9 +94,12 @@ class UpdateStage:
         objectives: Sequence[ObjectiveState],
         train: Train,
         after_step: AfterStep | None,
+        freezing: Freezing,
     ) -> None:
         for objective in objectives:
-            state.add_optimizer(objective.name, objective.optimizer, objective.variables)
+            for group in objective.groups:
+                state.add_optimizer(objective.name, group.optimizer, group.variables, group.thaw)
+        self.freezing = freezing
         self.state, self.objectives, self.after_step = state, objectives, after_step
         weights = [variable for objective in objectives for variable in objective.variables]
         self.average = MovingAverage(state, weights, train.moving_average)
@@ -129,7 +135,8 @@ class UpdateStage:
         own = [
             raw(x)
             for objective in objectives
-            for x in (*objective.variables, *objective.optimizer.variables)
+            for optimizer, pairs in _by_optimizer(_pairs(gradients, objective), objective)
+            for x in (*(variable for _, variable in pairs), *optimizer.variables)
         ]
         others = self.after_step.written if self.after_step else []
         by_choosing = partial(_by_choosing, [*own, *self.average.variables, *others])
@@ -166,9 +173,10 @@ class UpdateStage:
                 if objective.clip_norm:
                     factor = objective.clip_norm / tf.maximum(norms[number], objective.clip_norm)
                     pairs = [(g * tf.cast(factor, g.dtype), variable) for g, variable in pairs]
-                raw(objective.optimizer.learning_rate).assign(rates[number])
-                with scalars_read_once(objective.optimizer):
-                    objective.optimizer.apply_gradients(pairs)
+                for optimizer, own in _by_optimizer(pairs, objective):
+                    raw(optimizer.learning_rate).assign(rates[number])
+                    with scalars_read_once(optimizer):
+                        optimizer.apply_gradients(own)
             if self.after_step:
                 self.after_step()
             self.average.update()
@@ -197,10 +205,17 @@ def _by_choosing(
         variable.deref().assign(tf.where(condition, variable.deref(), value))
 
 
-def _pairs(gradients: Gradients, objective: ObjectiveState) -> list[tuple[tf.Tensor, Any]]:
+def _pairs(gradients: Gradients, objective: ObjectiveState) -> _Pairs:
     return [
         (g, objective.variables[n]) for (name, n), g in gradients.items() if name == objective.name
     ]
+
+
+def _by_optimizer(pairs: _Pairs, objective: ObjectiveState) -> Iterator[tuple[Any, _Pairs]]:
+    for group in objective.groups:
+        members = set(map(id, group.variables))
+        if own := [pair for pair in pairs if id(pair[1]) in members]:
+            yield group.optimizer, own
 
 
 def _norm(gradients: list[tf.Tensor]) -> tf.Tensor:

@@ -113,7 +113,7 @@ def test_paths_come_in_the_order_of_the_leaves():
 
 
 def test_a_variable_can_be_made_untrainable():
-    tf_internals.make_untrainable(variable := tf.Variable(1.0))
+    tf_internals.set_trainable(variable := tf.Variable(1.0), False)
     assert not variable.trainable
 
 

@@ -11,23 +11,16 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.init_from import InitFrom
 from ringleader.configs.reading.document import Document
 from ringleader.trainer.checkpoint.formats.own import CheckpointReader
-from ringleader.trainer.checkpoint.formats.patterns import matching, outline, renamed, wildcards
+from ringleader.trainer.checkpoint.formats.patterns import (
+    matching,
+    outline,
+    renamed,
+    select,
+    wildcards,
+)
 from ringleader.trainer.checkpoint.formats.source import WeightSource
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.compat.keras_internals import raw
-
-
-def select(
-    document: Document, setting: str, patterns: list[str], names: Collection[str]
-) -> set[str]:
-    """The names that any of the patterns matches. Each must match some."""
-    chosen: set[str] = set()
-    for number, pattern in enumerate(patterns):
-        if not (found := matching(pattern, names)):
-            message = f"{pattern!r} matches no weight; there are {outline(names)}"
-            raise document.error(("init_from", setting, number), message)
-        chosen |= found
-    return chosen
 
 
 @dataclass(frozen=True)
@@ -44,8 +37,10 @@ class Pairing:
         if not isinstance(self.stored, CheckpointReader):
             targets |= self._placed(targets)
         names = dict.fromkeys([*weights, *targets.values()])
-        wanted = select(self.document, "include", settings.include, names) or set(names)
-        wanted -= select(self.document, "exclude", settings.exclude, names)
+        wanted = select(self.document, ("init_from", "include"), settings.include, names) or set(
+            names
+        )
+        wanted -= select(self.document, ("init_from", "exclude"), settings.exclude, names)
 
         pairs: dict[str, str] = {}
         for source, target in targets.items():

@@ -1,8 +1,12 @@
 """Patterns over the names of weights, which are paths such as `model/hidden/kernel`."""
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import pairwise
+
+from ringleader.configs.reading.document import Document, Key
 
 _WILDCARD = re.compile(r"\*\*|\*|\?")
 _MEANINGS = {"**": "(.*)", "*": "([^/]*)", "?": "([^/])"}
@@ -11,6 +15,19 @@ _SHOWN = 12
 
 def matching(pattern: str, names: Iterable[str]) -> set[str]:
     return set(filter(_compile(pattern).search, names))
+
+
+def find(document: Document, key: Key, pattern: str, names: Collection[str]) -> set[str]:
+    """What the pattern at this key of a config matches, which must be something."""
+    if found := matching(pattern, names):
+        return found
+    hint = f"; did you mean {near!r}?" if (near := _nearest(pattern, names)) else ""
+    raise document.error(key, f"{pattern!r} matches no weight; there are {outline(names)}{hint}")
+
+
+def select(document: Document, key: Key, patterns: list[str], names: Collection[str]) -> set[str]:
+    """The names that any of the patterns listed at this key matches. Each must match some."""
+    return set().union(*(find(document, (*key, n), x, names) for n, x in enumerate(patterns)))
 
 
 def renamed(name: str, old: str, new: str) -> str:
@@ -35,6 +52,15 @@ def outline(names: Collection[str], among: Iterable[str] = ()) -> str:
     }
     more = f" and {len(brief) - _SHOWN} more" if len(brief) > _SHOWN else ""
     return ", ".join(list(brief)[:_SHOWN]) + more
+
+
+def _nearest(pattern: str, names: Collection[str]) -> str | None:
+    word = pattern.strip("*/").lower()
+    paths = [name.split("/") for name in names]
+    parts = {x for path in paths for x in (*path, *map("/".join, pairwise(path)))}
+    if word and word not in parts and matching(f"*{word}*", names):
+        return f"*{word}*"
+    return next(iter(difflib.get_close_matches(word, sorted(parts), n=1)), None)
 
 
 def _branches(names: Iterable[str]) -> Counter[str]:

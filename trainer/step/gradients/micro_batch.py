@@ -4,7 +4,7 @@ Each example's loss is divided by the global batch size, so the shares of all ra
 micro-batches add up to the gradient of the mean, however unevenly the batch was split.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import tensorflow as tf
 
@@ -35,6 +35,7 @@ class MicroBatch:
         inventory: Inventory,
         whole: BatchShare,
         weight_decay: float | None,
+        no_decay: Collection[str],
         seeds: RankSeeds,
         scale: tf.Variable | None,
     ) -> None:
@@ -42,9 +43,9 @@ class MicroBatch:
         self.names: list[str] = []  # of the sums, as last traced
         self.written: list[tf.Variable] = []  # by loss() itself, and so differently on each rank
         self.written_alike: list[tf.Variable] = []  # by the function of a WholeBatch
-        self._inventory = inventory
+        self.inventory = inventory
         self._weights = {key: raw(weight) for key, weight in inventory.weights.items()}
-        self._weight_decay = weight_decay
+        self._weight_decay, self._no_decay = weight_decay, no_decay
         self._seeds = seeds
         self._scale = scale
         # No constant, so that all ranks compile the same code.
@@ -55,7 +56,7 @@ class MicroBatch:
     ) -> tuple[CheckedOutput, list[tf.Tensor]]:
         """The task's output, and its features."""
         self._seeds.reseed(self.task.step, number)
-        forget_losses(self._inventory)
+        forget_losses(self.inventory)
         with graphs.recorded() as operations:
             output = call_user(self.task.loss, batch, True)
         self.written = graphs.written(operations, self._weights.values())
@@ -88,7 +89,7 @@ class MicroBatch:
             values = self._whole_batches(checked, joined, batch, first)
             terms = global_batch.per_example(checked.terms, joined, values, examples)
             # Weighted like a loss that every example has, so that it counts once in all.
-            once = penalties(self._inventory, self._weight_decay)
+            once = penalties(self.inventory, self._weight_decay, self._no_decay)
             added = {name: value * examples for name, value in once.items()}
             means, coupled = {}, {}
             for names in passes:
@@ -126,7 +127,7 @@ class MicroBatch:
             return {}
         self._seeds.reseed_alike(self.task.step, 0)
         accumulates = rows(batch) < len(self.whole.own)
-        weights = self._inventory.weights
+        weights = self.inventory.weights
         state = [raw(x) for x in weights.values() if accumulates and not x.trainable]
         before = {id(variable): variable.read_value() for variable in state}
         with graphs.recorded() as operations:

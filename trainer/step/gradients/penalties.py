@@ -1,5 +1,7 @@
 """What the trainer adds to a task's loss: Keras's regularizers and add_loss, and weight decay."""
 
+from collections.abc import Collection
+
 import tensorflow as tf
 
 from ringleader.trainer.checkpoint.naming import Inventory
@@ -12,13 +14,19 @@ def forget_losses(inventory: Inventory) -> None:
         own_losses(layer).clear()
 
 
-def penalties(inventory: Inventory, decay: float | None) -> dict[str, tf.Tensor]:
-    trainable = [weight for weight in inventory.weights.values() if weight.trainable]
-    keras_own = [w.regularizer(raw(w)) for w in trainable if getattr(w, "regularizer", None)]
+def penalties(
+    inventory: Inventory, decay: float | None, no_decay: Collection[str]
+) -> dict[str, tf.Tensor]:
+    trainable = {name: weight for name, weight in inventory.weights.items() if weight.trainable}
+    keras_own = [
+        w.regularizer(raw(w)) for w in trainable.values() if getattr(w, "regularizer", None)
+    ]
     keras_own += [loss for layer in inventory.layers.values() for loss in own_losses(layer)]
     parts = {"regularization": keras_own}
     if decay:
-        kernels = [raw(weight) for weight in trainable if "kernel" in weight.name]
+        kernels = [
+            raw(w) for name, w in trainable.items() if "kernel" in w.name and name not in no_decay
+        ]
         parts["weight_decay"] = [decay * tf.nn.l2_loss(kernel) for kernel in kernels]
     return {
         name: tf.add_n([tf.cast(tf.reduce_sum(value), tf.float32) for value in values])

@@ -18,6 +18,7 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
 from ringleader.trainer.step import graphs
+from ringleader.trainer.step.freezing import Frozen
 from ringleader.trainer.step.gradients import accumulation
 from ringleader.trainer.step.gradients.micro_batch import Gradients, MicroBatch
 from ringleader.trainer.step.objectives import ObjectiveState
@@ -47,7 +48,7 @@ class GradientStage:
         self.max_micro_batch = max_micro_batch
         self._compilations = Compilations()
         self._orders: dict[Hashable, list[tuple[str, int]]] = {}
-        self._features_alone: dict[str, graphs.Pruned] = {}
+        self._features_alone: dict[tuple[Frozen, str], graphs.Pruned] = {}
 
     def __call__(
         self,
@@ -60,10 +61,11 @@ class GradientStage:
         examples = rows(batch)
         micro_batches = math.ceil(examples / (self.max_micro_batch or examples))
         passes = partial(self._passes, batch, micro_batches, objectives, xla, groups)
-        try:
-            gradients, sums = passes([])
-        except CannotPause:
-            gradients, sums = passes(self._joined_features(batch, micro_batches, xla))
+        with self.micro_batch.inventory.frozen(frozen := objectives[0].frozen):
+            try:
+                gradients, sums = passes([])
+            except CannotPause:
+                gradients, sums = passes(self._joined_features(batch, micro_batches, xla, frozen))
         return LocalGradients(gradients, self.micro_batch.names, sums)
 
     def _passes(
@@ -118,16 +120,19 @@ class GradientStage:
         gradients, sums = function(*arguments)
         return dict(zip(self._orders[variant], gradients, strict=True)), sums
 
-    def _joined_features(self, batch: Nest, micro_batches: int, xla: bool) -> list[tf.Tensor]:
+    def _joined_features(
+        self, batch: Nest, micro_batches: int, xla: bool, frozen: Frozen
+    ) -> list[tf.Tensor]:
         """A first pass, which leaves the state as it was. Counts alone seldom need the model."""
         before: dict[int, tuple[tf.Variable, tf.Tensor]] = {}
 
         def compute(part: Nest, number: tf.Tensor, _: tf.Tensor) -> Any:
-            pruned = self._pruned(part, number)
+            pruned = self._pruned(frozen, part, number)
             if not before:
                 before.update({id(x): (x, x.read_value()) for x in pruned.written})
             if xla:
-                return self._compilations.get("features", None, pruned, part, number)(part, number)
+                compiled = self._compilations.get("features", frozen, pruned, part, number)
+                return compiled(part, number)
             return pruned(part, number)
 
         features = accumulation.line_up(compute, batch, micro_batches)
@@ -135,9 +140,9 @@ class GradientStage:
             variable.assign(value)
         return self.micro_batch.whole.join(features)
 
-    def _pruned(self, *arguments: Any) -> graphs.Pruned:
+    def _pruned(self, frozen: Frozen, *arguments: Any) -> graphs.Pruned:
         specs = specs_of(arguments)
-        if (key := repr(specs)) not in self._features_alone:
+        if (key := (frozen, repr(specs))) not in self._features_alone:
             features = graph(lambda *arguments: self.micro_batch.forward(*arguments)[1])
             pruned = graphs.Pruned(features.get_concrete_function(*specs))
             if draws := stateful_draws(graph(pruned).get_concrete_function(*specs).graph):
