@@ -74,6 +74,8 @@ class Question(TrainerRequest, Generic[AnswerT]):
 @dataclass(frozen=True)
 class TrainRequest(RankRequest):
     kind = Kind.TRAIN
+    pause_after: str | None = None  # a duration: stop at the first validation from there on
+    amend_at: int | None = None  # the step from which the config amends the run
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class CheckQuestion(Question[CheckAnswer]):
     run: Path | None = None  # with a checkpoint there, init_from will not be read
     horovod: bool = False  # try that too
     partial: bool = False  # the job will have variables, files or packages that are missing here
+    unfinished: tuple[Path, ...] = ()  # runs that the job waits for; nothing in them is read
 
 
 @dataclass(frozen=True)

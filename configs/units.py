@@ -47,12 +47,6 @@ class Duration:
             raise ValueError(f"{self} has no length in steps")
         return self.amount * steps_per_epoch if self.unit == "epochs" else self.amount
 
-    def count(self, step: int, seconds: float, steps_per_epoch: Fraction) -> int:
-        """How many whole durations a run has completed after this step and this much time."""
-        if self.unit == "seconds":
-            return math.floor(seconds / self.amount)
-        return math.floor(step / self.in_steps(steps_per_epoch))
-
     def __str__(self) -> str:
         if self.unit == "seconds":
             return format_seconds(float(self.amount))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.protocol import Exit
+from ringleader.cluster.run import course
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import latest_fit
 from ringleader.cluster.run.records import Failure
@@ -53,7 +54,8 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
 
 def result(folder: RunFolder) -> str:
     status = read_status(folder, Activity("over"))
-    rows = [*_fit(status), *_scores(status), ("run folder", short(folder.path))]
+    rows = [*_fit(status), *_amendments(status), *_scores(status)]
+    rows.append(("run folder", short(folder.path)))
     if status["metrics"]:
         rows.append(("report", f"{program('ringleader')} report {short(folder.path)}"))
     if (curves := folder.fit(status["fit"]).tensorboard).is_dir():
@@ -73,10 +75,12 @@ def status_text(status: dict[str, Any]) -> str:
         ("description", status["description"]),
         ("state", state),
         ("Slurm job", slurm),
+        ("waits for", ", ".join(short(Path(path)) for path in status["waits_for"])),
         *_fit(status),
         ("step", status["step"] if status["attempts"] or status["step"] else None),
         ("ranks", status["world_size"]),
         ("attempts", status["attempts"] or None),
+        *_amendments(status),
         ("speed", speed and f"{speed:,.0f} examples/s"),
         *_scores(status),
         *_account(status),
@@ -127,6 +131,10 @@ def _account(status: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _fit(status: dict[str, Any]) -> list[tuple[str, str]]:
     return [("fit", str(status["fit"]))] if status["fit"] > 1 else []
+
+
+def _amendments(status: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("amended", course.describe(amendment)) for amendment in status["amendments"]]
 
 
 def _scores(status: dict[str, Any]) -> list[tuple[str, str]]:

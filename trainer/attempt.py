@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from ringleader.cluster.run.course import describe
 from ringleader.cluster.run.records import AttemptRecord
 from ringleader.trainer.checkpoint.manager import CheckpointManager, StartingPoint
 from ringleader.trainer.checkpoint.store import Saveable
@@ -46,6 +47,8 @@ def begin_attempt(
     """
     world, config, owner, saved = claim.world, claim.config, claim.owner, start.manifest
     store, deadline = (owner.store, owner.deadline) if owner else (None, math.inf)
+    stage = claim.earlier.stage
+    lasting = {**(lasting or {}), **stage.course.state()}
     step = world.heartbeat.step = saved.step
     progress = TrainingProgress(step, saved.position, saved.elapsed, epochs_at)
     listing = partial(write_tolerated, claim.folder, claim.writers) if owner else lambda *_: None
@@ -56,7 +59,7 @@ def begin_attempt(
         broadcast,
         progress,
         ActionSchedule(actions, progress, saved.values, start.warm_started),
-        StopVote(world, deadline),
+        StopVote(world, deadline, until=stage.until),
         EarlyStopping(config.validation, saved.values, config.checkpoint.keep_best),
         CheckpointManager(config.checkpoint, world, state, store, progress, start, lasting),
         LogWindow(saved.values),
@@ -80,6 +83,8 @@ def begin_attempt(
     for tracker in controller.trackers:
         tracker.begin(attempt, start.resumed)
         tracker.rewind(step if start.resumed else -1)
+    for amendment in stage.course.listed():
+        claim.say(f"amended {describe(amendment)}")
     for entry in missing_rows(claim.folder, saved.values) if owner else ():
         for tracker in controller.trackers:
             tracker.log(*entry)

@@ -34,7 +34,7 @@ def train(training: Training) -> Exit:
     while True:
         _do_what_is_due(training)  # first, since the last attempt may have left some undone
         training.profile(run)
-        if run.finished or run.stop.agreed:
+        if run.finished or run.stop.is_last(run.progress.step):
             break
         if run.checkpoints.due:
             run.save()

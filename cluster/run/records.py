@@ -96,11 +96,25 @@ class AttemptRecord(Record):
     slurm_job_id: str | None = None
 
 
+class Amendment(Record):
+    step: int  # the last that was taken without it
+    mathematics: dict[str, Any]  # the whole of it, from there on
+
+
+class Module(Record):
+    """One of the user's, as the task first imported it."""
+
+    path: str
+    sha256: str | None
+
+
 class RunRecord(Record):
     format: int = FORMAT
-    mathematics: dict[str, Any]
+    mathematics: dict[str, Any]  # with which it began
+    amendments: list[Amendment] = []
     examples: dict[str, int] = {}  # by split
     task_sha256: str | None = None
+    modules: dict[str, Module] = {}  # by name
     best: Best | None = None
     attempts: list[AttemptRecord] = []
 
@@ -158,6 +172,9 @@ class JobRecord(Record):
     config_sha256: str | None = None
     options: dict[str, Any] = {}  # whatever else `resume` must repeat
     git_commit: str | None = None
+    after: list[str] = []  # the run folders that must finish before it starts
+    after_any: bool = False  # it is enough that they have ended
+    waited_for: list[str] = []  # the Slurm jobs that have ended by the time that it starts
 
 
 class SchedulerEvent(StrEnum):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ringleader.cluster.run import checkpoints, ownership, saved_config
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex, Search
+from ringleader.cluster.run.course import Course
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.records import Manifest, RunRecord
@@ -15,9 +16,12 @@ Warn = Callable[[str], None]
 
 
 def known_run(folder: RunFolder) -> RunRecord | None:
-    """run.json; or in its place, for a run with checkpoints, what its last job's config tells."""
+    """run.json; or in its place, for a run with checkpoints, what those or its last job tell."""
     if run := RunRecord.read_if_whole(folder.record):
         return run
+    newest = CheckpointIndex(folder).newest().manifest
+    if newest and (course := Course.behind(newest)):
+        return RunRecord(mathematics=course.begun, amendments=course.amendments)
     config = saved_config.last_accepted(folder) if folder.checkpoint_steps() else None
     return RunRecord(mathematics=mathematics(config)) if config else None
 
@@ -60,7 +64,8 @@ def newest_whole(folder: RunFolder, warn: Warn) -> Manifest | None:
     run = None if found.manifest else RunRecord.read_if_whole(folder.record)
     if run and any(x.saved_step > x.first_step for x in run.attempts):
         place = checkpoints.set_aside(folder, [], "started-over")
-        warn(f"this run's checkpoints are gone, so it starts over; its tables are kept in {place}")
+        over = "starts over" + " without its amendments" * bool(run.amendments)
+        warn(f"this run's checkpoints are gone, so it {over}; its tables are kept in {place}")
     return found.manifest
 
 

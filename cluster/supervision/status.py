@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ringleader.cluster.protocol import Exit, job_of
-from ringleader.cluster.run import lease, recovery
+from ringleader.cluster.run import lease, recovery, resume_rules
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
+from ringleader.cluster.run.course import Course
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import History, latest_fit, read_history
 from ringleader.cluster.run.ownership import own_tables
@@ -43,6 +44,8 @@ class Activity:
     job_id: str | None = None
     slurm_state: str | None = None
     slurm_reason: str | None = None
+    waits_for: tuple[str, ...] = ()  # run folders
+    warning: str | None = None
 
     @classmethod
     def unanswered(cls, job_id: str, why: str) -> "Activity":
@@ -115,7 +118,12 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
     best = index.best(config.validation) if config else None
     account = account_for(folder, history, live)
     failure = outcome.failure if outcome else None
-    warnings = [*filter(None, [saved.warning]), *recovery.damage(fit, newest)]
+    warnings = [*filter(None, [saved.warning, activity.warning]), *recovery.damage(fit, newest)]
+    run = recovery.known_run(fit)
+    course = Course.of(run, newest.manifest) if run else Course(begun={})
+    stepped = {job_of(x.launch) for x in attempts if x.step > x.first_step}
+    if run and newest.manifest and jobs and jobs[-1].id not in stepped:
+        warnings += filter(None, [resume_rules.unmade_amendment(fit, course)])
     if activity.state == "unanswered":
         warnings.append(f"Slurm does not answer: {activity.slurm_reason}")
     if failure and jobs and (why := _why_it_ended(folder, jobs[-1])) not in failure.cause:
@@ -129,9 +137,11 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
         "step": step,
         "world_size": attempt.world_size if attempt else jobs[-1].ranks if jobs else None,
         "attempts": len(attempts),
+        "amendments": course.listed(),
         "job_id": activity.job_id or (attempt.slurm_job_id if attempt else None),
         "slurm_state": activity.slurm_state,
         "slurm_reason": activity.slurm_reason,
+        "waits_for": list(activity.waits_for),
         "stop_reason": outcome.stop_reason if outcome else None,
         "weights_sha256": newest.manifest.weights_sha256 if newest.manifest else None,
         "best": best.model_dump() if best else None,

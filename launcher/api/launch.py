@@ -102,7 +102,7 @@ def needs_work(job: Job) -> bool:
     refuse_if_active(folder)
     if (job.fresh and folder.is_run()) or not (job.trains or job.is_command):
         return True
-    resume_rules.refuse_other_mathematics(folder, config)
+    resume_rules.refuse_other_mathematics(folder, config, job.amend_at)
     refuse_foreign_config(folder, config)
     if job.is_command:
         return True

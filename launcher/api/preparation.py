@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ringleader.cluster.files import unused
 from ringleader.cluster.run import checkpoints, lease, recovery
+from ringleader.cluster.run.course import Course, describe
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs, read_launches
 from ringleader.cluster.run.ownership import discard_if_unused
@@ -43,6 +44,8 @@ class Preparation:
         if lease.owner(folder):
             return
         if self._later and _attempts(folder) == self._attempts:
+            if (record := self._later / folder.record.name).exists():
+                record.replace(folder.record)
             checkpoints.take_back(folder, self._later)
             say("the later checkpoints are back in their place")
         elif self._is_new or self._old:
@@ -70,10 +73,20 @@ def hold(folder: RunFolder) -> lease.Lease:
 def _go_back(folder: RunFolder, step: int) -> Path | None:
     with hold(folder):
         checkpoints.verify(folder.checkpoint(step))
-        if not (later := [other for other in folder.checkpoint_steps() if other > step]):
+        later = [other for other in folder.checkpoint_steps() if other > step]
+        run = RunRecord.read_if_whole(folder.record) or RunRecord(mathematics={})
+        course = Course(begun=run.mathematics, amendments=run.amendments)
+        given_up = [x for x in course.listed() if x["step"] >= step]
+        if not (later or given_up):
             return None
         place = checkpoints.set_aside(folder, later, f"after-step-{step}")
+        if given_up:
+            run.write(place / folder.record.name)
+            run.amendments = course.before(step).amendments
+            run.write(folder.record)
     say(f"back at step {step}; the later checkpoints and rows are kept in {short(place)}")
+    for amendment in given_up:
+        say(f"set aside with them is the amendment {describe(amendment)}")
     return place
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.files import write_atomically
+from ringleader.cluster.requests import TrainRequest
 from ringleader.cluster.run.adoption import adopt
 from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.folder import RunFolder
@@ -12,8 +13,11 @@ from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.saved_config import usable_config
+from ringleader.cluster.supervision import pipeline
+from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load, resolved_text
 from ringleader.launcher.api import control
+from ringleader.launcher.api.amending import Amending
 from ringleader.launcher.api.preparation import hold
 from ringleader.launcher.backends.registry import backend_named
 from ringleader.launcher.jobs import snapshot
@@ -28,27 +32,37 @@ def resumed_job(
     target: Target,
     start: str | None = None,
     dry_run: bool = False,
+    amendments: Sequence[str] = (),
 ) -> tuple[Job, Target]:
-    """What to launch, and where. `start` names a checkpoint to go back to."""
+    """What to launch, and where. `start` names a checkpoint to go back to.
+
+    `amendments` are overrides that change the mathematics from there on.
+    """
     refuse_if_foreign(folder)
     target, directory = _as_before(folder, target)
-    job = _job(folder, [*overrides, *target.overrides()], directory, dry_run)
-    if start is not None and not dry_run and folder.rescues():
+    target = _still_waiting(folder, target)
+    path = usable_config(folder, tell)
+    chooses = (start is not None or amendments) and not dry_run
+    if chooses:
         control.refuse_if_active(folder)
+    if chooses and folder.rescues():
         with hold(folder):  # so that it can be chosen, or set aside in its turn
             adopt(folder, lambda text: tell(f"warning: {text}"))
-    step = None if start is None else choose_step(folder, job.loaded.config.validation, start)
-    return replace(job, back_to=step), target
+    rule = load(path, overrides).config.validation
+    step = None if start is None else choose_step(folder, rule, start)
+    amending = Amending(folder, path, overrides, step)
+    amend_at = amending.step_for(amendments)
+    job = _job(folder, path, [*amending.overrides, *amendments, *target.overrides()], dry_run)
+    request = job.request if amend_at is None else TrainRequest(amend_at=amend_at)
+    return replace(job, request=request, directory=directory, back_to=step), target
 
 
-def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool) -> Job:
+def _job(folder: RunFolder, path: Path, overrides: list[str], dry_run: bool) -> Job:
     """The run's own config and, if it was submitted, its frozen code."""
-    path = usable_config(folder, tell)
     saved, frozen = load(path).config, snapshot.current(folder)
     typed = load(path, overrides).config
     if frozen is None or (typed.task, typed.command) != (saved.task, saved.command):
-        job = training_job(str(path), overrides, str(folder.path))
-        return replace(job, directory=directory)
+        return training_job(str(path), overrides, str(folder.path))
     # config.yaml names other code if the job never started, or if the folder has moved.
     if frozen.applied_to(saved) != saved and not dry_run:
         control.refuse_if_active(folder)
@@ -56,7 +70,19 @@ def _job(folder: RunFolder, overrides: list[str], directory: Path, dry_run: bool
     loaded = load(path, overrides)
     loaded = replace(loaded, config=frozen.applied_to(loaded.config))
     job = job_of_config(loaded, (str(path), *overrides), folder)
-    return replace(job, directory=directory, code=frozen.path)
+    return replace(job, code=frozen.path)
+
+
+def _still_waiting(folder: RunFolder, target: Target) -> Target:
+    """A job that never got past its --after would otherwise start on an unfinished run."""
+    job = pipeline.waiting_job(folder)
+    if job is None or target.after:
+        return target
+    if target.queued:
+        return replace(target, after=job.after, after_any=job.after_any)
+    if why := pipeline.obstacle(job):
+        raise UsageError(f"{folder.path} cannot start yet: {why}; finish that run first")
+    return target
 
 
 def _as_before(folder: RunFolder, target: Target) -> tuple[Target, Path]:

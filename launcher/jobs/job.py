@@ -47,6 +47,10 @@ class Job:
         return isinstance(self.request, TrainRequest)
 
     @property
+    def amend_at(self) -> int | None:
+        return self.request.amend_at if isinstance(self.request, TrainRequest) else None
+
+    @property
     def is_command(self) -> bool:
         return isinstance(self.request, CommandRequest)
 

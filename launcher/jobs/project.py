@@ -1,9 +1,7 @@
 """Which of the user's files are code, to be frozen, and which are data, to be left in place."""
 
 import os
-import site
 import sys
-import sysconfig
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +11,7 @@ from ringleader.configs.command import PythonCall, script_place
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path
 from ringleader.configs.schema import Config
-from ringleader.configs.task_name import TaskName
+from ringleader.configs.task_name import TaskName, is_installed
 from ringleader.launcher.probe import probe
 
 CONTENTS = "snapshot.json"
@@ -52,7 +50,7 @@ def find_project(config: Config, directory: Path, folder: RunFolder) -> Project:
     project, directory = Project(), directory.resolve()
     task = _entry_point(config, directory)
     source = task.source()
-    if source is None or task.location.startswith("ringleader.") or _is_installed(source):
+    if source is None or task.location.startswith("ringleader.") or is_installed(source):
         return project
     source = source.parent.resolve() / source.name
     depth = 0 if task.is_file else task.location.count(".") + (source.stem == "__init__")
@@ -107,13 +105,7 @@ def _own_import_folders() -> list[Path]:
     """What PYTHONPATH and editable installs add to the import path."""
     added = sys.path if sys.flags.safe_path else sys.path[1:]  # the first is the program's folder
     entries = [Path(entry).resolve() for entry in added if os.path.isdir(entry)]
-    return [entry for entry in entries if not _is_installed(entry)]
-
-
-def _is_installed(path: Path) -> bool:
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    inside = any(path.resolve().is_relative_to(Path(folder).resolve()) for folder in libraries)
-    return inside or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return [entry for entry in entries if not is_installed(entry)]
 
 
 def _collect(project: Project, root: Path, left: set[Path], packages_only: bool) -> None:

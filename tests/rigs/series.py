@@ -5,6 +5,7 @@ As a program, it is a rank: `python series.py PLAN.json`. Only on one rank may a
 
 import contextlib
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -19,6 +20,14 @@ class Series:
 
         config = write_config(self.folder / "configs" / str(len(self.plan)), task, **settings)
         self.plan.append({"config": str(config), "run": str(self.folder / name), "env": env or {}})
+
+    def amend(self, step):
+        """The training that was added last amends its run from this step."""
+        self.plan[-1]["amend_at"] = step
+
+    def fall_back(self, source, step):
+        """The training that was added last has a copy of a run, whose later checkpoints are cut."""
+        self.plan[-1]["fall_back"] = [str(self.folder / source), step]
 
     def run(self):
         """The runs by name. Each has `said` and `failure` of its last training."""
@@ -36,6 +45,13 @@ class Series:
             failure = notes / "failure.json"
             run.failure = json.loads(failure.read_text()) if failure.exists() else None
         return runs
+
+
+def cut_checkpoints(run, after):
+    for checkpoint in Path(run, "checkpoints").iterdir():
+        if int(checkpoint.name.removeprefix("step-")) > after:
+            for file in checkpoint.iterdir():
+                file.write_bytes(file.read_bytes()[:100])
 
 
 def _work(plan, world):
@@ -63,11 +79,16 @@ def _work(plan, world):
     for item in plan:
         loaded, folder = load(item["config"]), RunFolder.at(item["run"])
         notes = Path(item["config"]).parent
+        if "fall_back" in item:
+            if world.rank == 0:
+                shutil.copytree(item["fall_back"][0], folder.path)
+                cut_checkpoints(folder.path, after=item["fall_back"][1])
+            world.barrier()
         folder.create()
         os.environ.update(item["env"])
         with (notes / "said.txt").open("a") as said, contextlib.redirect_stdout(said):
             try:
-                training.run_training(loaded, folder, world, build)
+                training.run_training(loaded, folder, world, build, item.get("amend_at"))
             except Exception as error:
                 if world.size > 1:
                     raise

@@ -15,9 +15,17 @@ class Interrupted(BaseException):
 
 class StopVote:
     def __init__(
-        self, world: World, deadline: float = math.inf, now: Callable[[], float] = time.time
+        self,
+        world: World,
+        deadline: float = math.inf,
+        now: Callable[[], float] = time.time,
+        until: int | None = None,
     ) -> None:
-        """At the `deadline`, the run's time budget is used up."""
+        """At the `deadline`, the run's time budget is used up.
+
+        At the step `until` an amendment begins, and the attempt ends without a vote.
+        """
+        self._until = until
         self._world = world
         self._deadline = deadline
         self._now = now
@@ -29,7 +37,14 @@ class StopVote:
 
     @property
     def how(self) -> Exit:
-        return Exit(self._result)
+        return Exit.INTERRUPTED if self._is_for_amendment else Exit(self._result)
+
+    @property
+    def _is_for_amendment(self) -> bool:
+        return self._until is not None and not self._result
+
+    def is_last(self, step: int) -> bool:
+        return self.agreed or step == self._until
 
     def check_deadline(self) -> None:
         if self._now() >= self._deadline:
@@ -55,4 +70,5 @@ class StopVote:
         """A collective: on rank 0, the reason of the first rank that asked for this stop."""
         heartbeat = self._world.heartbeat
         own = heartbeat.stop_reason if heartbeat.stop == self._result else ""
-        return next(filter(None, self._world.gather(own)), None)
+        reason = next(filter(None, self._world.gather(own)), None)
+        return "it goes on with its amendment" if self._is_for_amendment else reason

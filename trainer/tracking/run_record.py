@@ -10,12 +10,12 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import resume_rules
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.cluster.run.records import Amendment, AttemptRecord, Module, RunRecord
 from ringleader.cluster.run.saved_config import write_config
 from ringleader.cluster.supervision.summaries import summarise_previous
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config
-from ringleader.configs.task_name import TaskName
+from ringleader.configs.task_name import TaskName, file_digest
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.writers import Writers
@@ -39,12 +39,22 @@ class RunRecorder(Tracker):
         self._index = CheckpointIndex(folder)
         self._now = now
         self._timesheet = timesheet
+        self._amendments = run.amendments
+        self._until: int | None = None
+
+    def follow(self, amendments: list[Amendment], until: int | None) -> None:
+        """They are recorded after a step or a stop, so a job that cannot train amends nothing.
+
+        At the step `until`, the launch goes on with another attempt.
+        """
+        self._amendments, self._until = amendments, until
 
     def define(self, examples: Mapping[str, int]) -> None:
         """For a run with no checkpoint: from now on, a resume must match this."""
         self._run.mathematics = mathematics(self._config)
         self._run.task_sha256 = TaskName.parse(self._config.task).source_digest()
         self._run.examples = dict(examples)
+        self._run.amendments, self._run.modules = [], {}
 
     def check_examples(self, examples: Mapping[str, int]) -> None:
         """For a resume: a split may be new, but none may have changed its size."""
@@ -58,6 +68,9 @@ class RunRecorder(Tracker):
         summarise_previous(self._folder, attempt.launch)
         attempt.restored, attempt.saved_step = attempt.updated, attempt.first_step
         self._run.attempts.append(attempt)
+        for name, path in TaskName.parse(self._config.task).imports().items():
+            if name not in self._run.modules:
+                self._run.modules[name] = Module(path=str(path), sha256=file_digest(path))
         write_config(self._folder, self._config)
         self._find_best()
         self._refresh()
@@ -65,7 +78,8 @@ class RunRecorder(Tracker):
 
     def progress(self, step: int, fraction: float) -> None:
         self._attempt.step = step
-        if self._now() - self._attempt.updated > _REFRESH_SECONDS:
+        is_news, self._run.amendments = self._run.amendments != self._amendments, self._amendments
+        if is_news or self._now() - self._attempt.updated > _REFRESH_SECONDS:
             self._write()
 
     def throughput(self, step: int, throughput: Throughput) -> None:
@@ -78,7 +92,9 @@ class RunRecorder(Tracker):
         self._write()
 
     def end(self, step: int, how: Exit, reason: str | None) -> None:
-        self._attempt.exit, self._attempt.stop_reason = how, reason
+        self._run.amendments = self._amendments
+        if (step, how) != (self._until, Exit.INTERRUPTED):  # or that would hide a later failure
+            self._attempt.exit, self._attempt.stop_reason = how, reason
         self._write()
 
     @property

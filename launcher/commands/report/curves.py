@@ -1,6 +1,7 @@
 """The tables under metrics/ as charts. A chart draws only numbers: names stay in the page."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -49,6 +50,7 @@ class Line:
     name: str
     colour: str
     points: list[tuple[float, float]]
+    marks: Sequence[int] = ()  # where its run was amended
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ class Chart:
                 marker = "o" if len(x) <= 30 and line.colour != _OTHERS else ""
                 size = 6 if len(x) == 1 else 3
                 axes.plot(x, y, color=line.colour, linewidth=1.4, marker=marker, markersize=size)
+            marks = {x: line.colour for line in reversed(self.lines) for x in line.marks}
+            for number, (mark, colour) in enumerate(marks.items()):
+                axes.axvline(mark, color=colour, linewidth=0.9, ls="--", gid=f"amendment-{number}")
             if self.logarithmic:
                 axes.set_yscale("log")
                 low, high = axes.get_ylim()
@@ -98,20 +103,20 @@ def of_one(run: RunPage) -> list[Chart]:
     colours = {split: COLOURS[n % len(COLOURS)] for n, split in enumerate(run.tables)}
     names = [name for rows in run.tables.values() for name in score_names(rows[-1])]
     scores = sorted(dict.fromkeys(names), key=lambda name: _place(name, run))
-    train = run.tables.get("train", [{}])
+    train, marks = run.tables.get("train", [{}]), run.marks("step")
     others = [name for name in train[-1] if name not in (*scores, *POSITION_COLUMNS)]
     charts = [
         Chart(
             name,
             [
-                Line(split, colours[split], _points(rows, name))
+                Line(split, colours[split], _points(rows, name), marks)
                 for split, rows in run.tables.items()
             ],
             from_zero=name in others and name.startswith("lr"),
         )
         for name in (*scores, *others)
     ]
-    speed = Chart(SPEED, [Line("train", COLOURS[0], speeds(train))], from_zero=True)
+    speed = Chart(SPEED, [Line("train", COLOURS[0], speeds(train), marks)], from_zero=True)
     return _drawable([*charts, speed])
 
 
@@ -120,7 +125,7 @@ def of_several(runs: list[RunPage]) -> list[Chart]:
     runs = runs[:MAX_LINES]
     colours = COLOURS + [_OTHERS] * len(runs)
     # A step is not the same amount of work in batches of different sizes.
-    batches = {run.config.train.batch_size for run in runs if run.tables}
+    batches = {tuple(run.batch_sizes) for run in runs if run.tables}
     axis = "step" if len(batches) == 1 else "examples"
     columns = dict.fromkeys(
         (split, name)
@@ -131,12 +136,12 @@ def of_several(runs: list[RunPage]) -> list[Chart]:
     charts = []
     for split, name in sorted(columns, key=lambda c: (_place(c[1], runs[0]), c[0] == "train")):
         lines = [
-            Line(run.label, colour, _points(run.tables.get(split, []), name, axis))
+            Line(run.label, colour, _points(run.tables.get(split, []), name, axis), run.marks(axis))
             for run, colour in zip(runs, colours, strict=False)
         ]
         charts.append(Chart(f"{split} {name}", lines, axis))
     lines = [
-        Line(run.label, colour, speeds(run.tables.get("train", []), axis))
+        Line(run.label, colour, speeds(run.tables.get("train", []), axis), run.marks(axis))
         for run, colour in zip(runs, colours, strict=False)
     ]
     return _drawable([*charts, Chart(SPEED, lines, axis, from_zero=True)])

@@ -1,4 +1,4 @@
-"""Files that go into the page whole: pictures and CSV tables."""
+"""Files that go into the page whole: pictures, texts and CSV tables."""
 
 import base64
 import csv
@@ -14,6 +14,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.reading.text import read_text
 
 MAX_PICTURE_BYTES = 1 << 20
+MAX_TEXT_CHARACTERS = 20_000
 _SHRUNK = (1600, 1600)
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?(e[-+]?\d+)?")
 
@@ -41,6 +42,11 @@ def image(path: Path) -> str | None:
             return data_url("jpeg", smaller.getvalue())
     except (OSError, SyntaxError, Image.DecompressionBombError):
         return None
+
+
+def excerpt(path: Path) -> str:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(MAX_TEXT_CHARACTERS) + ("…" if file.read(1) else "")
 
 
 def sheet(path: Path) -> Sheet:

@@ -2,9 +2,11 @@
 
 import shlex
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ringleader.cluster.run.course import describe
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import AttemptRecord, RunRecord
 from ringleader.cluster.run.saved_config import config_file
@@ -22,7 +24,7 @@ from ringleader.launcher.commands.report.attempts import (
     shares,
     step_shares,
 )
-from ringleader.launcher.commands.report.embedding import Sheet, image, sheet
+from ringleader.launcher.commands.report.embedding import Sheet, excerpt, image, sheet
 from ringleader.launcher.summary import score_names
 
 _ROWS = 5000  # of each table, evenly spread
@@ -49,7 +51,9 @@ class RunPage:
     @property
     def settings(self) -> dict[str, str]:
         """A script trains as it likes, so the defaults say nothing about it."""
-        return self.chosen_settings if self.is_script else _flat(as_data(self.config))
+        if self.is_script:
+            return self.chosen_settings
+        return _flat(as_data(self.config)) | {"amended": "; ".join(self.amendments)}
 
     @property
     def chosen_settings(self) -> dict[str, str]:
@@ -60,6 +64,27 @@ class RunPage:
             for key, value in _flat(as_data(self.config)).items()
             if usual.get(key) != value and key not in shown_above
         }
+
+    @property
+    def amendments(self) -> list[str]:
+        return [describe(amendment) for amendment in self.status["amendments"]]
+
+    @property
+    def batch_sizes(self) -> list[tuple[int, int]]:
+        """Each with the step from which it holds."""
+        amendments, key = self.status["amendments"], "train.batch_size"
+        later = [(x["step"], x["settings"][key]) for x in amendments if key in x["settings"]]
+        return [(0, self.config.train.batch_size), *later]
+
+    def marks(self, axis: str) -> list[int]:
+        """Where it was amended, in steps or examples."""
+        steps = [amendment["step"] for amendment in self.status["amendments"]]
+        stretches = list(pairwise([*self.batch_sizes, (max(steps, default=0), 0)]))
+        examples = [
+            sum(size * max(min(step, end) - start, 0) for (start, size), (end, _) in stretches)
+            for step in steps
+        ]
+        return steps if axis == "step" else examples
 
     @property
     def config_text(self) -> str:
@@ -102,10 +127,17 @@ class RunPage:
 
     @property
     def pictures(self) -> list[tuple[str, int, str | None]]:
-        """The newest of each name, with its step."""
-        paths = sorted(self.folder.pictures.glob("step-*/*.png"))
+        return [(name, step, image(path)) for name, step, path in self._newest("png")]
+
+    @property
+    def texts(self) -> list[tuple[str, int, str]]:
+        return [(name, step, excerpt(path)) for name, step, path in self._newest("txt")]
+
+    def _newest(self, suffix: str) -> list[tuple[str, int, Path]]:
+        """The newest file of each name among the pictures, with its step."""
+        paths = sorted(self.folder.pictures.glob(f"step-*/*.{suffix}"))
         newest = {path.stem: path for path in paths if path.parent.name[5:].isdecimal()}
-        return [(name, int(path.parent.name[5:]), image(path)) for name, path in newest.items()]
+        return [(name, int(path.parent.name[5:]), path) for name, path in newest.items()]
 
 
 def read_run(status: dict[str, Any]) -> RunPage:

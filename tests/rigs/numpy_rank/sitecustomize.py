@@ -8,10 +8,12 @@ from pathlib import Path
 def _train(request, loaded, folder, world):
     sys.path.append(str(Path(__file__).parents[3]))
     # NumPy starts threads, which have to wait until the guard has forked the rank.
+    from ringleader.trainer.actions.pausing import pausing
     from ringleader.trainer.training import run_training
     from tests.rigs.numpy_rank.smooth import build
 
-    return run_training(loaded, folder, world, build)
+    pausable = pausing(build, request.pause_after)
+    return run_training(loaded, folder, world, pausable, request.amend_at)
 
 
 if "ringleader.trainer" in sys.orig_argv:

@@ -85,7 +85,7 @@ def build(loaded, claim):
         state,
         broadcast,
         actions,
-        lambda n: Fraction(n * size, counts["train"]),
+        lambda n: Fraction(claim.examples_at(n), counts["train"]),
         facts,
     )
     order = Order(counts["train"], 1, config.seed, "train", shuffled=True)

@@ -1,4 +1,3 @@
-import math
 from fractions import Fraction
 
 import pytest
@@ -192,7 +191,7 @@ def test_released_hashes_never_change(config):
 
 def test_a_difference_shows_both_sides(config):
     was, now = (mathematics(config("task: classify", o)) for o in ("seed=1", "train.clip_norm=2"))
-    expected = ["seed: was 1, now the default", "train.clip_norm: was the default, now 2.0"]
+    expected = ["seed: was 1, now 0", "train.clip_norm: was not set, now 2.0"]
     assert difference(was, now) == expected
 
 
@@ -219,7 +218,7 @@ def test_memory_is_read_as_slurm_does():
 
 def test_a_tenth_of_an_epoch_never_drifts():
     tenth = units.Duration.parse("0.1 epochs")
-    counts = [tenth.count(step, math.nan, Fraction(30)) for step in range(3000)]
+    counts = [step // tenth.in_steps(Fraction(30)) for step in range(3000)]
     assert counts == [step // 3 for step in range(3000)]
 
 
