@@ -32,7 +32,9 @@ COMMANDS = {
         "logs": "runs",
         "stop": "runs",
         "runs": "runs",
+        "clean": "clean.command",
         "report": "report.command",
+        "sync": "sync.command",
     },
     "Use": {"evaluate": "evaluate", "predict": "predict", "export": "export"},
 }

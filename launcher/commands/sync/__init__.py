@@ -1,0 +1,1 @@
+"""`ringleader sync`: a copy of a run in MLflow or Weights & Biases."""

@@ -1,0 +1,165 @@
+"""Runs in MLflow. The mark and the outcome are tags, since only those can be changed."""
+
+import json
+import os
+import re
+from functools import cache
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
+
+from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
+from ringleader.configs.errors import UsageError
+from ringleader.configs.loader import resolved_text
+from ringleader.launcher.commands.sync.source import Picture, Source, digest
+from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark
+from ringleader.launcher.messages import tell
+
+_OURS = "ringleader."
+_KEY, _MARK = "ringleader.sync.key", "ringleader.sync.mark"
+_STATUS = {
+    "pending": "SCHEDULED",
+    "running": "RUNNING",
+    "stopped": "KILLED",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+}
+
+
+class Mlflow:
+    def __init__(self) -> None:
+        self._client = client = MlflowClient()
+        if number := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            found = client.get_experiment(number)
+        else:
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_PROJECT
+            named = client.get_experiment_by_name(name)
+            found = named or client.get_experiment(client.create_experiment(name))
+        if found.lifecycle_stage != "active":
+            raise UsageError(
+                f"MLflow's experiment {found.name} has been deleted; restore it, or name another "
+                "in MLFLOW_EXPERIMENT_NAME"
+            )
+        self._experiment = found.experiment_id
+        self.destination = f"experiment {found.name} at {_address(client)}"
+
+    def find(self, key: str) -> list[Copy]:
+        runs = self._client.search_runs([self._experiment], f"tags.`{_KEY}` = '{key}'")
+        return [_Run(self._client, run) for run in sorted(runs, key=lambda run: run.info.run_id)]
+
+    def create(self, source: Source, replaced: Copy | None) -> Copy:
+        tags = {"mlflow.runName": _text(source.name), "mlflow.source.name": "ringleader"}
+        if isinstance(replaced, _Run):
+            old = self._client.get_run(replaced.id).data.tags
+            tags |= {name: value for name, value in old.items() if not name.startswith(_OURS)}
+        tags |= {_KEY: source.key, _MARK: Mark(reached=source.reached).model_dump_json()}
+        run = self._client.create_run(self._experiment, int(source.started * 1000), tags)
+        return _Run(self._client, run)
+
+
+class _Run:
+    def __init__(self, client: MlflowClient, run: Run) -> None:
+        self._client, self.id = client, run.info.run_id
+        self._experiment = run.info.experiment_id
+        self._params: dict[str, str] = dict(run.data.params)
+        self._outcome = {x for x in run.data.tags if x.startswith(_OURS)} - {_KEY, _MARK}
+        self.mark = Mark.model_validate_json(run.data.tags[_MARK])
+
+    @property
+    def place(self) -> str:
+        if (address := _address(self._client)).startswith("http"):
+            return f"{address.rstrip('/')}/#/experiments/{self._experiment}/runs/{self.id}"
+        return f"run {self.id}"
+
+    def obstacle(self, source: Source) -> str | None:
+        # A database takes the same point twice as one. The old store in plain files does not.
+        in_files = re.match(r"file:|[^:]*$", self._client.tracking_uri)
+        if self.mark.begun != self.mark.done and in_files:
+            return "the last sync was interrupted"
+        now = _params(source)
+        changed = [name for name in now if self._params.get(name, now[name]) != now[name]]
+        return f"MLflow cannot change the parameter {changed[0]}" if changed else None
+
+    def note(self, mark: Mark) -> None:
+        self._client.set_tag(self.id, _MARK, mark.model_dump_json(), synchronous=True)
+        self.mark = mark
+
+    def add_rows(self, source: Source, rows: list[tuple[str, Row]]) -> None:
+        metrics = [
+            # The time is the row's own, so that a point which is sent again is the same point.
+            Metric(name, value, _time(source, row), int(row["step"]))
+            for split, row in rows
+            for column, value in row.items()
+            if (name := _metric(split, column))
+        ]
+        self._client.log_batch(self.id, metrics, synchronous=True)
+
+    def add_picture(self, picture: Picture) -> None:
+        # log_image would give each call a new file.
+        step, name = picture.path.parent.name, _name(picture.path.stem)
+        if (text := picture.text) is None:
+            self._client.log_artifact(self.id, str(picture.path), f"pictures/{step}")
+        else:
+            self._client.log_text(self.id, text, f"texts/{step}/{name}.txt")
+
+    def describe(self, source: Source) -> None:
+        if new := {x: value for x, value in _params(source).items() if x not in self._params}:
+            self._client.log_text(self.id, resolved_text(source.config), "config.yaml")
+        outcome = {_OURS + name: _text(value) for name, value in source.outcome.items()}
+        params, tags = [Param(*x) for x in new.items()], [RunTag(*x) for x in outcome.items()]
+        self._client.log_batch(self.id, [], params, tags, synchronous=True)
+        for name in self._outcome - outcome.keys():
+            self._client.delete_tag(self.id, name)
+        self._params, self._outcome = self._params | new, set(outcome)
+        status = _STATUS[source.outcome["state"]]
+        if source.is_live:
+            self._client.update_run(self.id, status)
+        else:
+            ends = [_time(source, rows[-1]) for rows in source.tables.values()]
+            self._client.set_terminated(self.id, status, max(ends, default=_time(source, {})))
+
+    def close(self) -> None:
+        pass
+
+    def delete(self) -> None:
+        self._client.delete_run(self.id)
+
+
+def _address(client: MlflowClient) -> str:
+    """Without a password."""
+    return re.sub(r"//[^/]*@|\?.*", lambda x: "//" * (x[0][0] == "/"), client.tracking_uri)
+
+
+def _time(source: Source, row: Row) -> int:
+    return int((source.started + row.get("elapsed", 0)) * 1000)
+
+
+def _params(source: Source) -> dict[str, str]:
+    return {_name(name): _text(value) for name, value in source.settings.items()}
+
+
+def _metric(split: str, column: str) -> str | None:
+    if column in POSITION_COLUMNS:
+        return column if split == "train" and column != "step" else None
+    return _name(f"{split}/{column}")
+
+
+@cache
+def _name(name: str) -> str:
+    """One that MLflow takes. Names that differ still do."""
+    plain = re.sub(r"[^\w.\- /]", "_", name)
+    if any(part in ("", ".") or part.startswith("..") for part in plain.split("/")):
+        plain = re.sub(r"[./]", "_", plain)
+    if plain == name and len(name) <= MAX_ENTITY_KEY_LENGTH:
+        return name
+    plain = f"{plain[: MAX_ENTITY_KEY_LENGTH - 7]}-{digest(name)[:6]}"
+    tell(f"warning: MLflow does not take the name {name}, so it is {plain} there")
+    return plain
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = text.encode(errors="replace").decode()
+    return text if len(text) <= MAX_PARAM_VAL_LENGTH else f"{text[: MAX_PARAM_VAL_LENGTH - 3]}..."
