@@ -89,7 +89,7 @@ class RankResources:
     @classmethod
     def read(cls, environment: Mapping[str, str] = os.environ) -> "RankResources":
         cpus = environment.get("SLURM_CPUS_PER_TASK", "")
-        threads = _threads_per_core(environment)
+        threads = threads_per_core(environment)
         return cls(
             host=socket.gethostname(),
             cores=tuple(core[:threads] for core in _physical_cores(os.sched_getaffinity(0))),
@@ -184,7 +184,7 @@ def _is_unbound(environment: Mapping[str, str], needed: int) -> bool:
     return cpus == os.sched_getaffinity(os.getppid()) and len(cpus) >= needed
 
 
-def _threads_per_core(environment: Mapping[str, str]) -> int | None:
+def threads_per_core(environment: Mapping[str, str]) -> int | None:
     """How many a Slurm job has asked to use. Unless srun binds, a rank is given all the same."""
     if (asked := environment.get("SLURM_THREADS_PER_CORE", "")).isdecimal():
         return int(asked) or None

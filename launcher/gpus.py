@@ -36,17 +36,21 @@ def count_present(listing: str) -> int:
 
 
 def count_visible(listing: str) -> int:
-    """How many of the GPUs in nvidia-smi's listing a rank with our environment would see."""
+    return len(visible_names(listing))
+
+
+def visible_names(listing: str) -> list[str]:
+    """The GPUs of nvidia-smi's listing that a rank with our environment would see, for CUDA."""
     present = count_present(listing)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None or not present:
-        return present
+        return list(map(str, range(present)))
 
     def is_valid(name: str) -> bool:
         return int(name) < present if name.isdecimal() else name.startswith(("GPU-", "MIG-"))
 
     # CUDA ignores an invalid entry, such as -1, and everything after it.
-    return len(list(takewhile(is_valid, (name.strip() for name in visible.split(",")))))
+    return list(takewhile(is_valid, (name.strip() for name in visible.split(","))))
 
 
 def refuse_shared_gpus(ranks: int, gpus: int, host: str, remedy: str) -> None:

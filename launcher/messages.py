@@ -1,7 +1,10 @@
 """What the launcher has to say, as log records. By default Python shows only the warnings."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from ringleader.cluster.terminal import printable
@@ -13,6 +16,27 @@ tell = log.warning  # for warnings and verdicts, which stay out of a redirected 
 # While this has a handler, rank 0 reports its progress in place of printing it. A record's `msg` is
 # a Progress, or None at the end of a launch.
 progress = logging.Logger("ringleader.progress")
+
+_prefix = ContextVar("prefix", default="")
+
+
+@contextmanager
+def prefixed(text: str) -> Iterator[None]:
+    """Mark each line that is said in here, or by a job that starts in here, as one job's."""
+    token = _prefix.set(text)
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
+
+
+def _add_prefix(record: logging.LogRecord) -> bool:
+    if text := _prefix.get():
+        record.msg, record.args = textwrap.indent(record.getMessage().lstrip("\n"), text), ()
+    return True
+
+
+log.addFilter(_add_prefix)
 
 
 class Progress(NamedTuple):

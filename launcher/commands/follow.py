@@ -1,7 +1,7 @@
 """Waiting for jobs in the foreground, where Ctrl-C asks them to save and stop."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from ringleader.launcher.api.launch import launch
 from ringleader.launcher.backends.polling import sharing_answers
 from ringleader.launcher.backends.registry import backend_for
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.messages import say, tell
+from ringleader.launcher.messages import prefixed, say, tell
 from ringleader.launcher.target import Target
 
 _REASONS: dict[int, str] = {
@@ -36,27 +36,40 @@ def run_job(job: Job, target: Target, dry_run: bool = False) -> Exit:
     return Exit.FINISHED
 
 
-def follow(handles: Sequence[RunHandle], target: Target) -> Ending:
-    """Jobs that are queued and not waited for count as finished."""
+def follow(
+    handles: Sequence[RunHandle],
+    target: Target,
+    more: Callable[[], tuple[RunHandle, str] | None] = lambda: None,
+) -> Ending:
+    """Jobs that are queued and not waited for count as finished.
+
+    `more` starts a further job if there is room for one, and gives the prefix of its lines.
+    """
     if target.queued and not target.wait:
         return Ending([run.outcome.exit if run.outcome else Exit.FINISHED for run in handles])
     # A closed terminal ends only the following of a queued job, and nothing under nohup.
     heeds_hangup = not target.queued and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    waiting, exits, stopping = list(handles), [], False
+    waiting, exits, stopping = dict.fromkeys(handles, ""), [], False
     with _catching([n for n in _REASONS if n != signal.SIGHUP or heeds_hangup]) as caught:
-        while waiting:
+        while True:
+            while not caught and (started := more()):
+                waiting.update([started])
+            if not waiting:
+                break
             if caught and not stopping:
                 stopping = True
                 with sharing_answers():  # a silent scheduler is waited for once
                     for handle in waiting:
                         handle.stop(_REASONS[caught[0]])
                 say("saving and stopping; press Ctrl-C again to end at once, unsaved")
-            for handle in list(waiting):
+            for handle, prefix in list(waiting.items()):
                 if caught.count(signal.SIGINT) > 1:
                     handle.kill(_REASONS[caught[0]])
-                if outcome := handle.wait((0.3 if target.queued else 0.1) / len(waiting)):
+                with prefixed(prefix):
+                    outcome = handle.wait((0.3 if target.queued else 0.1) / len(waiting))
+                if outcome:
                     exits.append(outcome.exit)
-                    waiting.remove(handle)
+                    del waiting[handle]
     return Ending(exits, bool(caught))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ringleader.cluster.hosts import distribute, expand, expand_counts
+from ringleader.cluster.placement import threads_per_core
 from ringleader.cluster.supervision.failing_hosts import slots_without
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import slurm_variables
@@ -28,6 +29,14 @@ _GPU_INDICES = re.compile(r"(?:^|,)gpu\b[^(]*\(IDX:([\d,-]+)\)")
 class NodeShare:
     cpus: int
     gpus: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """What each rank of a step has to itself, while other steps run beside it."""
+
+    cpus: int
+    has_gpu: bool
 
 
 def read_nodes(description: str) -> dict[str, NodeShare]:
@@ -83,6 +92,13 @@ def _as_steps_count(nodes: dict[str, NodeShare]) -> dict[str, NodeShare]:
     return {name: replace(node, cpus=min(node.cpus, cpus)) for (name, node), cpus in pairs}
 
 
+def cpus_per_core(nodes: Collection[str]) -> int:
+    """How many of the job's CPUs make a core, which Slurm gives to only one step."""
+    answer = patiently(lambda: probe("sinfo", "-h", "-a", "-e", "-n", ",".join(nodes), "-o", "%Z"))
+    present = max((int(word) for word in answer.stdout.split() if word.isdecimal()), default=1)
+    return min(present, threads_per_core(os.environ) or present)
+
+
 def in_step() -> bool:
     """Whether srun started this process. salloc's interactive step has a number out of range."""
     return 0 <= int(os.environ.get("SLURM_STEP_ID", -1)) < 0xFFFFFFF0
@@ -106,7 +122,8 @@ def _tasks_are_made_up(nodes: int) -> bool:
 class InAllocation:
     nodes: dict[str, NodeShare]
     asked: int | None  # by -n
-    moved: dict[str, int] | None = None  # the slots, once a node has been left out
+    moved: dict[str, int] | None = None  # the slots, once a node has been left out or shared out
+    part: Part | None = None
 
     @property
     def slots(self) -> dict[str, int]:
@@ -115,7 +132,12 @@ class InAllocation:
 
     def without(self, hosts: Collection[str]) -> Self | None:
         slots = slots_without(hosts, self._room(), self.ranks)
-        return replace(self, moved=slots) if slots else None
+        return replace(self, moved=slots) if slots and not self.part else None
+
+    @property
+    def divides_nodes(self) -> bool:
+        """Whether Slurm keeps apart the steps on one node. Those within a step overlap."""
+        return bool(self._start.pmi) and not in_step()
 
     def _room(self) -> dict[str, int]:
         """One rank for each task that was asked for, else for each GPU, else for each node."""
@@ -133,7 +155,9 @@ class InAllocation:
     def line(self, added: Iterable[str]) -> StartLine:
         line, gpus = self._line(), sum(self.nodes[name].gpus for name in self.slots)
         wrapper = slurm_variables.srun_wrapper()
-        if gpus and {"SLURM_GPUS", *GPU_BINDING} & os.environ.keys():
+        if self.part and self.part.has_gpu and self.divides_nodes:
+            wrapper += ["env", "-u", "SLURM_GPUS_PER_NODE", *sharing_gpus(self.ranks)]
+        elif gpus and {"SLURM_GPUS", *GPU_BINDING} & os.environ.keys():
             wrapper += sharing_gpus(gpus)
         return replace(line, wrapper=wrapper)
 
@@ -169,6 +193,11 @@ class InAllocation:
         asked = os.environ.get("SLURM_CPUS_PER_TASK", "")
         if asked.isdecimal() and list(slots.values()) == _asked_tasks():
             cpus = min(cpus, int(asked))
+        binds = "SLURM_CPU_BIND" in os.environ and not in_step()  # or it is that step's mask
+        if self.part and self.divides_nodes:
+            # With --mem=0 a step may use the job's memory, and keeps none from the others.
+            options += ["--exact", "--mem=0", "--cpu-bind=cores"]
+            cpus, binds = self.part.cpus, True
         if not cpus:
             options.append("--overcommit")
         if in_step():  # which holds the resources
@@ -178,6 +207,6 @@ class InAllocation:
             ranks_per_node=self.ranks // len(slots) if alike else None,
             cpus_per_rank=cpus or 1,
             pmi=chosen,
-            binds="SLURM_CPU_BIND" in os.environ and not in_step(),  # or it is that step's mask
+            binds=binds,
             options=options,
         )

@@ -26,9 +26,14 @@ _SHOWN = 8
 class ThisHost:
     ranks: int
     remembered: bool = True  # not a job's own number, since the next job may be larger
+    cpus: tuple[int, ...] = ()  # its share, beside other jobs
+    gpus: tuple[str, ...] = ()
 
     def line(self, added: Iterable[str]) -> StartLine:
-        return on_this_host(mpi.find_mpirun(), self.ranks)
+        wrapper = ["env", f"CUDA_VISIBLE_DEVICES={','.join(self.gpus)}"] if self.gpus else []
+        if self.cpus:
+            wrapper += ["taskset", "--cpu-list", ",".join(map(str, self.cpus))]
+        return replace(on_this_host(mpi.find_mpirun(), self.ranks), wrapper=wrapper)
 
     def check(self, job: Job) -> None:
         remedy = "lower -n, or hide the GPUs with CUDA_VISIBLE_DEVICES= to train on the CPU"

@@ -9,11 +9,10 @@ from pathlib import Path
 import xxhash
 
 from ringleader.cluster.files import write_atomically
-from ringleader.cluster.run.ownership import is_ours
+from ringleader.cluster.run.ownership import XLA_ENTRY, is_ours
 
 # Every rank holds its entries in memory, and each change of the task's code adds more.
 MOST_BYTES = 512 << 20
-_MARK = b"Ringleader's copy of what XLA compiled\n"
 _NAMES = re.compile(r"[0-9a-f]{16}-.+\.pb|\.[0-9a-f]{32}\.partial")
 
 
@@ -47,7 +46,7 @@ class XlaStore:
     def write(self, platform: str, name: str, entry: bytes) -> None:
         """Several ranks may write the same one at once."""
         path = self._folder / f"{platform}-{name}"
-        if len(entry) < MOST_BYTES and self._bytes() < MOST_BYTES and is_ours(path, _MARK):
+        if len(entry) < MOST_BYTES and self._bytes() < MOST_BYTES and is_ours(path, XLA_ENTRY):
             write_atomically(path, _header(path.name, entry) + entry, shared=True)
 
     def clear(self) -> None:
@@ -60,7 +59,7 @@ class XlaStore:
     def _own_files(self) -> list[Path]:
         names = sorted(os.listdir(self._folder)) if self._folder.is_dir() else []
         paths = (self._folder / name for name in names if _NAMES.fullmatch(name))
-        return [path for path in paths if is_ours(path, _MARK)]
+        return [path for path in paths if is_ours(path, XLA_ENTRY)]
 
     def _bytes(self) -> int:
         total = 0
@@ -73,4 +72,4 @@ class XlaStore:
 def _header(name: str, entry: bytes) -> bytes:
     digest = xxhash.xxh3_128(name.encode())
     digest.update(entry)
-    return _MARK + digest.digest()
+    return XLA_ENTRY + digest.digest()

@@ -1,9 +1,10 @@
-"""Jobs whose ranks this process starts, one job at a time."""
+"""Jobs whose ranks this process starts."""
 
 import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from typing import Self
 
 from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.supervision.budget import refuse_if_used_up
@@ -16,7 +17,8 @@ from ringleader.launcher.jobs.job import Job, new_job_id
 from ringleader.launcher.jobs.snapshot import git_commit
 from ringleader.launcher.messages import tell
 from ringleader.launcher.setup.install import ensure
-from ringleader.launcher.starters.choice import choose_starter
+from ringleader.launcher.starters.choice import Starter, choose_starter
+from ringleader.launcher.starters.shares import divide
 from ringleader.launcher.target import Target
 
 
@@ -24,10 +26,14 @@ class Local:
     name, queues = "local", False
     query = staticmethod(launcher_activity)
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, share: Starter | None = None) -> None:
         self._made: float | None = time.monotonic()
-        self._starter = choose_starter(target.ranks, target.hosts, target.hostfile, target)
-        self._verbose = target.verbose
+        self._starter = share or choose_starter(target.ranks, target.hosts, target.hostfile, target)
+        self._target = target
+
+    def divided(self, parts: int) -> list[Self]:
+        ranks = self._starter.ranks if self._target.names_ranks else None
+        return [type(self)(self._target, share) for share in divide(self._starter, ranks, parts)]
 
     def render(self, *jobs: Job, limit: int | None = None) -> str:
         start = [*self._starter.command(), sys.executable]
@@ -52,7 +58,7 @@ class Local:
         return self._starter.uses_srun
 
     def start(self, job: Job) -> StartedJob:
-        if self._verbose:
+        if self._target.verbose:
             tell(self.render(job))
         facts = {"options": self._starter.options(), "git_commit": git_commit(job.directory)}
         record = new_record(job, new_job_id(), self.name, self._starter.ranks, **facts)

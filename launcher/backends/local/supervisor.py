@@ -12,6 +12,7 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from contextvars import copy_context
 from itertools import count
 from pathlib import Path
 
@@ -50,7 +51,7 @@ class Supervisor:
         self._environment = dict(os.environ)  # the caller may set others for its next job
         self._outcome: Future[Outcome] = Future()
         # If this process ends first, the ranks lose their tether, and so save and stop.
-        threading.Thread(target=self._supervise, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[self._supervise], daemon=True).start()
 
     def poll(self, seconds: float) -> Outcome | None:
         return self._outcome.result() if wait([self._outcome], seconds).done else None

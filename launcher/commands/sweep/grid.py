@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -12,6 +12,8 @@ from pathlib import Path
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import resolved_text
+from ringleader.configs.schema import MATHEMATICS, Config
+from ringleader.launcher.commands.sweep.ranges import Axis, Range, draw, refuse_range_in_list
 from ringleader.launcher.jobs.job import Job, training_job
 from ringleader.launcher.target import as_overrides
 
@@ -47,13 +49,19 @@ def split_values(text: str) -> list[str]:
 
 
 def make_points(
-    config: str, arguments: Sequence[str], fixed: Sequence[str], root: Path | None
+    config: str,
+    arguments: Sequence[str],
+    fixed: Sequence[str],
+    root: Path | None,
+    random: int | None = None,
 ) -> list[Point]:
-    """Every combination, the last key turning fastest. `fixed` overrides are never split."""
+    """So many `random` combinations, or all of them. `fixed` overrides are never split."""
     axes = _read_axes(arguments)
+    swept = [key for key, axis in axes.items() if isinstance(axis, Range) or axis[1:]]
     points = []
-    for choice in product(*axes):
-        own = tuple(setting for setting, axis in zip(choice, axes, strict=True) if axis[1:])
+    for values in draw(axes, random) if random else _grid(axes):
+        settings = {key: f"{key}={value}" for key, value in zip(axes, values, strict=True)}
+        own, choice = tuple(settings[key] for key in swept), settings.values()
         try:
             points.append(Point(own, training_job(config, [*choice, *fixed], None)))
         except UsageError as error:
@@ -62,13 +70,20 @@ def make_points(
     sharing = defaultdict(list)
     for point in points:
         sharing[point.job.folder].append(point)
-    points = [_finished(point, sharing[point.job.folder], root) for point in points]
+
+    def apart(point: Point) -> list[str]:
+        if random:  # a later draw may share the folder, and must not rename this one
+            return [s for s in point.settings if not _decides_folder(s.partition("=")[0])]
+        sharers = sharing[point.job.folder]
+        return [s for s in point.settings if any(s not in other.settings for other in sharers)]
+
+    points = [_finished(point, apart(point), root) for point in points]
     _refuse_repeats(points, lambda job: str(job.folder.path))
     return points
 
 
-def _read_axes(arguments: Sequence[str]) -> list[list[str]]:
-    axes: dict[str, list[str]] = {}
+def _read_axes(arguments: Sequence[str]) -> dict[str, Axis]:
+    axes: dict[str, Axis] = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
         key, values = key.strip(), split_values(text)
@@ -81,10 +96,36 @@ def _read_axes(arguments: Sequence[str]) -> list[list[str]]:
                 f"{argument} has an empty value; leave no space after a comma, and write null "
                 'or "" where you mean nothing'
             )
-        axes[key] = [f"{key}={value}" for value in values]
-    if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
-        raise UsageError(f"this grid has {size:,} points, and a sweep may have {MAX_POINTS:,}")
-    return list(axes.values())
+        if not (span := Range.read(key, text)):
+            refuse_range_in_list(key, values)
+        axes[key] = span or values
+    return axes
+
+
+def _grid(axes: dict[str, Axis]) -> Iterable[tuple[str, ...]]:
+    """The last key turns fastest."""
+    lists = []
+    for key, axis in axes.items():
+        if isinstance(axis, Range):
+            raise UsageError(f"{key} has a range; say how many points to draw, as with --random 20")
+        lists.append(axis)
+    if (size := math.prod(map(len, lists))) > MAX_POINTS:
+        raise UsageError(
+            f"this grid has {size:,} points, and a sweep may have {MAX_POINTS:,}; --random N "
+            "draws some of them"
+        )
+    return product(*lists)
+
+
+def _decides_folder(key: str) -> bool:
+    """Whether every value of the setting gives `run` another folder."""
+    first, _, rest = key.partition(".")
+    if first in ("name", "task", "params", "command"):
+        return True
+    if not (info := Config.model_fields.get(first)):
+        return False
+    inner = getattr(info.annotation, "model_fields", {}).get(rest.partition(".")[0])
+    return MATHEMATICS in (*info.metadata, *(inner.metadata if inner else ()))
 
 
 def _refuse_repeats(points: list[Point], identity: Callable[[Job], str]) -> None:
@@ -95,14 +136,13 @@ def _refuse_repeats(points: list[Point], identity: Callable[[Job], str]) -> None
             raise UsageError(f"{first.label} and {point.label} are the same point; drop one value")
 
 
-def _finished(point: Point, sharers: list[Point], root: Path | None) -> Point:
-    """Describe the point, and name it apart if `run` would give others the same folder."""
+def _finished(point: Point, apart: list[str], root: Path | None) -> Point:
+    """Describe the point, and name it by the settings that the hash would not tell `apart`."""
     config, added = point.job.loaded.config, {}
     if point.settings:
         added["description"] = ": ".join(filter(None, (config.description, point.label)))
-    if sharers[1:]:
-        own = [s for s in point.settings if any(s not in other.settings for other in sharers)]
-        added["name"] = _name_apart(config.name, "-".join(own))
+    if apart:
+        added["name"] = _name_apart(config.name, "-".join(apart))
     source, *typed = point.job.source
     job = training_job(source, [*typed, *as_overrides(added)], None)
     if root is not None:
