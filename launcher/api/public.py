@@ -185,11 +185,9 @@ def _started(
 def _target(placement: Mapping[str, Any], known: Sequence[str], **fixed: Any) -> Target:
     for name in placement.keys() - known:
         raise UsageError(f"unknown option {name}; {suggestion(name, known)}")
-    given = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for name, value in placement.items()
-        if value is not None
-    }
+    given = {name: _as_text(value) for name, value in placement.items() if value is not None}
+    if isinstance(given.get("after"), str):
+        given["after"] = [given["after"]]
     try:
         target = TypeAdapter(Target).validate_python(given | fixed)
     except ValidationError as error:
@@ -199,6 +197,13 @@ def _target(placement: Mapping[str, Any], known: Sequence[str], **fixed: Any) ->
     if target.ranks is not None and target.ranks < 1:
         raise UsageError(f"ranks: should be at least 1, not {target.ranks}")
     return target
+
+
+def _as_text(value: object) -> object:
+    """Paths and runs, alone or in a list."""
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    return os.path.expanduser(value) if isinstance(value, os.PathLike) else value
 
 
 def _stop_at_exit(job: RunHandle, starter: int) -> None:
