@@ -38,6 +38,7 @@ class Flags:
             "HOROVOD_TIMELINE": timeline and os.path.abspath(timeline),
             "HOROVOD_AUTOTUNE": 1 if self.autotune else None,
             "NCCL_SOCKET_IFNAME": self.network_interface,
+            "GLOO_SOCKET_IFNAME": self.network_interface,
         }
         return {name: value for name, value in values.items() if value is not None}
 
@@ -64,6 +65,8 @@ class Target(Flags):
     wait: bool = False
     exclusive: bool = False  # queued jobs of one name run one at a time
     gpu_type: str | None = None
+    after: list[str] = field(default_factory=list)  # the run folders that must finish first
+    after_any: bool = False  # it is enough that they have ended, however they did
 
     @property
     def names_ranks(self) -> bool:
@@ -73,7 +76,7 @@ class Target(Flags):
     @property
     def queued(self) -> bool:
         """Whether an option for a scheduler was given."""
-        return any((self.submit, self.sbatch_args, self.overrides()))
+        return any((self.submit, self.sbatch_args, self.after, self.overrides()))
 
     def overrides(self) -> list[str]:
         """The options that are settings too."""
@@ -83,4 +86,19 @@ class Target(Flags):
 
 def as_overrides(settings: Mapping[str, object]) -> list[str]:
     """As the command line spells them. JSON's quotes keep text text."""
-    return [f"{k}={json.dumps(v, ensure_ascii=False, default=str)}" for k, v in settings.items()]
+    words = []
+    for key, value in settings.items():
+        try:
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"{key}: {value!r} cannot be a setting; use finite numbers, text, paths, lists "
+                "and dicts"
+            ) from None
+        words.append(f"{key}={text}")
+    return words
+
+
+def _plain(value: Any) -> object:
+    """NumPy's numbers and arrays, and paths."""
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

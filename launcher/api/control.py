@@ -12,6 +12,7 @@ from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.run.stop_requests import request_stop
 from ringleader.cluster.supervision.status import Activity, read_status
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.backends.followers import cancel_followers
 from ringleader.launcher.backends.polling import FILE_SECONDS, Pace
 from ringleader.launcher.backends.registry import backend_named
 from ringleader.launcher.messages import say, tell
@@ -102,6 +103,7 @@ def stop(folder: RunFolder, wait: bool = True) -> None:
     for name in {job.id for job in newest} | ({job_of(owner.launch)} if owner else set()):
         request_stop(folder, name, "ringleader stop")
     say("asked the job to save and stop")
+    cancel_followers(folder, "ringleader stop")
     if before.state == "unanswered":
         say("Slurm does not answer; if the job is queued, it will end as soon as it starts")
     else:

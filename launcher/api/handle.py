@@ -12,6 +12,7 @@ from ringleader.cluster.supervision.verdict import Outcome
 from ringleader.launcher.api import control
 from ringleader.launcher.api.preparation import Preparation
 from ringleader.launcher.backends.base import StartedJob
+from ringleader.launcher.backends.followers import cancel_followers
 from ringleader.launcher.summary import announce
 
 _TICK_SECONDS = 0.3
@@ -70,3 +71,4 @@ class RunHandle:
     def _request_stop(self, job: str, reason: str) -> None:
         if not self.folder.job_end(job).exists():  # or a failure would come to read as a stop
             request_stop(self.folder, job, reason)
+            cancel_followers(self.folder, reason)

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import psutil
 
@@ -45,6 +45,9 @@ class Backend(Protocol):
 
     def uses_srun(self, job: Job) -> bool:
         """For advice about an MPI that did not start."""
+
+    def divided(self, parts: int) -> list[Self]:
+        """At most so many back ends that can each run a job at once, on resources of their own."""
 
     def start(self, job: Job) -> StartedJob:
         """Start the job in its prepared folder."""

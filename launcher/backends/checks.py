@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from ringleader.cluster.program.source import ProgramSource
 from ringleader.cluster.requests import ParamsQuestion
 from ringleader.cluster.versions import cannot_save
 from ringleader.configs.command import PythonCall, is_python, script_place
@@ -27,6 +28,15 @@ _ACTIVATED = re.compile(r"([^\s\"']*)/activate\b")
 
 
 def uses_own_horovod(job: Job) -> bool:
+    return _in_own_environment(job) and not _is_of_other_framework(job)
+
+
+def _is_of_other_framework(job: Job) -> bool:
+    command = job.loaded.config.command
+    return job.is_command and ProgramSource.read(command, [job.directory]).is_of_other_framework
+
+
+def _in_own_environment(job: Job) -> bool:
     """Whether the job's ranks run in Ringleader's own environment, as far as its words tell."""
     if not job.is_command:
         return True
@@ -58,11 +68,13 @@ def check_command(job: Job, runs_here: bool = True) -> None:
     if not _find(job, name):
         hint = f"; did you mean `python {name}`?" if name.endswith(".py") else ""
         raise UsageError(f"{name} is not a program that can be run{hint}")
-    if is_python(name) and not uses_own_horovod(job):  # any other program may start our Python
+    if is_python(name) and not _in_own_environment(job):  # any other may start our Python
         return
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
     if "/" not in name and is_python(name) and Path(active).resolve() != Path(sys.prefix).resolve():
         tell(f"note: {name} is Ringleader's own; for the active one, write {active}/bin/{name}")
+    if _is_of_other_framework(job):
+        return
     if problem := cannot_save():
         tell(f"warning: {problem}")
     if has_silent_keras_fault():

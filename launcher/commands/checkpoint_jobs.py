@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ringleader.cluster.requests import EvaluateRequest, PredictRequest
+from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.evaluations import describe_data
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.saved_config import config_file, usable_config
+from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
 from ringleader.configs.fields import NAME
 from ringleader.configs.loader import load
@@ -23,7 +25,7 @@ from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.messages import tell
 from ringleader.launcher.summary import program, short
-from ringleader.launcher.target import as_overrides
+from ringleader.launcher.target import Target, as_overrides
 
 
 def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
@@ -47,6 +49,16 @@ def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
     directories = [Path(item.directory) for item in earlier[-1:] if os.path.isdir(item.directory)]
     directory = directories[0] if directories else Path.cwd()
     return Job(loaded, source, run, directory=directory, code=frozen.path if frozen else None)
+
+
+def check_choice(run: RunFolder, config: Config, choice: str, target: Target) -> bool:
+    """Whether the checkpoint is there now. If the job waits for the run, it chooses by itself."""
+    if run.path.resolve() not in pipeline.unfinished(target.after):
+        choose_step(run, config.validation, choice)
+        return True
+    if choice not in ("latest", "best") and not choice.isdecimal():
+        raise UsageError(f"--checkpoint: expected latest, best or a step, not {choice!r}")
+    return False
 
 
 def writable_ancestor(folder: Path) -> Path:

@@ -22,6 +22,7 @@ from ringleader.configs.schema import Config
 from ringleader.launcher.api import control
 from ringleader.launcher.backends.registry import backend_for
 from ringleader.launcher.commands.checkpoint_jobs import (
+    check_choice,
     data_name,
     in_own_folder,
     job_for,
@@ -79,8 +80,7 @@ def evaluate(
     config = job.loaded.config
     split = split or (config.validation.splits or ["validation"])[0]
     watch = watch and control.is_active(run)
-    if not watch:
-        choose_step(run, config.validation, selection.checkpoint)
+    is_there = not watch and check_choice(run, config, selection.checkpoint, target)
     request = EvaluateRequest(
         run.path, split, selection.checkpoint, selection.every, watch, selection.per_example
     )
@@ -95,13 +95,15 @@ def evaluate(
         say(f"the earlier scores are now in {short(place)}")
     results = EvaluationResults(job.folder, run)
     results.expect(describe_data(config, split))
-    if not watch and (entries := _all_scored(results, run, config, selection)):
+    if is_there and (entries := _all_scored(results, run, config, selection)):
         for entry in entries:
             say(f"{evaluations.in_words(entry)}  (scored before)")
         say("there is nothing new to score; --reset scores again")
         code = Exit.FINISHED
     else:
         code = run_job(job, target)
+        if not (is_there or watch or target.wait):  # the table, if any, is of earlier checkpoints
+            raise typer.Exit(code)
     if code == Exit.FINISHED and results.table.exists():
         say(f"scores: {short(results.table)}")
         if selection.per_example:

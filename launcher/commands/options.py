@@ -98,6 +98,12 @@ SLURM = {
     "account": _slurm(str | None, "--account", help="The account to charge."),
     "partition": _slurm(str | None, "--partition", help="The partition to queue in."),
     "sbatch_args": _slurm(list[str] | None, "--sbatch-arg", help="For sbatch; may be repeated."),
+    "after": _slurm(
+        list[str] | None,
+        "--after",
+        metavar="RUN",
+        help="Start once that run has finished, and not if it fails; may be repeated.",
+    ),
     "wait": _slurm(bool, "--wait", default=False, help="Follow the job and return its result."),
 }
 ANYWHERE = {
@@ -105,6 +111,10 @@ ANYWHERE = {
     "submit": _slurm(bool, "--submit", default=False, help="Use Slurm, as any option here does."),
     **SLURM,
 }
+
+
+def without(options: dict[str, SharedOption], *names: str) -> dict[str, SharedOption]:
+    return {name: option for name, option in options.items() if name not in names}
 
 
 def names_with_a_value() -> set[str]:

@@ -8,10 +8,10 @@ import typer
 from typer import Option
 
 from ringleader.cluster.requests import PredictRequest
-from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.folder import UNFINISHED, RunFolder
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.commands.checkpoint_jobs import (
+    check_choice,
     data_name,
     in_own_folder,
     job_for,
@@ -50,7 +50,7 @@ def predict(
     job = job_for(run, [*(overrides or ()), *target.overrides()])
     config = job.loaded.config
     split = split or (config.test.splits or ["test"])[0]
-    choose_step(run, config.validation, checkpoint)
+    check_choice(run, config, checkpoint, target)
     place = None
     if out is not None:
         place = Path(os.path.abspath(os.path.expanduser(out)))

@@ -107,6 +107,19 @@ class Login:
         return self.slurm("sbatch", "--parsable", *urgent, "--wrap=true")
 
 
+def warn(login, job):
+    login.slurm("scancel", "--batch", "--signal=USR1", job)
+
+
+def forbid_requeue(login, job):
+    login.slurm("scontrol", "update", f"JobId={job}", "Requeue=0")
+
+
+def jobs_of(run):
+    (record,) = run.path.glob("jobs/*.job.json")
+    return json.loads(record.read_text())["slurm_job_ids"]
+
+
 def log(run):
     path = run.path / "logs" / "slurm.log"
     return path.read_text() if path.exists() else ""

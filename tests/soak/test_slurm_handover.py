@@ -1,6 +1,5 @@
 """Refused requeues, races with scancel, reservations, mail, wrappers and the user's variables."""
 
-import json
 import os
 import signal
 import sys
@@ -10,7 +9,7 @@ import pytest
 
 from tests.rigs.product import Run, finish, until
 from tests.rigs.slurm_commands import Watched
-from tests.rigs.slurm_jobs import log
+from tests.rigs.slurm_jobs import forbid_requeue, jobs_of, log, warn
 from tests.slurm.conftest import cluster
 from tests.soak.test_slurm_outage import SLOW, SLOW_AT_FIRST, assert_unbroken, new_login
 
@@ -28,19 +27,6 @@ def login(cluster, tmp_path):
 @pytest.fixture
 def run(login):
     return login.run("run")
-
-
-def warn(login, job):
-    login.slurm("scancel", "--batch", "--signal=USR1", job)
-
-
-def forbid_requeue(login, job):
-    login.slurm("scontrol", "update", f"JobId={job}", "Requeue=0")
-
-
-def jobs_of(run):
-    (record,) = run.path.glob("jobs/*.job.json")
-    return json.loads(record.read_text())["slurm_job_ids"]
 
 
 def mail_since(login, first):

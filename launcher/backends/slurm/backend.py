@@ -4,22 +4,32 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import Self
 
 from ringleader.cluster.files import unused, write_atomically
 from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.ownership import BATCH_SCRIPT, refuse_unless_ours
 from ringleader.cluster.run.saved_config import config_file
 from ringleader.cluster.run.stop_requests import request_stop
+from ringleader.cluster.supervision import pipeline
 from ringleader.cluster.supervision.budget import seconds_spent
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.base import Quote, StartedJob
 from ringleader.launcher.backends.checks import check_command, uses_own_horovod
-from ringleader.launcher.backends.slurm import commands, draft, entries, preflight, sites
+from ringleader.launcher.backends.slurm import (
+    commands,
+    dependencies,
+    draft,
+    entries,
+    preflight,
+    sites,
+)
 from ringleader.launcher.backends.slurm.planning import Planner
 from ringleader.launcher.backends.slurm.queued import QueuedJob, Rounds
 from ringleader.launcher.backends.slurm.resources import quote
-from ringleader.launcher.backends.slurm.resources.request import Request
+from ringleader.launcher.backends.slurm.resources.request import Request, given_options
 from ringleader.launcher.backends.slurm.sbatch_options import option_name
 from ringleader.launcher.backends.slurm.script import batch
 from ringleader.launcher.backends.slurm.script.directives import directives
@@ -35,7 +45,7 @@ from ringleader.launcher.target import Target
 
 class Slurm:
     name, queues = entries.BACKEND, True
-    query, cancel = staticmethod(entries.activity), staticmethod(entries.cancel_waiting)
+    query, cancel = staticmethod(dependencies.activity), staticmethod(entries.cancel_waiting)
 
     def __init__(self, target: Target = Target()) -> None:  # noqa: B008
         singleton = ["--dependency=singleton"] if target.exclusive else []
@@ -43,9 +53,15 @@ class Slurm:
         self._wait = target.wait
         self._planner = Planner(self._sbatch_args)
         self._lacks_ringleader: bool | None = None
+        self._after = [os.path.abspath(path) for path in target.after]
+        self._awaited = dependencies.Awaited.of(target.after, target.after_any)
 
     def render(self, *jobs: Job, limit: int | None = None) -> str:
-        return batch.render([_with_site_located(job) for job in jobs], self.request(jobs), limit)
+        request = self.request(jobs)
+        options = given_options(jobs[0].resources, request.site, request.extra)
+        self._awaited.refuse_conflicts([job.folder for job in jobs], options)
+        located = [_with_site_located(job) for job in jobs]
+        return batch.render(located, request, limit, self._awaited)
 
     def check(self, *jobs: Job) -> None:
         job, request = jobs[0], self.request(jobs[:1])
@@ -62,11 +78,15 @@ class Slurm:
         if request.site.uses_own_python and uses_own_horovod(job):
             ensure(tell)
         if job.trains:
-            preflight.check_task(job, request)
+            preflight.check_task(job, request, pipeline.unfinished(self._after))
         preflight.check_later_points(jobs, request)
 
     def uses_srun(self, job: Job) -> bool:
         return self.request([job]).site.launcher.kind == "srun"
+
+    def divided(self, parts: int) -> list[Self]:
+        """An array has its own limit."""
+        return [self]
 
     def start(self, job: Job) -> StartedJob:
         return self._start([job], job.folder.batch_script, None)[0]
@@ -81,12 +101,19 @@ class Slurm:
     def _start(self, jobs: Sequence[Job], script: Path, throttle: int | None) -> list[StartedJob]:
         jobs = [_with_site_located(job) for job in jobs]
         request, first = self.request(jobs), jobs[0]
-        write_atomically(script, batch.render(jobs, request, throttle))
+        # Again, since checking takes a while.
+        self._awaited = awaited = dependencies.Awaited.of(self._after, self._awaited.after_any)
+        write_atomically(script, self.render(*jobs, limit=throttle))
+        waits = {
+            "after": self._after,
+            "after_any": awaited.after_any,
+            "waited_for": awaited.known_ids,
+        }
         name, rounds = new_job_id(), Rounds()
         queued = [
             QueuedJob(
                 job,
-                entries.open_job(job, name, request.ranks, self._sbatch_args),
+                entries.open_job(job, name, request.ranks, self._sbatch_args, **waits),
                 rounds,
                 f"[{short(job.folder.path)}] " if jobs[1:] else "",
             )
@@ -119,7 +146,11 @@ class Slurm:
                     job.folder.job_end(name).touch()
             commands.cancel(queued[0].record.model_copy(update={"slurm_job_ids": ids}))
             raise
+        for job, run in product(jobs, awaited.live):
+            pipeline.enlist(job.folder, run)
         rows = quote.describe(request, queued[0].record.slurm_job_ids, len(jobs), cluster)
+        if awaited.live:
+            rows.append(("waits for", ", ".join(short(run.path) for run in awaited.live)))
         if throttle is None:
             rows.append(("run folder", short(first.folder.path)))
         if throttle is None and not self._wait:
@@ -188,5 +219,5 @@ def _options(request: Request, log: Path, earlier: list[str], cluster: str) -> l
     if cluster:  # of those that --clusters names, the one that has the first job
         options.append(f"--clusters={cluster}")
     if earlier:
-        options.append(f"--dependency=afterany:{':'.join(earlier)}")
+        options.append(f"--dependency={dependencies.after_any(earlier)}")
     return options

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.protocol import job_of
@@ -24,7 +25,12 @@ LAST_WORDS = "--- the job has ended"
 
 
 def open_job(
-    job: Job, name: str, ranks: int, sbatch_args: Sequence[str], ids: Sequence[str] = ()
+    job: Job,
+    name: str,
+    ranks: int,
+    sbatch_args: Sequence[str],
+    ids: Sequence[str] = (),
+    **more: Any,
 ) -> JobRecord:
     """Freeze the job's code and config, and record the job. With `ids`, this runs inside it."""
     folder, config = job.folder, job.loaded.config
@@ -44,6 +50,7 @@ def open_job(
         config_sha256=_checksum(folder, name),
         options={"sbatch_args": list(sbatch_args)},
         git_commit=frozen.contents.git_commit,
+        **more,
     )
 
 

@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -77,9 +77,14 @@ def lacks_ringleader(request: Request, directory: Path) -> bool:
     return _LACKS in _try(request, directory).lines
 
 
-def check_task(job: Job, request: Request) -> None:
-    """Import and build the task, and read its data, which also makes it download what it needs."""
-    found = _check_there(job, request)
+def check_task(job: Job, request: Request, unfinished: Collection[Path] = ()) -> None:
+    """Import and build the task, and read its data, which also makes it download what it needs.
+
+    What lies in the `unfinished` runs is left for the job to check.
+    """
+    run = None if job.fresh else job.folder.path
+    question = CheckQuestion(job.source, request.ranks, run, unfinished=tuple(sorted(unfinished)))
+    found = _check_there(job, request, question)
     for text in found.unchecked:
         tell(f"not checked: {text}")
     for text in found.warnings:
@@ -163,14 +168,13 @@ def _within_reach(site: Site) -> Site:
     )
 
 
-def _check_there(job: Job, request: Request) -> CheckAnswer:
+def _check_there(job: Job, request: Request, question: CheckQuestion) -> CheckAnswer:
     site = request.site
     if why := site.out_of_reach:
-        return _check_here(job, request, why)
+        return _check_here(job, request, question, why)
     try:
-        return _ask(
-            job, request, _site_interpreter(request), horovod=True, partial=_has_hooks(site)
-        )
+        there = replace(question, horovod=True, partial=_has_hooks(site))
+        return _ask(job, there, _site_interpreter(request))
     except NoAnswer as error:
         if site.uses_own_python:
             raise
@@ -180,19 +184,15 @@ def _check_there(job: Job, request: Request) -> CheckAnswer:
                 "import Ringleader; install it there with scripts/install_beside.py, or name "
                 "another `python` in the site's profile"
             ) from None
-        return _check_here(job, request, str(error).strip().splitlines()[-1])
+        return _check_here(job, request, question, str(error).strip().splitlines()[-1])
 
 
-def _check_here(job: Job, request: Request, why: str) -> CheckAnswer:
+def _check_here(job: Job, request: Request, question: CheckQuestion, why: str) -> CheckAnswer:
     tell(f"not checked: the environment of the site {request.site.name}, and its Horovod ({why})")
     if installed.package_folder("tensorflow") is None:
         return CheckAnswer(["the task, its params and its paths (no TensorFlow here)"])
-    return _ask(job, request, own_interpreter, horovod=False, partial=True)
+    return _ask(job, replace(question, partial=True), own_interpreter)
 
 
-def _ask(
-    job: Job, request: Request, python: Interpreter, horovod: bool, partial: bool
-) -> CheckAnswer:
-    run = None if job.fresh else job.folder.path
-    question = CheckQuestion(job.source, request.ranks, run, horovod, partial)
+def _ask(job: Job, question: CheckQuestion, python: Interpreter) -> CheckAnswer:
     return ask(question, lambda words: python(job.frozen(words)), job.directory)

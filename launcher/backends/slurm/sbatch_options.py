@@ -15,6 +15,7 @@ _LONG = {
     "-W": "--wait",
     "-a": "--array",
     "-c": "--cpus-per-task",
+    "-d": "--dependency",
     "-n": "--ntasks",
     "-o": "--output",
     "-p": "--partition",

@@ -29,7 +29,7 @@ from ringleader.launcher.backends.slurm import sites
 from ringleader.launcher.commands.doctor import here, ranks, site
 from ringleader.launcher.commands.doctor.findings import Finding, in_order, render
 from ringleader.launcher.commands.follow import follow
-from ringleader.launcher.commands.options import ANYWHERE, AsJson, placed
+from ringleader.launcher.commands.options import ANYWHERE, AsJson, placed, without
 from ringleader.launcher.console import show
 from ringleader.launcher.gpus import count_gpus
 from ringleader.launcher.jobs.job import Job
@@ -52,7 +52,7 @@ _SOURCE = (
 )
 
 
-@placed(ANYWHERE)
+@placed(without(ANYWHERE, "after"))
 def doctor(target: Target, as_json: AsJson = False) -> None:
     """Check the software, the GPUs and an all-reduce, here or on a cluster."""
     findings = examine(target)

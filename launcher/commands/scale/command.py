@@ -23,6 +23,7 @@ from ringleader.launcher.commands.options import (
     Fresh,
     Overrides,
     placed,
+    without,
 )
 from ringleader.launcher.commands.scale.plan import Mode, Study, Trial, parse_sizes
 from ringleader.launcher.messages import say, table, tell
@@ -30,7 +31,7 @@ from ringleader.launcher.summary import short
 from ringleader.launcher.target import Target
 
 
-@placed({name: option for name, option in ANYWHERE.items() if name not in ("ranks", "nodes")})
+@placed(without(ANYWHERE, "ranks", "nodes", "after"))
 def scale(
     target: Target,
     config: ConfigName,

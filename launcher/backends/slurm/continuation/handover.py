@@ -6,6 +6,7 @@ from ringleader.cluster.protocol import job_of
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import JobRecord
+from ringleader.cluster.supervision.pipeline import followers
 from ringleader.launcher.backends.slurm.commands import Submitted
 from ringleader.launcher.backends.slurm.continuation.allocation import Allocation
 from ringleader.launcher.backends.slurm.continuation.script_call import (
@@ -14,6 +15,7 @@ from ringleader.launcher.backends.slurm.continuation.script_call import (
     ScriptCall,
     Step,
 )
+from ringleader.launcher.backends.slurm.dependencies import repointed
 from ringleader.launcher.backends.slurm.events import JobView
 from ringleader.launcher.messages import tell
 from ringleader.launcher.outage import is_no_answer
@@ -93,6 +95,9 @@ class Handover:
     def completed(self, answer: ScriptAnswer) -> ScriptAnswer:
         """With what the waiting jobs need, and no mail from this one."""
         call = self._call
+        if self._accepted(Step.SUBMIT):  # or the runs that wait for this one start at its job's end
+            updates = [x for _, job in followers(self._folder) for x in repointed(job)]
+            answer = replace(answer, updates=(*answer.updates, *updates))
         if self._allocation.outlives_reservation(call.margin):  # Slurm would hold them for good
             if call.moment != "terminated":
                 tell("the job's reservation is ending, so it goes on outside it")

@@ -23,6 +23,7 @@ from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import Failure, SchedulerEvent
 from ringleader.cluster.run.resume_rules import is_complete, refuse_other_mathematics
 from ringleader.cluster.run.stop_requests import request_stop, stop_reason
+from ringleader.cluster.supervision import pipeline
 from ringleader.cluster.supervision.budget import seconds_left
 from ringleader.cluster.supervision.failing_hosts import failing_hosts, is_loss
 from ringleader.cluster.supervision.restart import Decision, Next, Scheduler, next_action
@@ -31,6 +32,7 @@ from ringleader.cluster.supervision.verdict import Outcome, outcome_of
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.slurm import entries
 from ringleader.launcher.backends.slurm.continuation.allocation import Allocation, Exclusion
+from ringleader.launcher.backends.slurm.continuation.gate import Gate
 from ringleader.launcher.backends.slurm.continuation.handover import Handover
 from ringleader.launcher.backends.slurm.continuation.launch_log import LaunchLog
 from ringleader.launcher.backends.slurm.continuation.script_call import (
@@ -101,7 +103,7 @@ class Hook:
             answer = self._leave_out(exclusion, answer)
         if held := self._holds(exclusion):
             tell(f"warning: the job has been given {', '.join(held)} again, and goes on there")
-        self._log.begin(last, bool(handover.earlier))
+        self._log.begin(last, bool(handover.earlier or (call.after_runs and not last)))
         return handover.with_mail(answer, False) if handover.outlasts_a_loss else answer
 
     def _instead_of_beginning(self, launches: list[Launch]) -> ScriptAnswer | None:
@@ -109,7 +111,9 @@ class Hook:
         last = launches[-1] if launches else None
         if folder.job_end(self._name).exists():
             return self._finish(outcome_of(folder, last) if last else None)
-        if earlier and not any(f".{earlier[-1]}-" in x.id for x in launches):
+        gate = None if last else Gate(self._call, folder, self._handover)
+        trained = earlier and any(f".{earlier[-1]}-" in x.id for x in launches)
+        if earlier and not (trained or (gate and gate.gave_way(earlier[-1]))):
             return self._finish(None, f"job {earlier[-1]} before it never got to train")
         if self._call.after_state.startswith("CANCELLED") and not stop_reason(folder, self._name):
             request_stop(folder, self._name, SchedulerEvent.CANCELLED)
@@ -118,6 +122,11 @@ class Hook:
         if damage := entries.damage(folder, self._name):
             failed = Outcome(Exit.FAILED, failure=Failure(kind="launch", cause="no rank started"))
             return self._finish(outcome_of(folder, last) if last else failed, damage)
+        if gate and (waiting := gate.wait_again()):
+            return waiting
+        if gate and (obstacle := gate.obstacle()):
+            request_stop(folder, self._name, obstacle)
+            return self._finish(None)
         if self._job.trains and is_complete(folder, self._job.loaded.config):
             return self._finish(Outcome(Exit.FINISHED))
         if last:
@@ -133,7 +142,8 @@ class Hook:
         folder, handover = self._folder, self._handover
         if self._event is SchedulerEvent.CANCELLED:
             request_stop(folder, self._name, self._event)
-            return ScriptAnswer(cancel=handover.later)
+            followers = self._call_off(Outcome(Exit.STOPPED, self._event))
+            return ScriptAnswer(cancel=(*followers, *handover.later))
         self._log.note(self._event, ended=None)
         if stop_reason(folder, self._name) or entries.damage(folder, self._name):
             return ScriptAnswer()
@@ -222,7 +232,9 @@ class Hook:
         code = Path(self._call.code)
         job = replace(job, code=code if code.exists() else None)
         sys.path.insert(0, os.getcwd())  # where `module:Class` is looked for first
-        entries.open_job(job, self._name, self._call.ranks, self._call.sbatch_args, [self._call.id])
+        call = self._call
+        waits = {"after": call.after_runs, "after_any": call.after_any}
+        entries.open_job(job, self._name, call.ranks, call.sbatch_args, [call.id], **waits)
 
     def _lower_limit(self, first: bool) -> int:
         """The minutes that are left of the total time, if they are fewer than the job's limit."""
@@ -239,6 +251,16 @@ class Hook:
         self._log.explain(read_launches(self._folder, self._name)[-1], note)
         return Outcome(Exit.INTERRUPTED, note)
 
+    def _call_off(self, outcome: Outcome) -> list[str]:
+        """The Slurm jobs that have waited in vain for this one."""
+        newest = [job.id for job in read_jobs(self._folder)[-1:]]
+        if outcome.exit == Exit.FINISHED or newest != [self._name]:
+            return []
+        jobs = pipeline.call_off(self._folder, pipeline.fate_of(outcome))
+        if ids := [one for job in jobs for one in reversed(job.slurm_job_ids)]:
+            tell(f"cancelling the jobs that waited for this run: {', '.join(ids)}")
+        return ids
+
     def _finish(self, outcome: Outcome | None, reason: str | None = None) -> ScriptAnswer:
         folder, call, handover = self._folder, self._call, self._handover
         outcome = outcome or Outcome(Exit.STOPPED, stop_reason(folder, self._name) or reason)
@@ -246,14 +268,16 @@ class Hook:
             tell(f"not continuing: {reason}")
         if reason and outcome.exit == Exit.INTERRUPTED:
             outcome = self._explained(outcome, reason)
+        is_news = not folder.job_end(self._name).exists()
+        followers = self._call_off(outcome) if is_news else []
         tell(entries.LAST_WORDS)
-        if is_news := not folder.job_end(self._name).exists():
+        if is_news:
             with suppress(OSError):
                 folder.job_end(self._name).write_text(reason or "")
         announce(folder, outcome, call.kind in (Kind.TRAIN, Kind.COMMAND))
         # A job that Slurm has put back would wait in the queue only to find nothing to do.
         again = (call.id,) if handover.requeued else ()
-        answer = ScriptAnswer(outcome.exit, cancel=(*handover.later, *again))
+        answer = ScriptAnswer(outcome.exit, cancel=(*followers, *handover.later, *again))
         return handover.with_mail(answer, is_news)
 
 

@@ -65,6 +65,8 @@ class ScriptCall:
     replies: Sequence[Reply] = ()  # to the steps of this launch
     impatient: bool = False  # the script has stopped waiting for the controller
     mail: str = ""  # the MailType for the run's end
+    after_runs: Sequence[str] = ()  # the run folders of --after
+    after_any: bool = False
 
     @property
     def terminated_unseen(self) -> bool:
@@ -91,6 +93,8 @@ class ScriptCall:
         parser.add_argument("--kind", type=Kind, required=True)
         parser.add_argument("--warned", type=bool, required=True)
         parser.add_argument("--sbatch-arg", dest="sbatch_args", action="append", default=[])
+        parser.add_argument("--after-run", dest="after_runs", action="append", default=[])
+        parser.add_argument("--after-any", action="store_true")
         parser.add_argument("--began", type=lambda text: float(text) if text else None)
         parser.add_argument(
             "--reply", dest="replies", type=Reply.parse, action="append", default=[]

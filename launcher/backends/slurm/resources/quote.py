@@ -135,9 +135,9 @@ def cost(request: Request, time: float | None, runs: int = 1) -> str:
     def amount(seconds: float) -> str:
         hours, gpus = seconds / 3600 * request.nodes * runs, request.share.billed_gpus
         if gpus is None:
-            return f"{_rounded(hours)} node-hours with all of their GPUs"
-        on_gpus = f"{_rounded(hours * gpus)} GPU-hours"
-        return on_gpus if gpus else f"{on_gpus} and {_rounded(hours)} node-hours"
+            return f"{_hours(hours, 'node')} with all of the nodes' GPUs"
+        on_gpus = _hours(hours * gpus, "GPU")
+        return on_gpus if gpus else f"{on_gpus} and {_hours(hours, 'node')}"
 
     whole = "; whole nodes are billed" if request.share.whole_node else ""
     bounds = [] if request.budget is None else [60 * -(-request.budget // 60)]
@@ -149,6 +149,7 @@ def cost(request: Request, time: float | None, runs: int = 1) -> str:
     return f"{each}no cap on the total; resources.max_total_time sets one{whole}"
 
 
-def _rounded(hours: float) -> str:
-    """Upwards, since it is a bound."""
-    return f"{-(-round(hours * 100, 6) // 1) / 100:,.2f}".rstrip("0").removesuffix(".")
+def _hours(hours: float, of: str) -> str:
+    """Rounded upwards, since it is a bound."""
+    number = f"{-(-round(hours * 100, 6) // 1) / 100:,.2f}".rstrip("0").removesuffix(".")
+    return f"{number} {of}-hour{'s' * (number != '1')}"

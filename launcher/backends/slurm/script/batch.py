@@ -13,6 +13,7 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.loader import resolved_text
 from ringleader.launcher import outage, slurm_variables
 from ringleader.launcher.backends.slurm.continuation import script_call
+from ringleader.launcher.backends.slurm.dependencies import Awaited, after_any
 from ringleader.launcher.backends.slurm.resources.request import Request
 from ringleader.launcher.backends.slurm.sbatch_options import option_name
 from ringleader.launcher.backends.slurm.script import mail, quoting, signals
@@ -27,13 +28,15 @@ _JOB, _LAUNCH = "$job", "$launch"
 _SLURMS = re.compile(r"S(LURM|RUN)_\w+")
 
 
-def render(jobs: Sequence[Job], request: Request, throttle: int | None = None) -> str:
+def render(jobs: Sequence[Job], request: Request, throttle: int | None, awaited: Awaited) -> str:
     """With `throttle`, a job array with one task for each job, that many running at once."""
     first, shell = jobs[0], Shell(request)
     array, yield_request = throttle is not None, _RUN.yield_request(_LAUNCH)
     lines = directives(request, first.loaded.config.name) + mail.directives(first, request, array)
     if array:
         lines.append([f"--array=0-{len(jobs) - 1}%{throttle}"])
+    if awaited.job_ids:
+        lines.append([f"--dependency={after_any(awaited.job_ids)}"])
     jinja = Environment(
         loader=FunctionLoader(lambda name: (files("ringleader.slurm") / name).read_text("utf-8")),
         undefined=StrictUndefined,
@@ -47,6 +50,7 @@ def render(jobs: Sequence[Job], request: Request, throttle: int | None = None) -
         ranks=request.ranks,
         directives=map(quoting.directive, lines),
         array=array,
+        lanes=throttle if throttle and throttle < len(jobs) else None,
         points=[(job, resolved_text(job.loaded.config), _arguments(job)) for job in jobs],
         shell=shell,
         starter=ScriptStarter(request),
@@ -64,11 +68,11 @@ def render(jobs: Sequence[Job], request: Request, throttle: int | None = None) -
         config=_RUN.job_config(_JOB),
         yield_request=yield_request,
         starter_errors=_RUN.starter_errors(_LAUNCH),
-        facts=quoting.command_line(_facts(first, request, array)),
+        facts=quoting.command_line(_facts(first, request, array, awaited)),
     )
 
 
-def _facts(job: Job, request: Request, array: bool) -> list[str]:
+def _facts(job: Job, request: Request, array: bool, awaited: Awaited) -> list[str]:
     """What the hook cannot read from the config."""
     return [
         f"--kind={job.request.kind}",
@@ -77,6 +81,8 @@ def _facts(job: Job, request: Request, array: bool) -> list[str]:
         f"--continuation={request.site.continuation.by}",
         *([f"--mail={types}"] if (types := mail.at_the_end(job, array)) else []),
         *(f"--sbatch-arg={argument}" for argument in request.extra),
+        *(f"--after-run={run.path}" for run in awaited.runs),
+        *["--after-any"] * awaited.after_any,
     ]
 
 

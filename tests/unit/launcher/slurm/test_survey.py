@@ -185,7 +185,7 @@ def test_the_cost_counts_every_gpu_that_is_billed(plan, extra, setting, hours):
 
 def test_the_cost_of_unknown_whole_nodes_names_no_number_of_gpus(plan):
     request = plan("gpus_per_node: 1", "--exclusive", sinfo="exit 1")
-    assert quote.cost(request, request.time).startswith("at most 1 node-hours with all of their")
+    assert quote.cost(request, request.time).startswith("at most 1 node-hour with all of the")
 
 
 @pytest.mark.parametrize(
