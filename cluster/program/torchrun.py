@@ -48,7 +48,7 @@ def _place(source: ProgramSource, me: Started, environment: Mapping[str, str]) -
             _warn(
                 f"LOCAL_RANK is not set, since each of this host's {count} ranks sees only {gpus} "
                 "of the GPUs. If the program needs it to pick its GPU, or to know that it is "
-                "distributed, put `env LOCAL_RANK=0` before the command"
+                "distributed, export LOCAL_RANK=0"
             )
     return {name: str(value) for name, value in place.items()}
 

@@ -44,7 +44,8 @@ def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[s
         fit = folder.fit(status["fit"])
         if config := last_accepted(folder):
             record = RunRecord.read_if_whole(fit.record)
-            runs.append(_Run(status, config, _settings(config), record and record.task_sha256))
+            source = record.task_sha256 if record else None
+            runs.append(_Run(status, config, _settings(config), source))
         else:
             left_out.append({"path": status["path"], "reason": "its config cannot be read"})
     known = sorted({key for run in runs for key in run.settings})
@@ -177,4 +178,4 @@ def _shown_scores(group: Mapping[str, Any]) -> dict[str, Any]:
 def _cell(spread: Mapping[str, Any], count: int) -> str:
     text = "not finite" if spread["mean"] is None else f"{spread['mean']:.4g}"
     text += "" if spread["std"] is None else f" ± {spread['std']:.2g}"
-    return text + f" ({spread['count']} of {count})" * (spread["count"] < count)
+    return text if spread["count"] == count else f"{text} ({spread['count']} of {count})"

@@ -1,5 +1,6 @@
 """Listing what runs can do without, and removing it."""
 
+import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -26,11 +27,12 @@ def clean(
     yes: Annotated[bool, typer.Option("--yes", help="Remove what is listed.")] = False,
 ) -> None:
     """List what runs no longer need, and with --yes remove it."""
-    runs = list({path.resolve(): RunFolder.existing(path) for path in paths}.values())
-    named, total, code = needs.named_by_runs(runs), 0, Exit.FINISHED
-    for run in runs:
+    paths = list({os.path.realpath(path): path for path in paths}.values())
+    named = needs.named_by_runs([run for run in map(RunFolder.at, paths) if run.is_run()])
+    total, code = 0, Exit.FINISHED
+    for path in paths:
         try:
-            total += _clean(run, named, yes)
+            total += _clean(RunFolder.existing(path), named, yes)
         except (UsageError, OSError) as error:
             tell(f"error: {error}")
             code = max(code, Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED)

@@ -1,7 +1,7 @@
 """Who still has a use for a run's files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def refuse_if_in_use(run: RunFolder) -> None:
                 )
 
 
-def named_by_runs(runs: Iterable[RunFolder]) -> dict[Path, str]:
+def named_by_runs(runs: Sequence[RunFolder]) -> dict[Path, str]:
     """The real paths that the configs of these runs, and of those around them, point at."""
     roots = {(user_defaults()[1], 3), *((run.path.parent, 1) for run in runs)}
     found = {x for root, depth in roots for x in find_folders(root, _is_run, depth)}
