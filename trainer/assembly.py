@@ -1,8 +1,10 @@
 """From a config to everything that the loop drives."""
 
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
+from ringleader.configs.amendable import with_mathematics
 from ringleader.configs.loader import Loaded
 from ringleader.trainer import task_process
 from ringleader.trainer.actions.evaluator import Evaluator
@@ -29,7 +31,10 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
     """A collective."""
     config = loaded.config
     task_process.begin(claim.folder.path)
-    built = build_on_ranks(loaded, runtime, claim.warn)
+    # A score may depend on the batch size, and must still compare with those before an amendment.
+    begun = with_mathematics(config, claim.earlier.stage.course.begun)
+    scored = replace(loaded, config=config.model_copy(update={"train": begun.train}))
+    built = build_on_ranks(loaded, runtime, claim.warn, scored)
     for text in misfit_hooks(built.task):
         claim.warn(text)
     for text in built.notes:

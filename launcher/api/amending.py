@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ringleader.cluster.run import checkpoints, recovery, resume_rules
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
-from ringleader.cluster.run.course import describe
+from ringleader.cluster.run.course import Course, describe
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Manifest
 from ringleader.cluster.run.rescue import rescued_step
@@ -54,7 +54,8 @@ class Amending:
                 + self._resume(plain=words)
             )
         self._refuse_unamendable(before, config, words)
-        if mathematics(before) == mathematics(config):
+        was, now = mathematics(before), mathematics(config)
+        if was == now:
             tell("note: the run has these settings already, so there is nothing to amend")
             return None
         start = self._start()
@@ -65,6 +66,8 @@ class Amending:
                 + self._resume(["--from", str(start.step)], words)
             )
         self._refuse_at(start, before, config, words)
+        (new,) = Course(begun=was).amended(start.step, now).listed()
+        tell(f"amending the run {describe(new)}")
         return start.step
 
     def _refuse_unamendable(self, before: Config, config: Config, words: Sequence[str]) -> None:

@@ -66,6 +66,8 @@ class RunHandle:
                 announce(self.folder, outcome, started.job.is_lasting_run)
             if outcome.exit == Exit.USAGE and self._prepared:
                 self._prepared.undo()
+            elif outcome.exit == Exit.FAILED and self._prepared:
+                self._prepared.take_back()
             self._state = outcome
 
     def _request_stop(self, job: str, reason: str) -> None:

@@ -43,12 +43,8 @@ class Preparation:
         folder = self._folder
         if lease.owner(folder):
             return
-        if self._later and _attempts(folder) == self._attempts:
-            if (record := self._later / folder.record.name).exists():
-                record.replace(folder.record)
-            checkpoints.take_back(folder, self._later)
-            say("the later checkpoints are back in their place")
-        elif self._is_new or self._old:
+        self.take_back()
+        if self._is_new or self._old:
             # Whatever a command has printed may be a result.
             ran = self._job.is_command and any(launch.ranks for launch in read_launches(folder))
             if not ran and len(read_jobs(folder)) <= 1 and discard_if_unused(folder) and self._old:
@@ -57,6 +53,15 @@ class Preparation:
         for parent in self._new_parents:
             with suppress(OSError):
                 parent.rmdir()
+
+    def take_back(self) -> None:
+        """What going back has set aside, unless the job got as far as restoring the state."""
+        folder = self._folder
+        if self._later and not lease.owner(folder) and _attempts(folder) == self._attempts:
+            if (record := self._later / folder.record.name).exists():
+                record.replace(folder.record)
+            checkpoints.take_back(folder, self._later)
+            say("the later checkpoints are back in their place")
 
 
 def _attempts(folder: RunFolder) -> int:

@@ -99,7 +99,7 @@ def test_the_first_command_keeps_it_through_a_fall_back_a_rescue_and_a_lost_reco
     assert run.status()["amendments"] == [LISTED]
 
 
-def test_the_offered_command_makes_a_second_amendment_which_a_restart_keeps(original, run):
+def test_the_offered_command_makes_a_second_amendment(original, run):
     changed = ("train.optimizer.lr=0.02", "train.batch_size=5", "train.length=2 epochs")
     refusal = ringleader("run", original[0], *changed, "--run-dir", run)
     assert "train.optimizer.lr: was 0.001, now 0.02" in refusal.stderr
@@ -125,6 +125,7 @@ def test_a_job_that_takes_no_step_amends_nothing(run):
         ringleader("resume", run, "train.length=20", "train.optimizer.lr=0.01").expect(2).stderr
     )
     assert "was 0.001, now 0.01" in stderr
+    ringleader("resume", run, "--from", 4, *AMEND, env={"WIDTH": "no number"}).expect(1)
     assert files(run) == before
 
     ringleader("resume", run, "--from", 8, *AMEND, "train.length=10").expect(0)

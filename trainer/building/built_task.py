@@ -38,8 +38,12 @@ class BuiltTask:
         size: int,
         threads: int,
         collectives: Collectives | None = None,
+        scored: Loaded | None = None,
     ) -> None:
-        """Without `collectives`, one of several ranks can trace its step but not take it."""
+        """Without `collectives`, one of several ranks can trace its step but not take it.
+
+        `scored` is the config to score by, if that is another.
+        """
         config, train = loaded.config, loaded.config.train
         loaded.check_ranks(size)
         self._seed, self._threads, self._shard = config.seed, threads, (rank, size)
@@ -81,7 +85,9 @@ class BuiltTask:
         self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
-        self.splits = make_splits(loaded, task, self._scored_feed, size, self.scoring_seeds)
+        self.splits = make_splits(
+            scored or loaded, task, self._scored_feed, size, self.scoring_seeds
+        )
         if self.plateaus and not self.splits.validation:
             raise loaded.document.error(
                 ("validate", "splits"),

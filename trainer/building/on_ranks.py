@@ -18,11 +18,13 @@ from ringleader.trainer.step.gradients.batch_norm import synchronise
 from ringleader.trainer.step.train_step import TrainStep
 
 
-def build_on_ranks(loaded: Loaded, runtime: Runtime, warn: Callable[[str], None]) -> BuiltTask:
+def build_on_ranks(
+    loaded: Loaded, runtime: Runtime, warn: Callable[[str], None], scored: Loaded | None = None
+) -> BuiltTask:
     world = runtime.world
     check_devices(world.all_gather(runtime.on_gpu), runtime.collectives.for_gpus, warn)
     world.heartbeat.beat("building the task", patient=True)
-    built = BuiltTask(loaded, world.rank, world.size, runtime.threads, runtime.collectives)
+    built = BuiltTask(loaded, world.rank, world.size, runtime.threads, runtime.collectives, scored)
     for text in built.warnings:
         warn(text)
     for layer in built.synchronised:

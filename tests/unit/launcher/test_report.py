@@ -89,6 +89,8 @@ def one(tmp_path_factory):
         folder.picture(12, "large"), np.random.default_rng(0).integers(0, 255, (600, 2000))
     )
     folder.picture(12, "damaged").write_bytes(b"\x89PNG")
+    for step in (4, 12):
+        folder.picture(step, "sample").with_suffix(".txt").write_text(f"{step}é {MARKUP}" * 9999)
     (folder.evaluations / "elsewhere").mkdir(parents=True)
     (folder.evaluations / "elsewhere" / "scores.csv").write_text("step,loss\n8,0.123456\n")
     return Page(folder.path, out=root / "page.html")
@@ -107,6 +109,11 @@ def test_a_run_shows_its_newest_pictures(one):
     assert np.asarray(Image.open(io.BytesIO(one.image("output")))).min() == 1
     assert Image.open(io.BytesIO(one.image("large"))).size == (1600, 480)
     assert "The file is damaged" in one.text
+
+
+def test_a_run_shows_the_start_of_its_newest_texts(one):
+    assert f"12é {MARKUP}" in one.text and "4é" not in one.text
+    assert one.text.count("12é") < 9999
 
 
 def test_each_attempt_has_its_ending_and_cause(one):
