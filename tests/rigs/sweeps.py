@@ -48,9 +48,9 @@ def are_apart(shares):
 def assert_divided(cluster, home, allocation, parallel, ranks, gpus, options=()):
     """So many points run at once, with nothing in common, under salloc with these words."""
     login = Login(cluster, home, **meeting(parallel * ranks))
-    sweep = ("sweep", "config.yaml", "seed=int(1,99)", "--random", parallel, *options)
+    sweep = ("sweep", "config.yaml", "seed=int(1,99)", "--random", parallel)
     salloc = ("salloc", *allocation.split(), RINGLEADER)
-    login.slurm(*salloc, *sweep, "--max-parallel", parallel, env=cluster.node_view)
+    login.slurm(*salloc, *sweep, "--max-parallel", parallel, *options, env=cluster.node_view)
     shares = given(home)
     assert are_apart(shares), shares
     assert [len(share["gpus"]) for share in shares] == [gpus] * parallel

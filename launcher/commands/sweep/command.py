@@ -74,7 +74,7 @@ def _train_all(points: Sequence[Point], runner: Runner, dry_run: bool) -> Exit:
             say(text)
         return Exit.FINISHED
     runner.check(due)
-    code = exit_of(runner.run(due)) if due else Exit.FINISHED
+    code = exit_of(runner.run(due), len(due)) if due else Exit.FINISHED
     statuses = ranked_statuses(p.job.folder for p in points if p.job.folder.is_run())
     # A point that `run` had finished before has no description of its settings.
     texts = {str(p.job.folder.path): p.job.loaded.config.description for p in points}

@@ -130,7 +130,7 @@ def _job(points: Sequence[Point], tried: int) -> Job:
     search, like = _folder(points), points[0].job
     wanted = like.resources
     seconds = _SECONDS + wanted.save_margin
-    small = {
+    small: dict[str, object] = {
         "nodes": 1,
         "ranks_per_node": 1,
         "gpus_per_node": wanted.gpus_per_node and 1,

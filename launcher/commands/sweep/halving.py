@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import TrainRequest
@@ -11,7 +12,7 @@ from ringleader.launcher.backends.polling import sharing_answers
 from ringleader.launcher.commands.sweep import follow_up
 from ringleader.launcher.commands.sweep.grid import Point
 from ringleader.launcher.commands.sweep.rungs import Rung, Standing, plan_rungs, ranked, standing
-from ringleader.launcher.commands.sweep.running import Runner, exit_of, unfinished
+from ringleader.launcher.commands.sweep.running import Runner, unfinished
 from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
 
@@ -84,8 +85,8 @@ class Search:
             self._checked = True
         say(f"\n=== rung {number + 1}: {counted(len(due), 'point')} to train until {rung.until}")
         ending = runner.run(due)
-        if (code := exit_of(ending)) == Exit.INTERRUPTED or ending.signalled:
-            return code, f"{_AGAIN} goes on from here"
+        if ending.signalled or Exit.INTERRUPTED in ending.exits:
+            return Exit.STOPPED if ending.signalled else Exit.INTERRUPTED, f"{_AGAIN} goes on"
         if not target.queued or target.wait:
             return None
         if rung.is_last:
@@ -118,7 +119,7 @@ def _undecided(standings: list[Standing]) -> tuple[Exit, str] | None:
 
 def _tell_plan(point: Point, rungs: list[Rung]) -> None:
     every, length = point.job.loaded.config.validation.every, rungs[-1].until
-    starts = [0, *(rung.until.amount for rung in rungs)]
+    starts = [Fraction(0), *(rung.until.amount for rung in rungs)]
     work = sum(x.points * (x.until.amount - start) for x, start in zip(rungs, starts, strict=False))
     share = float(work / (rungs[0].points * length.amount))
     steps = ", then ".join(f"{rung.points} until {rung.until}" for rung in rungs)

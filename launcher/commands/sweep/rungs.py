@@ -66,12 +66,12 @@ def _common_config(points: Sequence[Point]) -> Config:
     loaded = points[0].job.loaded
     rule, length = loaded.config.validation, loaded.config.train.length
     if rule.every is None or rule.splits == []:
-        key = ("validate", "splits" if rule.every else "every")
-        raise loaded.document.error(key, "--halving ranks by validation scores; turn them on")
-    for key, duration in {("train", "length"): length, ("validate", "every"): rule.every}.items():
+        at = ("validate", "splits" if rule.every else "every")
+        raise loaded.document.error(at, "--halving ranks by validation scores; turn them on")
+    for at, duration in {("train", "length"): length, ("validate", "every"): rule.every}.items():
         if duration.unit == "seconds":
             problem = "--halving compares points that have come equally far; use steps or epochs"
-            raise loaded.document.error(key, problem)
+            raise loaded.document.error(at, problem)
     return loaded.config
 
 

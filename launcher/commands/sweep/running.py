@@ -87,10 +87,10 @@ class Runner:
             messages.progress.handlers = bars
 
 
-def exit_of(ending: Ending) -> Exit:
+def exit_of(ending: Ending, points: int) -> Exit:
     if ending.signalled:
         return Exit.STOPPED
-    if Exit.INTERRUPTED in ending.exits:
+    if Exit.INTERRUPTED in ending.exits and len(ending.exits) < points:
         return Exit.INTERRUPTED
     if Exit.FAILED in ending.exits or Exit.USAGE in ending.exits:
         return Exit.FAILED

@@ -48,6 +48,9 @@ class PaperQueue:
         self.waiting[record.id] = job
         return Entry(job, record)
 
+    def divided(self, parts):
+        return [self]
+
     def start_many(self, jobs, limit):
         yield [self.start(job) for job in jobs]
 

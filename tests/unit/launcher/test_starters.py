@@ -107,14 +107,15 @@ def test_the_users_options_replace_ours_and_stay_text(monkeypatch):
     use_mpirun(monkeypatch)
     theirs = "-bind-to core -mca pml ucx --gmca btl_tcp_if_include ib1 -x 'A=$B c'"
     command = here(mpi_args=theirs, network_interface="ib0")
-    assert command.endswith(f"{theirs} env NCCL_SOCKET_IFNAME=ib0")
+    assert command.endswith(f"{theirs} env NCCL_SOCKET_IFNAME=ib0 GLOO_SOCKET_IFNAME=ib0")
     assert [command.count(name) for name in ("bind-to", "pml", "btl_tcp_if_include")] == [1, 1, 1]
 
 
 def test_hydra_gets_its_own_options(monkeypatch):
     use_mpirun(monkeypatch, open_mpi=False)
     assert here(network_interface="ib0") == (
-        "/opt/mpirun -np 2 -launcher fork -hosts localhost -iface ib0 env NCCL_SOCKET_IFNAME=ib0"
+        "/opt/mpirun -np 2 -launcher fork -hosts localhost -iface ib0 "
+        "env NCCL_SOCKET_IFNAME=ib0 GLOO_SOCKET_IFNAME=ib0"
     )
 
 
