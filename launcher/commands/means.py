@@ -25,7 +25,7 @@ _SET_ASIDE = re.compile(r".+\.old-\d{8}-\d{6}(-\d+)?")
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Member:
     status: dict[str, Any]
     config: Config
     settings: dict[str, Any]
@@ -45,7 +45,7 @@ def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[s
         if config := last_accepted(folder):
             record = RunRecord.read_if_whole(fit.record)
             source = record.task_sha256 if record else None
-            runs.append(_Run(status, config, _settings(config), source))
+            runs.append(_Member(status, config, _settings(config), source))
         else:
             left_out.append({"path": status["path"], "reason": "its config cannot be read"})
     known = sorted({key for run in runs for key in run.settings})
@@ -53,7 +53,7 @@ def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[s
         if not any(_is_among(other, [key]) for other in known):
             raise UsageError(f"--mean-over: no run has a setting {key}; {suggestion(key, known)}")
 
-    groups: dict[str, list[_Run]] = defaultdict(list)
+    groups: dict[str, list[_Member]] = defaultdict(list)
     for run in runs:
         shared = json.dumps(_without(run.settings, keys), sort_keys=True)
         if reason := _unfit(run, groups[shared]):
@@ -107,7 +107,7 @@ def _without(settings: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]
     return {key: value for key, value in settings.items() if not _is_among(key, keys)}
 
 
-def _unfit(run: _Run, members: Sequence[_Run]) -> str | None:
+def _unfit(run: _Member, members: Sequence[_Member]) -> str | None:
     if _SET_ASIDE.fullmatch(Path(run.status["path"]).name):
         return "--fresh set it aside"
     if (state := run.status["state"]) != "finished":
@@ -118,7 +118,7 @@ def _unfit(run: _Run, members: Sequence[_Run]) -> str | None:
     return next(twins, None)
 
 
-def _group(runs: list[_Run], keys: Sequence[str], differing: list[str]) -> dict[str, Any]:
+def _group(runs: list[_Member], keys: Sequence[str], differing: list[str]) -> dict[str, Any]:
     if len({run.source for run in runs} - {None}) > 1:
         tell(f"warning: the task's code differs among {', '.join(run.name for run in runs)}")
     values: dict[str, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
