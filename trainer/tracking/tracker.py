@@ -28,4 +28,4 @@ class Tracker:
         """This step's checkpoint is on the disk."""
 
     def end(self, step: int, how: Exit, reason: str | None) -> None:
-        """The attempt is over, and its last save is on the disk."""
+        """The attempt is over, and its last save is on the disk. The last tracker ends first."""
