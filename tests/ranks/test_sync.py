@@ -13,6 +13,7 @@ from PIL import Image
 
 from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher.commands.sync import command
+from ringleader.launcher.commands.sync.source import Picture
 from tests.rigs import trackers
 from tests.rigs.product import FIXTURES, Run, finish, ringleader, start, until, write_config
 
@@ -174,7 +175,7 @@ def test_an_interrupted_sync_leaves_no_doubles(place, sync, at, monkeypatch):
     run = at("finished")
     files = draw(run, 8, "red", "one")
     with monkeypatch.context() as patch:
-        patch.setattr("ringleader.launcher.commands.sync.source.Picture.text", property(_break))
+        patch.setattr(Picture, "is_text", property(_break_at_a_text))
         assert "was not synced: the line is down" in sync(run, code=1)
     broken = the_run(place, run)
     sync(run)
@@ -183,8 +184,9 @@ def test_an_interrupted_sync_leaves_no_doubles(place, sync, at, monkeypatch):
     assert (held.id == broken.id) == (place.to == "mlflow")
 
 
-def _break(*_):
-    raise ConnectionError("the line is down")
+def _break_at_a_text(picture):
+    if picture.path.suffix == ".txt":
+        raise ConnectionError("the line is down")
 
 
 @on_mlflow
@@ -192,7 +194,7 @@ def test_rows_of_an_interrupted_sync_go_with_a_rollback(place, sync, at, monkeyp
     run = at("failed")
     draw(run, 10, "red", "rolled back")
     with monkeypatch.context() as patch:
-        patch.setattr("ringleader.launcher.commands.sync.to_mlflow._Run.describe", _break)
+        patch.setattr(Picture, "is_text", property(_break_at_a_text))
         sync(run, code=1)
     assert place.runs()[0].files
     sync(run := at("finished"))
@@ -254,6 +256,17 @@ def test_a_copy_from_the_middle_of_an_attempt_does_not_cut_the_curve(place, sync
         assert_same_curves(held[str(folder)], folder)
 
 
+@on_mlflow
+def test_of_two_runs_that_hosts_made_at_once_one_stays(place, sync, at, monkeypatch):
+    sync(run := at("finished"))
+    with monkeypatch.context() as patch:
+        patch.setattr("mlflow.MlflowClient.search_runs", lambda *_: [])
+        sync(run)
+    assert len(place.runs()) == 2
+    sync(run)
+    the_run(place, run)
+
+
 @on_both
 def test_another_destination_gets_all(place, sync, at, monkeypatch):
     sync(run := at("finished"))
@@ -286,6 +299,8 @@ def test_odd_names_and_values(place, sync, at):
     (run.path / "metrics" / "test.csv").write_text(f"{header}\n24,1,1,1,0.5,0.25,nan,-2\n")
     config = run.path / "config.yaml"
     config.write_text(config.read_text().replace("params: {}", f"params: {{a(1): {'x' * 7000}}}"))
+    draw(run, 4, "red", "")
+    (picture := next(run.path.glob("pictures/*/*.png"))).rename(picture.with_name("a#b.png"))
     said = sync(run)
     (held,) = place.runs()
     found = {name: repr(value) for name, _, value in held.points if name.startswith("test")}
@@ -293,6 +308,7 @@ def test_odd_names_and_values(place, sync, at):
     (long,) = [value for name, value in held.settings.items() if name.startswith("params.a")]
     if place.to == "mlflow":
         assert all(f"so it is {name} there" in said for name in found)
+        assert min(held.files)[0].startswith("a_b-")  # its server refuses the other in a path
         assert long == "x" * 5997 + "..."
     else:
         assert (set(found), long) == ({f"test/{name}" for name in names}, "x" * 7000)
@@ -337,9 +353,9 @@ def test_refusals(place, sync, at, tmp_path, monkeypatch):
     run = at("finished")
     with pytest.raises(UsageError, match="nothing does not exist"):
         sync(run, Run(tmp_path / "nothing"))
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://me:secret@127.0.0.1:9")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    with pytest.raises(WorkError, match=r"cannot use mlflow: .*127\.0\.0\.1"):
+    with pytest.raises(WorkError, match=r"cannot use mlflow: .* http://127\.0\.0\.1"):
         sync(run)
     monkeypatch.setitem(sys.modules, "mlflow", None)
     monkeypatch.delitem(sys.modules, "ringleader.launcher.commands.sync.to_mlflow")

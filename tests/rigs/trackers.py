@@ -84,11 +84,11 @@ class MlflowStore:
         tags = {key.removeprefix("ringleader."): x for key, x in rows("key, value", "tags")}
         files = [
             (
-                x.stem,
-                int(x.parent.name[5:]),
+                x.parent.name,
+                int(x.stem[5:]),
                 x.read_text() if x.suffix == ".txt" else x.read_bytes(),
             )
-            for x in Path(artifacts.removeprefix("file://")).glob("*/step-*/*")
+            for x in Path(artifacts.removeprefix("file://")).glob("*/*/step-*")
         ]
         return Held(run, name, state, points, dict(rows("key, value", "params")), tags, files)
 

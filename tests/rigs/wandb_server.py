@@ -9,6 +9,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
 
 
 class WandbServer(ThreadingHTTPServer):
@@ -47,7 +48,7 @@ class WandbServer(ThreadingHTTPServer):
             return {"deleteRun": {}}
         if operation == "CreateRunFiles":
             place = f"{self.url}/upload/{given['run']}"
-            files = [{"name": x, "uploadUrl": f"{place}/{x}"} for x in given["files"]]
+            files = [{"name": x, "uploadUrl": f"{place}/{quote(x)}"} for x in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
         return {"viewer": {"id": "1", "entity": "me", "username": "me"}}
 
@@ -81,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply(answer)
 
     def do_PUT(self):
-        self.server.files[self.path.removeprefix("/upload/")] = self._body()
+        self.server.files[unquote(self.path).removeprefix("/upload/")] = self._body()
         self._reply({})
 
     def log_message(self, *_):

@@ -20,8 +20,8 @@ from ringleader.launcher.api import control
 from ringleader.launcher.backends.polling import sharing_answers
 from ringleader.launcher.commands.runs import find_folders
 from ringleader.launcher.commands.sync.mirror import Mirror
-from ringleader.launcher.commands.sync.source import LIVE, Source, read_sources
-from ringleader.launcher.commands.sync.tracker import Tracker
+from ringleader.launcher.commands.sync.source import LIVE, SourceRun, read_sources
+from ringleader.launcher.commands.sync.tracker import TrackerClient, without_password
 from ringleader.launcher.messages import say, tell
 from ringleader.launcher.summary import program, short
 
@@ -65,7 +65,7 @@ def sync(
 class _Rounds:
     """Goes over the runs, again and again. One run's trouble holds up no other."""
 
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: TrackerClient) -> None:
         self._tracker = tracker
         self._open: dict[str, Mirror] = {}  # by key, while a run is live
         self._sent: dict[Path, dict[str, Any]] = {}  # the status that was last sent
@@ -103,7 +103,7 @@ class _Rounds:
             say(f"{short(path)}: nothing to send, since no job has begun")
         self._sent[path] = status
 
-    def _send(self, source: Source, label: str, first: bool) -> None:
+    def _send(self, source: SourceRun, label: str, first: bool) -> None:
         mirror = self._open.pop(source.key, None) or Mirror(self._tracker, source.key)
         try:
             news = mirror.update(source)
@@ -129,10 +129,10 @@ def _runs_in(folders: list[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _connect(to: To) -> Tracker:
+def _connect(to: To) -> TrackerClient:
     os.environ.update(_CLIENT_DEFAULTS | dict(os.environ))
     try:
-        make: Callable[[], Tracker] = resolve_name(f"{__package__}.to_{to}:{to.title()}")
+        make: Callable[[], TrackerClient] = resolve_name(f"{__package__}.to_{to}:{to.title()}")
     except ImportError as error:
         raise UsageError(
             f"--to {to} needs the `{to}` extra ({error}); in Ringleader's checkout, run "
@@ -148,7 +148,7 @@ def _connect(to: To) -> Tracker:
 
 
 def _in_words(error: Exception) -> str:
-    return " ".join(str(error).split())[:600] or type(error).__name__
+    return " ".join(without_password(str(error)).split())[:600] or type(error).__name__
 
 
 @contextmanager

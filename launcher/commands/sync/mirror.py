@@ -4,14 +4,14 @@ from contextlib import ExitStack
 
 from ringleader.cluster.files import cache_folder, locked
 from ringleader.configs.errors import WorkError
-from ringleader.launcher.commands.sync.source import Source, digest
-from ringleader.launcher.commands.sync.tracker import Copy, Mark, Tracker
+from ringleader.launcher.commands.sync.source import SourceRun, digest
+from ringleader.launcher.commands.sync.tracker import Copy, Mark, TrackerClient
 
 
 class Mirror:
     """It adds what is new. If what was sent no longer holds, it replaces the tracker's run."""
 
-    def __init__(self, tracker: Tracker, key: str) -> None:
+    def __init__(self, tracker: TrackerClient, key: str) -> None:
         self._tracker = tracker
         self._copy: Copy | None = None
         self._path = ""
@@ -19,7 +19,7 @@ class Mirror:
         lock = cache_folder("sync", digest((tracker.destination, key)))
         self._exits.enter_context(locked(lock, on_wait=_refuse_second_sync))
 
-    def update(self, source: Source) -> str | None:
+    def update(self, source: SourceRun) -> str | None:
         """Returns what was done, in words, or None if there was nothing to do."""
         if source.outcome["path"] != self._path:  # a copy of the folder has the same key
             self._let_go()
@@ -38,11 +38,11 @@ class Mirror:
         rows, pictures = source.rows_after(before.done), source.pictures_between(before.done, end)
         copy.note(Mark(reached=source.reached, begun=end, done=before.done))
         copy.add_rows(source, rows)
+        copy.describe(source)
         for picture in pictures:
             copy.add_picture(picture)
-        copy.describe(source)
         copy.note(after)
-        texts = sum(picture.path.suffix == ".txt" for picture in pictures)
+        texts = sum(picture.is_text for picture in pictures)
         counts = {"row": len(rows), "picture": len(pictures) - texts, "text": texts}
         sent = ", ".join(f"{n:,} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
         return "; ".join([*news, f"sent {sent or 'its state'}"])
@@ -55,7 +55,7 @@ class Mirror:
         with self._exits:
             self._let_go()
 
-    def _find(self, source: Source) -> Copy | None:
+    def _find(self, source: SourceRun) -> Copy | None:
         """The one that this folder left most recently. Others belong to copies of the folder."""
         by_moment: dict[tuple[int, int], list[Copy]] = {}
         for copy in self._tracker.find(source.key):
@@ -74,13 +74,13 @@ class Mirror:
             copy.close()
 
 
-def _mark(source: Source, before: Mark) -> Mark:
+def _mark(source: SourceRun, before: Mark) -> Mark:
     """What the tracker's run holds once it is up to date."""
     whole, facts = source.whole(before.begun), digest((source.settings, source.outcome))
     return Mark(reached=source.reached, begun=whole, done=whole, facts=facts)
 
 
-def _outdated(copy: Copy, source: Source) -> str | None:
+def _outdated(copy: Copy, source: SourceRun) -> str | None:
     if not source.continues(copy.mark.begun):
         return "steps that were sent have been rolled back or changed"
     return copy.obstacle(source)

@@ -44,12 +44,12 @@ class Picture(NamedTuple):
     path: Path
 
     @property
-    def text(self) -> str | None:
-        return self.path.read_text("utf-8", "replace") if self.path.suffix == ".txt" else None
+    def is_text(self) -> bool:
+        return self.path.suffix == ".txt"
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRun:
     """A task's run, or one `fit` of a script."""
 
     key: str  # the same wherever the folder is moved, and another after --fresh
@@ -116,7 +116,7 @@ def digest(value: object) -> str:
     return xxh3_64_hexdigest(ascii(value).encode())
 
 
-def read_sources(status: dict[str, Any]) -> Iterator[Source]:
+def read_sources(status: dict[str, Any]) -> Iterator[SourceRun]:
     """`status` is from before the tables are read, so those of an ended run are complete."""
     folder = RunFolder.at(status["path"])
     history = read_history(folder)
@@ -127,7 +127,7 @@ def read_sources(status: dict[str, Any]) -> Iterator[Source]:
         _, config, warning = read_config(fit)
         if config is None:
             raise UsageError(warning or f"{fit.config} is missing")
-        yield Source(
+        yield SourceRun(
             key=digest((*origin, number)),
             name=folder.path.name + f" fit {number}" * (number > 1),
             started=origin[1],

@@ -3,7 +3,10 @@
 import json
 import os
 import re
+import shutil
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from mlflow import MlflowClient
@@ -13,8 +16,8 @@ from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import resolved_text
-from ringleader.launcher.commands.sync.source import Picture, Source, digest
-from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark
+from ringleader.launcher.commands.sync.source import Picture, SourceRun, digest
+from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark, without_password
 from ringleader.launcher.messages import tell
 
 _OURS = "ringleader."
@@ -47,19 +50,21 @@ class Mlflow:
 
     def find(self, key: str) -> list[Copy]:
         runs = self._client.search_runs([self._experiment], f"tags.`{_KEY}` = '{key}'")
-        return [_Run(self._client, run) for run in sorted(runs, key=lambda run: run.info.run_id)]
+        return [
+            _MlflowRun(self._client, run) for run in sorted(runs, key=lambda run: run.info.run_id)
+        ]
 
-    def create(self, source: Source, replaced: Copy | None) -> Copy:
+    def create(self, source: SourceRun, replaced: Copy | None) -> Copy:
         tags = {"mlflow.runName": _text(source.name), "mlflow.source.name": "ringleader"}
-        if isinstance(replaced, _Run):
+        if isinstance(replaced, _MlflowRun):
             old = self._client.get_run(replaced.id).data.tags
             tags |= {name: value for name, value in old.items() if not name.startswith(_OURS)}
         tags |= {_KEY: source.key, _MARK: Mark(reached=source.reached).model_dump_json()}
         run = self._client.create_run(self._experiment, int(source.started * 1000), tags)
-        return _Run(self._client, run)
+        return _MlflowRun(self._client, run)
 
 
-class _Run:
+class _MlflowRun:
     def __init__(self, client: MlflowClient, run: Run) -> None:
         self._client, self.id = client, run.info.run_id
         self._experiment = run.info.experiment_id
@@ -73,7 +78,7 @@ class _Run:
             return f"{address.rstrip('/')}/#/experiments/{self._experiment}/runs/{self.id}"
         return f"run {self.id}"
 
-    def obstacle(self, source: Source) -> str | None:
+    def obstacle(self, source: SourceRun) -> str | None:
         # A database takes the same point twice as one. The old store in plain files does not.
         in_files = re.match(r"file:|[^:]*$", self._client.tracking_uri)
         if self.mark.begun != self.mark.done and in_files:
@@ -86,7 +91,7 @@ class _Run:
         self._client.set_tag(self.id, _MARK, mark.model_dump_json(), synchronous=True)
         self.mark = mark
 
-    def add_rows(self, source: Source, rows: list[tuple[str, Row]]) -> None:
+    def add_rows(self, source: SourceRun, rows: list[tuple[str, Row]]) -> None:
         metrics = [
             # The time is the row's own, so that a point which is sent again is the same point.
             Metric(name, value, _time(source, row), int(row["step"]))
@@ -97,14 +102,14 @@ class _Run:
         self._client.log_batch(self.id, metrics, synchronous=True)
 
     def add_picture(self, picture: Picture) -> None:
-        # log_image would give each call a new file.
-        step, name = picture.path.parent.name, _name(picture.path.stem)
-        if (text := picture.text) is None:
-            self._client.log_artifact(self.id, str(picture.path), f"pictures/{step}")
-        else:
-            self._client.log_text(self.id, text, f"texts/{step}/{name}.txt")
+        # log_image would make a new file each time that it is sent.
+        path = picture.path
+        kind = "texts" if picture.is_text else "pictures"
+        with TemporaryDirectory() as place:
+            renamed = shutil.copyfile(path, Path(place, path.parent.name + path.suffix))
+            self._client.log_artifact(self.id, str(renamed), f"{kind}/{_name(path.stem)}")
 
-    def describe(self, source: Source) -> None:
+    def describe(self, source: SourceRun) -> None:
         if new := {x: value for x, value in _params(source).items() if x not in self._params}:
             self._client.log_text(self.id, resolved_text(source.config), "config.yaml")
         outcome = {_OURS + name: _text(value) for name, value in source.outcome.items()}
@@ -128,15 +133,14 @@ class _Run:
 
 
 def _address(client: MlflowClient) -> str:
-    """Without a password."""
-    return re.sub(r"//[^/]*@|\?.*", lambda x: "//" * (x[0][0] == "/"), client.tracking_uri)
+    return without_password(client.tracking_uri.partition("?")[0])
 
 
-def _time(source: Source, row: Row) -> int:
+def _time(source: SourceRun, row: Row) -> int:
     return int((source.started + row.get("elapsed", 0)) * 1000)
 
 
-def _params(source: Source) -> dict[str, str]:
+def _params(source: SourceRun) -> dict[str, str]:
     return {_name(name): _text(value) for name, value in source.settings.items()}
 
 

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.errors import UsageError
-from ringleader.launcher.commands.sync.source import Extent, Picture, Source, digest
+from ringleader.launcher.commands.sync.source import Extent, Picture, SourceRun, digest
 from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark
 from ringleader.launcher.messages import tell
 
@@ -63,7 +63,9 @@ class Wandb:
     def find(self, key: str) -> list[Copy]:
         if not self.api:
             paths = sorted(self.entry_file(key).parent.glob(f"{key}-*.json"))
-            return [_Run(self, _Entry.model_validate_json(path.read_bytes())) for path in paths]
+            return [
+                _WandbRun(self, _Entry.model_validate_json(path.read_bytes())) for path in paths
+            ]
         self.api.flush()
         try:
             runs = list(self.api.runs(self.path, {f"config.{_KEY}": key}, lazy=False))
@@ -71,15 +73,15 @@ class Wandb:
             if "Could not find project" not in str(error):
                 raise
             return []  # its first run makes it
-        return [_Run(self, _entry_on_server(run)) for run in runs]
+        return [_WandbRun(self, _entry_on_server(run)) for run in runs]
 
-    def create(self, source: Source, replaced: Copy | None) -> Copy:
+    def create(self, source: SourceRun, replaced: Copy | None) -> Copy:
         name = f"{source.key}-{secrets.token_hex(3)}"  # a deleted run's cannot be used again
-        run = _Run(self, _Entry(id=name, mark=Mark(reached=source.reached)))
+        run = _WandbRun(self, _Entry(id=name, mark=Mark(reached=source.reached)))
         labels = {"name": source.name, "group": source.config.name[:128]}
         labels |= {"notes": source.config.description} if source.config.description else {}
         run.save_entry()
-        run.open(**labels | (replaced.labels if isinstance(replaced, _Run) else {}))
+        run.open(**labels | (replaced.labels if isinstance(replaced, _WandbRun) else {}))
         return run
 
     def entry_file(self, run: str) -> Path:
@@ -87,7 +89,7 @@ class Wandb:
         return self.folder / "ringleader" / digest(self.path) / f"{run}.json"
 
 
-class _Run:
+class _WandbRun:
     def __init__(self, tracker: Wandb, entry: _Entry) -> None:
         self._tracker, self._entry, self.mark = tracker, entry, entry.mark
         self._run: Any = None
@@ -111,7 +113,7 @@ class _Run:
         self._run.define_metric("step")
         self._run.define_metric("*", step_metric="step")
 
-    def obstacle(self, source: Source) -> str | None:
+    def obstacle(self, source: SourceRun) -> str | None:
         return "the last sync was interrupted" if self.mark.begun != self.mark.done else None
 
     def note(self, mark: Mark) -> None:
@@ -122,14 +124,15 @@ class _Run:
         if mark.begun != mark.done:  # the rows are on the disk only once the run is closed
             self.save_entry()
 
-    def add_rows(self, source: Source, rows: list[tuple[str, Row]]) -> None:
+    def add_rows(self, source: SourceRun, rows: list[tuple[str, Row]]) -> None:
         for split, row in rows:
             self._log({x if x in POSITION_COLUMNS else f"{split}/{x}": row[x] for x in row})
 
     def add_picture(self, picture: Picture) -> None:
         step, name = picture.step, picture.path.stem
-        if (text := picture.text) is not None:
-            page = f"<p>step {step}</p><pre style='white-space: pre-wrap'>{html.escape(text)}</pre>"
+        if picture.is_text:
+            text = html.escape(picture.path.read_text("utf-8", "replace"))
+            page = f"<p>step {step}</p><pre style='white-space: pre-wrap'>{text}</pre>"
             self._log({"step": step, f"texts/{name}": wandb.Html(page, data_is_not_path=True)})
             return
         try:
@@ -139,7 +142,7 @@ class _Run:
         else:
             self._log({"step": step, f"pictures/{name}": image})
 
-    def describe(self, source: Source) -> None:
+    def describe(self, source: SourceRun) -> None:
         self._run.config.update(source.settings, allow_val_change=True)
         outcome = dict.fromkeys(self._entry.outcome) | source.outcome
         self._run.summary.update({_OURS + name: value for name, value in outcome.items()})

@@ -1,11 +1,12 @@
 """What `sync` needs of a tracker. None can take a point back, so none is asked to."""
 
+import re
 from typing import Protocol
 
 from pydantic import BaseModel
 
 from ringleader.cluster.run.tables import Row
-from ringleader.launcher.commands.sync.source import Extent, Picture, Source
+from ringleader.launcher.commands.sync.source import Extent, Picture, SourceRun
 
 DEFAULT_PROJECT = "ringleader"
 
@@ -13,7 +14,7 @@ DEFAULT_PROJECT = "ringleader"
 class Mark(BaseModel):
     """What a tracker's run holds. It is kept with that run, and never in the run folder."""
 
-    reached: tuple[str, int] = ("", 0)  # as of the Source
+    reached: tuple[str, int] = ("", 0)  # as of the SourceRun
     begun: Extent = Extent()  # noted before sending: no more than this can have arrived
     done: Extent = Extent()  # noted afterwards
     facts: str = ""  # a digest of the settings and the outcome
@@ -28,16 +29,16 @@ class Copy(Protocol):
     def place(self) -> str:
         """Where the user finds it."""
 
-    def obstacle(self, source: Source) -> str | None:
+    def obstacle(self, source: SourceRun) -> str | None:
         """Why it cannot be added to, although the folder only continues it."""
 
     def note(self, mark: Mark) -> None: ...
 
-    def add_rows(self, source: Source, rows: list[tuple[str, Row]]) -> None: ...
+    def add_rows(self, source: SourceRun, rows: list[tuple[str, Row]]) -> None: ...
 
     def add_picture(self, picture: Picture) -> None: ...
 
-    def describe(self, source: Source) -> None:
+    def describe(self, source: SourceRun) -> None:
         """Send the settings and the outcome."""
 
     def close(self) -> None: ...
@@ -45,11 +46,16 @@ class Copy(Protocol):
     def delete(self) -> None: ...
 
 
-class Tracker(Protocol):
+class TrackerClient(Protocol):
     destination: str
 
     def find(self, key: str) -> list[Copy]:
         """Those that `create` made for this key, in an order on which all hosts agree."""
 
-    def create(self, source: Source, replaced: Copy | None) -> Copy:
+    def create(self, source: SourceRun, replaced: Copy | None) -> Copy:
         """An empty run, with the name, notes and tags of the one that it replaces."""
+
+
+def without_password(text: str) -> str:
+    """A tracker's address may hold one, and its client's errors repeat that."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
