@@ -143,6 +143,8 @@ class _Reader:
                 problem = "YAML does not allow a tab here; use spaces"
             elif lines[line : line + 1] and lines[line].startswith("```"):
                 problem = "``` is Markdown and no part of the file; remove such lines"
+            elif "alias" in problem:
+                problem += '; quote text that begins with *, as in "*norm*"'
             elif error.problem == "mapping values are not allowed here":
                 problem = "a colon is out of place; check the indentation, or quote the text"
             raise UsageError(f"{self._at(line)}: {problem}") from None

@@ -141,7 +141,7 @@ def test_optimizer_and_step_go_on_for_renamed_weights_and_not_for_excluded_ones(
     [
         (
             {"include": ["hidden", "hiden"]},
-            "include.1: 'hiden' matches no weight; there are model/",
+            "include.1: 'hiden' matches no weight; did you mean 'hidden'. There are model/",
         ),
         ({"exclude": "ou"}, "'ou' matches no weight"),
         ({"freeze": "backbone"}, "freeze.0: 'backbone' matches no weight"),

@@ -21,8 +21,8 @@ def find(document: Document, key: Key, pattern: str, names: Collection[str]) -> 
     """What the pattern at this key of a config matches, which must be something."""
     if found := matching(pattern, names):
         return found
-    hint = f"; did you mean {near!r}?" if (near := _nearest(pattern, names)) else ""
-    raise document.error(key, f"{pattern!r} matches no weight; there are {outline(names)}{hint}")
+    hint = f"did you mean {near!r}? There" if (near := _nearest(pattern, names)) else "there"
+    raise document.error(key, f"{pattern!r} matches no weight; {hint} are {outline(names)}")
 
 
 def select(document: Document, key: Key, patterns: list[str], names: Collection[str]) -> set[str]:
