@@ -75,7 +75,8 @@ class TaskName:
         if not (own := self.source()) or self.location.startswith("ringleader."):
             return {}
         files = {
-            name: getattr(module, "__dict__", {}).get("__file__")  # which wakes no lazy module
+            name: getattr(module, "__dict__", {}).get("__file__")
+            or ""  # which wakes no lazy module
             for name, module in list(sys.modules.items())
             if not name.startswith(("ringleader.", "__", "sitecustomize"))
         }

@@ -64,8 +64,9 @@ def newest_whole(folder: RunFolder, warn: Warn) -> Manifest | None:
     run = None if found.manifest else RunRecord.read_if_whole(folder.record)
     if run and any(x.saved_step > x.first_step for x in run.attempts):
         place = checkpoints.set_aside(folder, [], "started-over")
-        over = "starts over" + " without its amendments" * bool(run.amendments)
-        warn(f"this run's checkpoints are gone, so it {over}; its tables are kept in {place}")
+        warn(f"this run's checkpoints are gone, so it starts over; its tables are kept in {place}")
+        if run.amendments:
+            warn("its amendments are gone with them")
     return found.manifest
 
 

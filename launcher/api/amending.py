@@ -66,17 +66,17 @@ class Amending:
                 + self._resume(["--from", str(start.step)], words)
             )
         self._refuse_at(start, before, config, words)
-        (new,) = Course(begun=was).amended(start.step, now).listed()
-        tell(f"amending the run {describe(new)}")
+        new = Course(begun=was).amended(start.step, now)
+        tell(f"amending the run {describe(new.listed()[0])}")
         return start.step
 
     def _refuse_unamendable(self, before: Config, config: Config, words: Sequence[str]) -> None:
         was, now = mathematics(before), mathematics(config)
         if keys := obstacles(was, now):
-            lines = difference(*({key: x[key] for key in keys if key in x} for x in (was, now)))
+            one, other = ({key: x[key] for key in keys if key in x} for x in (was, now))
             raise UsageError(
                 "only the rate, schedule, clipping, decay and batch size can be amended, and not:\n"
-                + "".join(f"  {line}\n" for line in lines)
+                + "".join(f"  {line}\n" for line in difference(one, other))
                 + self._new_run(config, words)
             )
         if free := [word for word in words if not is_amendable(word.partition("=")[0].strip())]:

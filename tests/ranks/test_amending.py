@@ -51,9 +51,15 @@ def by_hand():
     return reference.as_arrays(weights), rows
 
 
-@pytest.fixture(scope="module", params=[1, 3], ids="{} ranks".format)
-def runs(request, tmp_path_factory):
-    series = Series(tmp_path_factory.mktemp("amending"), request.param)
+@pytest.fixture(scope="module")
+def ranks():
+    """`make soak` has one."""
+    return 3
+
+
+@pytest.fixture(scope="module")
+def runs(ranks, tmp_path_factory):
+    series = Series(tmp_path_factory.mktemp("amending"), ranks)
     series.add("amended", train=BEGUN | {"length": 4}, **USUAL)
     series.add("amended", train=FIRST | {"length": 8}, **USUAL)
     series.amend(4)
@@ -79,6 +85,12 @@ def test_the_first_config_goes_through_both_amendments_again_after_a_fall_back(r
     assert_close(again.tensors(""), amended.tensors(""), 0)
     assert again.rows("train", ["elapsed"]) == amended.rows("train", ["elapsed"])
     assert again.status()["amendments"] == amended.status()["amendments"]
+
+
+def test_the_record_has_the_modules_that_the_task_imports(runs):
+    modules = runs["amended"].record()["modules"]
+    assert modules["problem"]["path"] == problem.__file__
+    assert not {"numpy", "keras", "tasks"} & modules.keys()
 
 
 def test_intervals_in_epochs_follow_the_examples(runs):

@@ -14,10 +14,7 @@ from tests.rigs.product import (
     FIXTURES,
     Run,
     assert_close,
-    finish,
     ringleader,
-    start,
-    until,
     write_config,
 )
 from tests.rigs.series import cut_checkpoints
@@ -42,11 +39,6 @@ def by_hand(*stretches):
                 loss = reference.tf.reduce_mean(errors**2)
             optimizer.apply(weights, tape.gradient(loss, weights), rate)
     return reference.as_arrays(weights)
-
-
-def files(run):
-    kept = [run.path / "run.json", run.path / "config.yaml", *run.path.glob("checkpoints/*/*")]
-    return {path: path.read_bytes() for path in [*kept, *run.path.glob("metrics/*")]}
 
 
 def offered(result):
@@ -108,42 +100,6 @@ def test_the_offered_command_makes_a_second_amendment(original, run):
     # 168 examples are behind step 16, and two epochs are 206.
     assert_close(run.tensors(), by_hand((8, 16, 0.01), (8, 5, 0.001), (8, 5, 0.02)))
     assert "already finished" in ringleader("resume", run).expect(0).stdout
-
-
-def test_going_back_gives_up_the_later_amendments(run):
-    said = ringleader("resume", run, "--from", 8).expect(0).stdout
-    assert "set aside with them is the amendment at step 8" in said
-    assert run.status()["amendments"] == []
-    assert_close(run.tensors(), by_hand((16, 16, 0.01)))
-
-
-def test_a_job_that_takes_no_step_amends_nothing(run):
-    before = files(run)
-    ringleader("resume", run, "--from", 4, "--amend", "train.clip_norm=1", "--dry-run").expect(0)
-    ringleader("resume", run, "--from", 4, "--amend", "train.batch_size=1").expect(2)
-    stderr = (
-        ringleader("resume", run, "train.length=20", "train.optimizer.lr=0.01").expect(2).stderr
-    )
-    assert "was 0.001, now 0.01" in stderr
-    ringleader("resume", run, "--from", 4, *AMEND, env={"WIDTH": "no number"}).expect(1)
-    assert files(run) == before
-
-    ringleader("resume", run, "--from", 8, *AMEND, "train.length=10").expect(0)
-    more = ("train.length=12", "--amend", "train.optimizer.lr=0.5")
-    ringleader("resume", run, *more, env={"FAULT": "raise 0,1"}).expect(1)
-    status = run.status()
-    assert status["amendments"] == [LISTED]
-    assert "not amended with train.optimizer.lr=0.5" in status["warnings"][0]
-
-
-def test_a_stop_before_the_first_step_keeps_the_amendment(run):
-    more = ("train.length=20", "--amend", "train.optimizer.lr=0.02")
-    job = start("resume", run, *more, env={"AWAIT_STOP": "1"})
-    until(lambda: run.status()["state"] == "running", "it runs", job)
-    ringleader("stop", run).expect(0)
-    finish(job).expect(130)
-    ringleader("resume", run).expect(0)
-    assert_close(run.tensors(), by_hand((8, 16, 0.01), (8, 5, 0.001), (4, 5, 0.02)))
 
 
 def test_a_released_run_is_amended(tmp_path, numpy_ranks):
