@@ -54,6 +54,12 @@ def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
 def check_choice(run: RunFolder, config: Config, choice: str, target: Target) -> bool:
     """Whether the checkpoint is there now. If the job waits for the run, it chooses by itself."""
     if run.path.resolve() not in pipeline.unfinished(target.after):
+        now = None if run.checkpoint_steps() else control.activity(run)
+        if now and now.scheduled and now.may_be_alive:
+            raise UsageError(
+                f"{run.path} has no checkpoint yet; `--after {short(run.path)}` queues this job "
+                "until the run has finished"
+            )
         choose_step(run, config.validation, choice)
         return True
     if choice not in ("latest", "best") and not choice.isdecimal():

@@ -38,6 +38,7 @@ def submit_stages(login, *first_options, env=None):
 def test_three_stages_wait_through_a_requeue_and_a_new_job(login):
     pace = "[[ $predecessor ]] || export PACE=0.5"
     site = login.write("slow.yaml", {"hooks": {"job": [pace]}})
+    unbroken = login.sbatch(alone := login.run("alone"))
     first, second, third = submit_stages(login, "--site", site)
     (job,) = jobs_of(first)
     waiting = login.status(third)
@@ -50,14 +51,12 @@ def test_three_stages_wait_through_a_requeue_and_a_new_job(login):
     login.until_training(first, attempt=2)
     forbid_requeue(login, job)
     warn(login, job)
-    login.finish(*jobs_of(second), *jobs_of(third))
+    login.finish(unbroken, *jobs_of(second), *jobs_of(third))
 
     ids = [attempt["slurm_job_id"] for attempt in first.record()["attempts"]]
     assert ids == [job, job, jobs_of(first)[1]], log(first)
     assert login.status(third)["state"] == "finished", log(second) + log(third)
     assert login.field(jobs_of(second)[0], "restartcnt") == "0"  # it never held a node to wait
-    alone = login.run("alone")
-    login.finish(login.sbatch(alone))
     expected = hashlib.sha256((alone.checkpoints()[-1] / "state.safetensors").read_bytes())
     assert (login.home / "digest").read_text().split()[0] == expected.hexdigest()
 

@@ -121,7 +121,7 @@ class Slurm:
         ]
         log = first.folder.slurm_log if throttle is None else script.with_suffix(".log")
         ids: list[str] = []
-        cluster = ""
+        cluster = awaited.cluster
         earlier = [one for job in read_jobs(first.folder) for one in job.slurm_job_ids]
         try:
             for _ in range(request.links):
@@ -216,7 +216,7 @@ def _options(request: Request, log: Path, earlier: list[str], cluster: str) -> l
         # Slurm reads % and \ in a file name as patterns. The script opens its log itself.
         plain = set(str(log)).isdisjoint("%\\")
         options.append(f"--output={log if plain else os.devnull}")
-    if cluster:  # of those that --clusters names, the one that has the first job
+    if cluster:  # of those that --clusters names, the one that has the job before
         options.append(f"--clusters={cluster}")
     if earlier:
         options.append(f"--dependency={dependencies.after_any(earlier)}")

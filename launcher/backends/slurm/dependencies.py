@@ -61,6 +61,11 @@ class Awaited:
     def job_ids(self) -> list[str]:
         return [one for job in self.live.values() for one in job.slurm_job_ids]
 
+    @property
+    def cluster(self) -> str:
+        """Where the job must go, if --clusters leaves a choice."""
+        return next(filter(None, (job.slurm_cluster for job in self.live.values())), "")
+
     def refuse_conflicts(self, folders: Sequence[RunFolder], options: Mapping[str, str]) -> None:
         """With the new jobs' own folders, and their options for sbatch."""
         own = {folder.path.resolve() for folder in folders}
@@ -70,7 +75,8 @@ class Awaited:
         if self.runs and "--dependency" in options:
             raise UsageError("--after sets the job's --dependency; leave out one of the two")
         for run, job in self.live.items():
-            if job.slurm_cluster not in (None, options.get("--clusters", "")):
+            allowed = {self.cluster} & {*options.get("--clusters", "").split(",")}
+            if job.slurm_cluster not in (None, *allowed):
                 theirs = f"--clusters={job.slurm_cluster}" if job.slurm_cluster else "no --clusters"
                 raise UsageError(
                     f"--after {short(run.path)}: a job can wait only for one on its own cluster; "

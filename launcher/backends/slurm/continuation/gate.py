@@ -1,11 +1,13 @@
-"""Whether a job that was submitted `--after` other runs may start, now that Slurm lets it."""
+"""`--after` inside a job: whether it may start, and what its end means for those that wait."""
 
 from dataclasses import replace
 
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import JobRecord
 from ringleader.cluster.supervision import pipeline
+from ringleader.cluster.supervision.verdict import Outcome
 from ringleader.launcher.backends.slurm.continuation.handover import Handover
 from ringleader.launcher.backends.slurm.continuation.script_call import ScriptAnswer, ScriptCall
 from ringleader.launcher.backends.slurm.dependencies import open_ids, repointed
@@ -55,3 +57,13 @@ class Gate:
             fate = "went on in a new job, and this one could not be queued again"
             return f"it {pipeline.waited_for(self._job, run, fate)}"
         return pipeline.obstacle(self._job)
+
+
+def call_off(folder: RunFolder, job: str, outcome: Outcome) -> list[str]:
+    """The Slurm jobs that have waited in vain for this job, which ends so."""
+    if outcome.exit == Exit.FINISHED or [x.id for x in read_jobs(folder)[-1:]] != [job]:
+        return []
+    followers = pipeline.call_off(folder, pipeline.fate_of(outcome))
+    if ids := [one for follower in followers for one in reversed(follower.slurm_job_ids)]:
+        tell(f"cancelling the jobs that waited for this run: {', '.join(ids)}")
+    return ids

@@ -23,7 +23,6 @@ from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.records import Failure, SchedulerEvent
 from ringleader.cluster.run.resume_rules import is_complete, refuse_other_mathematics
 from ringleader.cluster.run.stop_requests import request_stop, stop_reason
-from ringleader.cluster.supervision import pipeline
 from ringleader.cluster.supervision.budget import seconds_left
 from ringleader.cluster.supervision.failing_hosts import failing_hosts, is_loss
 from ringleader.cluster.supervision.restart import Decision, Next, Scheduler, next_action
@@ -32,7 +31,7 @@ from ringleader.cluster.supervision.verdict import Outcome, outcome_of
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.backends.slurm import entries
 from ringleader.launcher.backends.slurm.continuation.allocation import Allocation, Exclusion
-from ringleader.launcher.backends.slurm.continuation.gate import Gate
+from ringleader.launcher.backends.slurm.continuation.gate import Gate, call_off
 from ringleader.launcher.backends.slurm.continuation.handover import Handover
 from ringleader.launcher.backends.slurm.continuation.launch_log import LaunchLog
 from ringleader.launcher.backends.slurm.continuation.script_call import (
@@ -142,7 +141,7 @@ class Hook:
         folder, handover = self._folder, self._handover
         if self._event is SchedulerEvent.CANCELLED:
             request_stop(folder, self._name, self._event)
-            followers = self._call_off(Outcome(Exit.STOPPED, self._event))
+            followers = call_off(folder, self._name, Outcome(Exit.STOPPED, self._event))
             return ScriptAnswer(cancel=(*followers, *handover.later))
         self._log.note(self._event, ended=None)
         if stop_reason(folder, self._name) or entries.damage(folder, self._name):
@@ -251,16 +250,6 @@ class Hook:
         self._log.explain(read_launches(self._folder, self._name)[-1], note)
         return Outcome(Exit.INTERRUPTED, note)
 
-    def _call_off(self, outcome: Outcome) -> list[str]:
-        """The Slurm jobs that have waited in vain for this one."""
-        newest = [job.id for job in read_jobs(self._folder)[-1:]]
-        if outcome.exit == Exit.FINISHED or newest != [self._name]:
-            return []
-        jobs = pipeline.call_off(self._folder, pipeline.fate_of(outcome))
-        if ids := [one for job in jobs for one in reversed(job.slurm_job_ids)]:
-            tell(f"cancelling the jobs that waited for this run: {', '.join(ids)}")
-        return ids
-
     def _finish(self, outcome: Outcome | None, reason: str | None = None) -> ScriptAnswer:
         folder, call, handover = self._folder, self._call, self._handover
         outcome = outcome or Outcome(Exit.STOPPED, stop_reason(folder, self._name) or reason)
@@ -269,7 +258,7 @@ class Hook:
         if reason and outcome.exit == Exit.INTERRUPTED:
             outcome = self._explained(outcome, reason)
         is_news = not folder.job_end(self._name).exists()
-        followers = self._call_off(outcome) if is_news else []
+        followers = call_off(folder, self._name, outcome) if is_news else []
         tell(entries.LAST_WORDS)
         if is_news:
             with suppress(OSError):

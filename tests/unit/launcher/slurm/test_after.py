@@ -4,7 +4,7 @@ import pytest
 
 from ringleader.cluster.protocol import ANSWER_MARK, Exit
 from ringleader.cluster.run import lease
-from ringleader.cluster.run.records import RankRecord
+from ringleader.cluster.run.records import JobRecord, RankRecord
 from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.api.preparation import Preparation
@@ -91,6 +91,15 @@ def test_what_cannot_be_waited_for_is_refused(tmp_path):
                 attempt()
     assert "--after-any" in script("stopped", after_any=True)
     assert not (tmp_path / "later").exists()
+
+
+def test_a_job_waits_only_on_its_own_cluster():
+    path = Stage("first", "1").folder.job_record("job")
+    JobRecord.read(path).model_copy(update={"slurm_cluster": "east"}).write(path)
+    assert "afterany:1" in script("first", sbatch_args=["--clusters=west,east"])
+    for elsewhere in ([], ["--clusters=west"]):
+        with pytest.raises(UsageError, match="with --clusters=east"):
+            script("first", sbatch_args=elsewhere)
 
 
 @pytest.mark.parametrize(("code", "answer"), [(Exit.FINISHED, "start"), (Exit.INTERRUPTED, "130")])

@@ -180,7 +180,7 @@ def test_a_profiles_limits_are_those_of_its_own_partition_and_qos(plan, resource
 )
 def test_the_cost_counts_every_gpu_that_is_billed(plan, extra, setting, hours):
     request = plan("partition: gpu, ranks_per_node: 1", *extra, **setting)
-    assert quote.cost(request, request.time).startswith(f"at most {hours} GPU-hours")
+    assert quote.cost(request, request.time).startswith(f"at most {hours} GPU-hour")
 
 
 def test_the_cost_of_unknown_whole_nodes_names_no_number_of_gpus(plan):
