@@ -12,7 +12,7 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_manifests
 from ringleader.cluster.run.json_record import FORMAT, Record
 from ringleader.cluster.run.ownership import in_the_way
-from ringleader.cluster.run.records import TENSORS, Manifest
+from ringleader.cluster.run.records import TENSORS, Manifest, RunRecord
 from ringleader.cluster.run.tables import as_text
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
@@ -28,6 +28,7 @@ class CheckpointScores(Record):
     examples: int
     scores: dict[str, float]
     per_example: bool = False
+    attempts: int | None = None  # the run's count, when these weights were last known to be its own
 
 
 class ResultsRecord(Record):
@@ -128,12 +129,16 @@ class EvaluationResults:
                 target.rename(self.folder.new_set_aside("replaced") / target.name)
             target.parent.mkdir(exist_ok=True)
             listing.replace(target)
+        entry.attempts = len(self._first_steps())
         self._record.entries.append(entry)
         self.write()
 
     def write(self) -> None:
+        starts = self._first_steps()
+        for entry in (entries := self._current(starts)):
+            entry.attempts = len(starts)
         self._record.write(self._path)
-        if entries := self.current():
+        if entries:
             rows = [{"step": e.step, "examples": e.examples, **e.scores} for e in entries]
             text = io.StringIO()
             columns = list(dict.fromkeys(name for row in rows for name in row))
@@ -142,16 +147,22 @@ class EvaluationResults:
             writer.writerows(rows)
             write_atomically(self.table, text.getvalue())
 
-    def current(self) -> list[CheckpointScores]:
+    def _first_steps(self) -> list[int]:
+        """Where each of the run's attempts began."""
+        run = RunRecord.read_if_whole(self._run.record)
+        return [attempt.first_step for attempt in run.attempts] if run else []
+
+    def _current(self, starts: list[int]) -> list[CheckpointScores]:
         """By step, without those that the run is known to have gone back on."""
         held = {m.step: m.checksums.get(TENSORS) for m in read_manifests(self._run)}
-        newest = max(held, default=None)
-        entries = {
-            entry.step: entry
-            for entry in self._record.entries
-            if held.get(entry.step, entry.checksum) == entry.checksum
-            and (newest is None or entry.step <= newest)
-        }
+
+        def stands(entry: CheckpointScores) -> bool:
+            if entry.step in held:
+                return held[entry.step] == entry.checksum
+            since = [] if entry.attempts is None else starts[entry.attempts :]
+            return entry.step <= min([max(held, default=entry.step), *since])
+
+        entries = {entry.step: entry for entry in filter(stands, self._record.entries)}
         return [entries[step] for step in sorted(entries)]
 
 

@@ -21,6 +21,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.cli.app import make_app
 from ringleader.trainer.inference.evaluate import CheckpointQueue, QueueState
+from tests.rigs.records import Records
 from tests.rigs.saved_runs import save_checkpoint, served_run
 from tests.rigs.served import random_weights, read_csv
 
@@ -85,6 +86,21 @@ def test_a_step_that_comes_again_with_other_weights_is_scored_again(run):
     last = read_csv(ledger(run).table)[-1]
     expected = random_weights(41)["average/model/out/bias"][0]
     assert (last["step"], float(last["loss"])) == ("40", pytest.approx(expected))
+
+
+def test_a_score_of_abandoned_weights_does_not_come_back(run):
+    records = Records(run.path).launch("job.1", steps=(0, 20)).launch("job.2", steps=(20, 50))
+    work_off(agenda(run, every=1))
+    checkpoints.set_aside(run, [30, 40, 50], "after-step-20")
+    records.launch("job.3", steps=(20, 70))
+    save(run, 30)  # the same weights as before; 50 is not saved this time
+    save(run, 40, 60, 70, seed=1)
+    work_off(agenda(run, checkpoint="60"))
+    for step in (10, 30, 40, 60):
+        shutil.rmtree(run.checkpoint(step))
+    records.launch("job.4", steps=(70, 70))
+    work_off(agenda(run))
+    assert [row["step"] for row in read_csv(ledger(run).table)] == ["10", "20", "30", "60", "70"]
 
 
 def test_a_file_in_the_place_of_a_listing_is_set_aside(run, tmp_path):
