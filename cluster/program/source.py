@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,8 +19,11 @@ _LAUNCHER = re.compile(
     r"(?:^|[\s/\"'(])(?:torchrun|accelerate\s+launch|torch\.distributed\.(?:run|launch)|deepspeed)"
     r"[\s\\]+(?:[-$\"']|\S+\.py\b)"
 )
-# Where a launcher's name is only a word, as in `--strategy deepspeed`.
-_MENTION = re.compile(r"\b(import|install)[ \t].*|--[\w-]+[\s=]+\S*deepspeed\s")
+# Where a launcher's name is only a word, as in `--strategy deepspeed` or a script's arguments.
+_MENTION = re.compile(
+    r"\b(import|install)[ \t][^;&|\n]*|--[\w-]+[\s=]+\S*deepspeed\s"
+    r"|(?<=\.py)[\"']?[ \t](\\\n|[^;&|\n])*"
+)
 _VARIABLE = re.compile(
     r"[\"'](LOCAL_)?(RANK|WORLD_SIZE)[\"']|\$\{?(LOCAL_)?(RANK|WORLD_SIZE)\b"
     r"|\b(MASTER_ADDR|MASTER_PORT|init_process_group)\b"
@@ -34,7 +38,7 @@ class ProgramSource:
     @classmethod
     def read(cls, command: Sequence[str], folders: Sequence[Path]) -> Self:
         """Names are looked for beside the file that has them, and then in `folders`."""
-        shell, python = ["\n".join(command)], []
+        shell, python = [shlex.join(command)], []
         names = [*(word for word in command if "/" in word), *_NAMED.findall(shell[0])]
         paths = list(dict.fromkeys(_files(names, folders)))
         for path in paths:  # which grows
@@ -52,8 +56,8 @@ class ProgramSource:
         return cls("\n".join([*shell, ""]), "\n".join(python))
 
     def imports(self, *packages: str) -> bool:
-        names = _imported(f"{self.shell}\n{self.python}")
-        return any(name.partition(".")[0] in packages for name in names)
+        starts = tuple(f"{package}." for package in packages)
+        return any(f"{x}.".startswith(starts) for x in _imported(f"{self.shell}\n{self.python}"))
 
     @property
     def is_launcher(self) -> bool:
@@ -69,8 +73,8 @@ class ProgramSource:
     def is_of_other_framework(self) -> bool:
         """Ringleader's Horovod serves TensorFlow alone."""
         other = self.is_launcher or self.imports("torch", "jax", "lightning", "pytorch_lightning")
-        return other and not re.search(
-            r"horovod\.(tensorflow|keras)|ringleader(\.| import )trainer", self.shell + self.python
+        return other and not self.imports(
+            "horovod.tensorflow", "horovod.keras", "ringleader.trainer"
         )
 
 

@@ -22,29 +22,47 @@ _ADDRESS = ("MASTER_ADDR", "MASTER_PORT")
 _HAVE_RANKS = ("horovod", "mpi4py", "ringleader")
 # Alone, these use every GPU; with LOCAL_RANK set, they take one or wait for the others' workers.
 _TAKE_ALL_GPUS = ("lightning", "pytorch_lightning", "transformers")
+# What was set here, as NAME=value. A job that the program starts in turn must not go by it.
+_GIVEN = "RINGLEADER_GIVEN_VARIABLES"
 
 
 def set_variables(source: ProgramSource, folder: RunFolder, patience: float) -> None:
     """Raises TimeoutError if rank 0 has not said where it is in `patience` seconds."""
-    started = Started.read()
+    for name, _, value in (word.partition("=") for word in os.environ.pop(_GIVEN, "").split()):
+        if os.environ.get(name) == value:
+            del os.environ[name]
+    started, users = Started.read(), set(os.environ)
     unwanted = _HAVE_RANKS + _TAKE_ALL_GPUS * (started.size == 1)
     if source.imports(*unwanted) and not (source.names_variables or source.is_launcher):
+        ambiguous = source.imports("accelerate", "transformers.Trainer")
+        if ambiguous and started.size > 1 and not source.imports("horovod"):
+            _warn(
+                "the program imports mpi4py or Ringleader, so it gets none of torchrun's "
+                "variables, and each rank may train alone. To get them, have it read "
+                'os.environ["RANK"]'
+            )
         return
+    if source.is_launcher and (count := local_rank(os.environ)[1]) > 1:
+        _warn(
+            f"each of this host's {count} ranks runs a launcher such as torchrun, with workers of "
+            "its own; leave the launcher out, or start one rank on each node"
+        )
     # A launcher numbers its workers itself, but may well be told where they are to meet.
-    variables = {} if source.is_launcher else _place(source, started, os.environ)
+    variables = {} if source.is_launcher else _place(started, os.environ)
     for name, value in variables.items():
         if os.environ.setdefault(name, value) != value:
             _warn(f"your {name}={os.environ[name]} stays, although this rank's would be {value}")
     for name, value in zip(_ADDRESS, _meet(folder, started, patience), strict=True):
         os.environ.setdefault(name, value)
+    os.environ[_GIVEN] = " ".join(f"{x}={os.environ[x]}" for x in sorted({*os.environ} - users))
 
 
-def _place(source: ProgramSource, me: Started, environment: Mapping[str, str]) -> dict[str, str]:
+def _place(me: Started, environment: Mapping[str, str]) -> dict[str, str]:
     local, count = local_rank(environment)
     place = {"RANK": me.rank, "WORLD_SIZE": me.size, "LOCAL_RANK": local, "LOCAL_WORLD_SIZE": count}
     if 0 < (gpus := _visible_gpus(environment)) < count:
         del place["LOCAL_RANK"]
-        if "LOCAL_RANK" not in environment and (source.names_variables or source.imports("torch")):
+        if "LOCAL_RANK" not in environment:
             _warn(
                 f"LOCAL_RANK is not set, since each of this host's {count} ranks sees only {gpus} "
                 "of the GPUs. If the program needs it to pick its GPU, or to know that it is "

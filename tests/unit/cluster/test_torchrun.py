@@ -25,6 +25,10 @@ FILES = {
     "hvd.py": "import torch\nfrom tools import (\n    data,\n    ring,\n)\nRANK = 0\nf'{RANK}'",
     "mpi.py": "from mpi4py import MPI\nimport webdataset",
     "either.py": "import torch, horovod.torch\ntorch.distributed.init_process_group('gloo')",
+    "tf.py": "import torch.utils.data\nfrom horovod import tensorflow as hvd",
+    "tuning.py": "from transformers import Trainer",
+    "logged.py": "from mpi4py import MPI\nfrom accelerate import Accelerator",
+    "both.sh": "python ddp.py --prepare && torchrun --standalone ddp.py",
     "light.py": "import lightning as L",
     "go.sh": '#!/bin/sh\n# torchrun ddp.py\npip install deepspeed -q\npython "$HERE/ddp.py"',
     "hvd.sh": "python -m hvd",
@@ -56,6 +60,8 @@ def given(tmp_path, monkeypatch):
     [
         ("python ddp.py", ALL, False),
         ("python -m ddp --strategy deepspeed --epochs 3", ALL, False),
+        ("python ddp.py --launcher torchrun --epochs 3", ALL, False),
+        ("python ddp.py out/deepspeed --epochs 3", ALL, False),
         ("python -c 'import os; import jax'", ALL, False),
         ("sh go.sh", ALL, False),
         ("python either.py", ALL, False),
@@ -64,11 +70,13 @@ def given(tmp_path, monkeypatch):
         ("python hvd.py", set(), True),
         ("bash hvd.sh", set(), True),
         ("python mpi.py", set(), True),
+        ("python tf.py", set(), True),
         ("torchrun --standalone ddp.py", ADDRESS, False),
         ("python -m torch.distributed.run ddp.py", ADDRESS, False),
         ("accelerate launch ddp.py", ADDRESS, False),
         ("/opt/bin/deepspeed ddp.py", ADDRESS, False),
         ("sh launch.sh", ADDRESS, False),
+        ("sh both.sh", ADDRESS, False),
     ],
 )
 def test_a_program_gets_what_it_can_use(given, tmp_path, monkeypatch, command, names, horovod):
@@ -88,6 +96,29 @@ def test_a_rank_that_sees_only_its_own_gpu_gets_no_local_rank(given, capsys, dev
     found = given("python ddp.py", CUDA_VISIBLE_DEVICES=devices)
     assert (found.get("LOCAL_RANK"), found["RANK"]) == (local, "0")
     assert ("LOCAL_RANK is not set" in capsys.readouterr().err) == (local is None)
+
+
+@pytest.mark.parametrize(
+    ("command", "own", "words"),
+    [
+        ("python tuning.py", {"CUDA_VISIBLE_DEVICES": "1"}, "LOCAL_RANK is not set"),
+        ("torchrun --standalone ddp.py", {}, "start one rank on each node"),
+        ("python logged.py", {}, "may train alone"),
+    ],
+)
+def test_ranks_that_would_each_train_alone_are_warned(given, capsys, command, own, words):
+    given(command, size=1, **own)
+    assert capsys.readouterr().err == ""
+    given(command, **own)
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("command", "size"), [("python ddp.py", "2"), ("python hvd.py", None)])
+def test_a_job_that_a_program_starts_does_not_take_over_its_place(given, command, size):
+    given("sh go.sh", size=1)
+    inherited = {name: x for name, x in os.environ.items() if not name.startswith("OMPI_")}
+    found = given(command, **inherited | {"MASTER_PORT": "1234"})
+    assert (found.get("WORLD_SIZE"), found["MASTER_PORT"]) == (size, "1234")
 
 
 def test_a_users_values_stay_and_reach_the_other_ranks(given, capsys):
