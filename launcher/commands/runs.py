@@ -99,8 +99,7 @@ def runs(
     if "" in keys or (keys and sizes):
         raise UsageError("--mean-over takes settings, such as seed,params.fold, and no --sizes")
     root = root or user_defaults()[1]
-    found = find_folders(root, lambda path: RunFolder.at(path).is_run())
-    statuses = ranked_statuses(map(RunFolder.at, found))
+    statuses = ranked_statuses(find_runs(root))
     if sizes:
         statuses = [
             status | {"bytes": bytes_in(Path(status["path"]).resolve())} for status in statuses
@@ -123,6 +122,10 @@ def find_folders(root: Path, is_wanted: Callable[[Path], bool], depth: int = 3) 
         tell(f"warning: {root} is left out, since it cannot be read")
         return []
     return [path for folder in inner for path in find_folders(folder, is_wanted, depth - 1)]
+
+
+def find_runs(root: Path, depth: int = 3) -> list[RunFolder]:
+    return list(map(RunFolder.at, find_folders(root, lambda x: RunFolder.at(x).is_run(), depth)))
 
 
 def files_under(path: Path) -> Iterator[Path]:

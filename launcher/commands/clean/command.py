@@ -16,17 +16,18 @@ from ringleader.configs.errors import UsageError
 from ringleader.launcher.api import control
 from ringleader.launcher.commands.clean import needs, surplus
 from ringleader.launcher.commands.clean.surplus import Item
-from ringleader.launcher.commands.runs import bytes_in
+from ringleader.launcher.commands.runs import bytes_in, find_runs
 from ringleader.launcher.console import show
 from ringleader.launcher.messages import table, tell
 from ringleader.launcher.summary import short
 
 
 def clean(
-    paths: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or their folder.")],
     yes: Annotated[bool, typer.Option("--yes", help="Remove what is listed.")] = False,
 ) -> None:
     """List what runs no longer need, and with --yes remove it."""
+    paths = [x for path in paths for x in [run.path for run in find_runs(path)] or [path]]
     paths = list({os.path.realpath(path): path for path in paths}.values())
     named = needs.named_by_runs([run for run in map(RunFolder.at, paths) if run.is_run()])
     total, code = 0, Exit.FINISHED

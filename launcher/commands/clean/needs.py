@@ -9,12 +9,12 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import read_jobs, read_launches
 from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.saved_config import last_accepted, read_config
-from ringleader.cluster.supervision.pipeline import followers
+from ringleader.cluster.supervision.pipeline import followers, open_job
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path, user_defaults
 from ringleader.configs.schema import Config
 from ringleader.launcher.api import control
-from ringleader.launcher.commands.runs import find_folders
+from ringleader.launcher.commands.runs import find_runs
 from ringleader.launcher.summary import short
 
 
@@ -45,17 +45,21 @@ def refuse_if_in_use(run: RunFolder) -> None:
 def named_by_runs(runs: Sequence[RunFolder]) -> dict[Path, str]:
     """The real paths that the configs of these runs, and of those around them, point at."""
     roots = {(user_defaults()[1], 3), *((run.path.parent, 1) for run in runs)}
-    found = {x for root, depth in roots for x in find_folders(root, _is_run, depth)}
-    folders = {*map(RunFolder.at, found), *runs, *(x for run in runs for x, _ in followers(run))}
+    found = {x for root, depth in roots for x in find_runs(root, depth)}
+    folders = {*found, *runs, *(x for run in runs for x, _ in followers(run))}
     named = {}
     for folder in sorted(folders, key=lambda folder: folder.path):
         with suppress(UsageError, OSError):
             record = RunRecord.read_if_whole(folder.record)
             starts = [*(record.attempts if record else ()), *read_jobs(folder)]
             directory = Path(starts[-1].directory) if starts else Path.cwd()
+            is_open = open_job(folder) is not None
             for config in filter(None, (read_config(folder).config, last_accepted(folder))):
                 for path in _paths(config, directory):
-                    named[Path(os.path.realpath(path))] = f"{short(folder.path)} uses it"
+                    # A job that has yet to end may choose any checkpoint of a run that it names.
+                    every = is_open and os.path.isdir(inside := RunFolder(path).checkpoints)
+                    for used in (path, *(inside.iterdir() if every else ())):
+                        named[Path(os.path.realpath(used))] = f"{short(folder.path)} uses it"
     return named
 
 
@@ -65,14 +69,19 @@ def named_by_links(folder: RunFolder) -> dict[Path, str]:
     return {Path(os.path.realpath(x)): f"{short(x)} links to it" for x in links if x.is_symlink()}
 
 
-def _is_run(path: Path) -> bool:
-    return RunFolder.at(path).is_run()
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _paths(config: Config, directory: Path) -> Iterator[Path]:
     yield directory / config.task.rpartition(":")[0]
     yield from (directory / word.rpartition("=")[2] for word in config.command)
-    for text in config.paths.values():
+    params = (text for text in _texts(config.params) if "/" in text and text.isprintable())
+    for text in (*config.paths.values(), *params):
         with suppress(KeyError):  # a variable that only the job has
             yield directory / expand_path(text)
     if source := config.init_from:

@@ -29,10 +29,10 @@ def files(root):
     return {str(x.relative_to(root)): x.lstat().st_size for x in found if x.name != "lease"}
 
 
-def removed_by_clean(folder, code=0, yes=True):
+def removed_by_clean(folder, code=0, yes=True, given=None):
     before = files(folder.path.parents[1])
     with pytest.raises(typer.Exit) as ending:
-        clean([folder.path], yes)
+        clean([given or folder.path], yes)
     assert ending.value.exit_code == code
     after = files(folder.path.parents[1])
     assert after.items() <= before.items()
@@ -137,6 +137,26 @@ def test_a_checkpoint_that_another_run_or_a_link_names_stays(run, source):
     else:
         (run.path / "favourite").symlink_to("checkpoints/step-000000010")
     assert removed_by_clean(run) == steps(40)
+
+
+def test_so_does_one_that_a_tasks_params_name(run):
+    make_run(run.path.with_name("student"), f"params.teachers=[{{path: {run.checkpoint(10)}}}]")
+    assert removed_by_clean(run) == steps(40)
+
+
+def test_a_queued_job_that_names_the_run_may_need_any_of_its_checkpoints(run):
+    command = "command=[ringleader, export, runs/a, --checkpoint, '10']"
+    export = make_run(run.path.with_name("export"), "task=script", command)
+    job = JobRecord(id="x", backend="slurm", created=0, directory=os.getcwd(), ranks=1, host="h")
+    job.write(export.job_record("x"))
+    assert removed_by_clean(run) == set()
+    export.job_end("x").touch()
+    assert removed_by_clean(run) == steps(10, 40)
+
+
+def test_a_folder_of_runs_stands_for_them_all(run):
+    assert removed_by_clean(run, given=run.path.parent) == steps(10, 40)
+    assert removed_by_clean(run, given=run.checkpoints, code=2) == set()
 
 
 def test_a_snapshot_that_the_batch_script_names_stays(run):
