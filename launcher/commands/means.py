@@ -3,7 +3,7 @@
 import json
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,11 +29,15 @@ class _Member:
     status: dict[str, Any]
     config: Config
     settings: dict[str, Any]
-    source: str | None  # the task's digest
+    code: dict[str, str | None]  # the digests of the task, and of the modules that it imports
 
     @property
     def name(self) -> str:
         return short(Path(self.status["path"]))
+
+    @property
+    def is_set_aside(self) -> bool:
+        return bool(_SET_ASIDE.fullmatch(Path(self.status["path"]).name))
 
 
 def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[str, Any]:
@@ -43,9 +47,9 @@ def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[s
         folder = RunFolder.at(status["path"])
         fit = folder.fit(status["fit"])
         if config := last_accepted(folder):
-            record = RunRecord.read_if_whole(fit.record)
-            source = record.task_sha256 if record else None
-            runs.append(_Member(status, config, _settings(config), source))
+            record = RunRecord.read_if_whole(fit.record) or RunRecord(mathematics={})
+            code = {name: x.sha256 for name, x in record.modules.items()} | {"": record.task_sha256}
+            runs.append(_Member(status, config, _settings(config), code))
         else:
             left_out.append({"path": status["path"], "reason": "its config cannot be read"})
     known = sorted({key for run in runs for key in run.settings})
@@ -54,16 +58,21 @@ def mean_over(statuses: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[s
             raise UsageError(f"--mean-over: no run has a setting {key}; {suggestion(key, known)}")
 
     groups: dict[str, list[_Member]] = defaultdict(list)
+    unfinished: Counter[str] = Counter()  # a mean without the seeds that diverged flatters its row
     for run in runs:
         shared = json.dumps(_without(run.settings, keys), sort_keys=True)
         if reason := _unfit(run, groups[shared]):
             left_out.append({"path": run.status["path"], "reason": reason})
+            unfinished[shared] += run.status["state"] != "finished" and not run.is_set_aside
         else:
             groups[shared].append(run)
-    filled = [members for members in groups.values() if members]
-    each = [_without(members[0].settings, keys) for members in filled]
+    each = [_without(members[0].settings, keys) for members in groups.values() if members]
     differing = [key for key in known if any(x.get(key) != each[0].get(key) for x in each)]
-    ranked = [(_group(members, keys, differing), members[0].config) for members in filled]
+    ranked = [
+        (_group(members, keys, differing) | {"unfinished": unfinished[shared]}, members[0].config)
+        for shared, members in groups.items()
+        if members
+    ]
     ranked.sort(key=lambda pair: _place(*pair))
     return {"groups": [group for group, _ in ranked], "left_out": left_out}
 
@@ -76,7 +85,8 @@ def means_text(means: Mapping[str, Any]) -> str:
     for group, own in zip(groups, scores, strict=True):
         settings = [x if isinstance(x, str) else json.dumps(x) for x in group["settings"].values()]
         cells = [_cell(own[name], group["count"]) if name in own else "" for name in columns]
-        rows.append([*settings, group["count"], *cells])
+        missing = f" ({group['unfinished']} unfinished)" if group["unfinished"] else ""
+        rows.append([*settings, f"{group['count']}{missing}", *cells])
     lines = [table(rows) if groups else "no run can enter a mean"]
     lines += [f"left out: {short(Path(x['path']))}: {x['reason']}" for x in means["left_out"]]
     return "\n".join(lines)
@@ -108,7 +118,7 @@ def _without(settings: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]
 
 
 def _unfit(run: _Member, members: Sequence[_Member]) -> str | None:
-    if _SET_ASIDE.fullmatch(Path(run.status["path"]).name):
+    if run.is_set_aside:
         return "--fresh set it aside"
     if (state := run.status["state"]) != "finished":
         return "it failed" if state == "failed" else f"it is {state}"
@@ -119,7 +129,8 @@ def _unfit(run: _Member, members: Sequence[_Member]) -> str | None:
 
 
 def _group(runs: list[_Member], keys: Sequence[str], differing: list[str]) -> dict[str, Any]:
-    if len({run.source for run in runs} - {None}) > 1:
+    versions = {(name, digest) for run in runs for name, digest in run.code.items() if digest}
+    if len(versions) > len(dict(versions)):
         tell(f"warning: the task's code differs among {', '.join(run.name for run in runs)}")
     values: dict[str, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from ringleader.cluster.run.records import Module, RunRecord
 from ringleader.cluster.run.table_writing import Table
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.commands import means
@@ -66,10 +67,23 @@ def test_a_run_that_does_not_belong_is_named_and_changes_no_mean(grid, tmp_path)
     ]
     statuses = ranked_statuses(grid + others)
     next(x for x in statuses if x["path"] == str(others[1].path))["amendments"] = [{"step": 5}]
-    after = means.mean_over(statuses, ["seed"])
-    assert after["groups"] == before["groups"]
+    text = means.means_text(after := means.mean_over(statuses, ["seed"]))
+    assert [group.pop("unfinished") for group in after["groups"]] == [0, 1]
+    assert after["groups"] == [
+        {key: x[key] for key in after["groups"][0]} for x in before["groups"]
+    ]
     assert {x["path"] for x in after["left_out"]} == {str(x.path) for x in others}
-    assert means.means_text(after).count("left out: ") == 4
+    assert text.count("left out: ") == 4 and "3 (1 unfinished)" in text.splitlines()[2]
+
+
+def test_runs_that_imported_different_code_are_averaged_with_a_warning(grid, caplog):
+    for digests, warned in (("aa", False), ("ab", True)):
+        for folder, digest in zip(grid, digests, strict=False):  # the third is of a release
+            record = RunRecord.read(folder.record)
+            record.modules = {"model": Module(path="model.py", sha256=digest)}
+            record.write(folder.record)
+        means.mean_over(ranked_statuses(grid), ["seed"])
+        assert ("the task's code differs" in caplog.text) == warned
 
 
 @pytest.mark.parametrize("setting", ["train.length=7", "paths.data=other", "validate.examples=5"])
