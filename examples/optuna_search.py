@@ -14,12 +14,13 @@ def objective(trial: optuna.Trial) -> float:
     }
     run = launcher.run(sys.argv[1], settings)  # launcher.submit queues it with Slurm
     trial.set_user_attr("run", str(run.path))
-    reported = 0
-    while (state := run.wait(timeout=1)) is None:
+    state, reported = None, 0
+    while state is None:
+        state = run.wait(timeout=1)
         for row in run.metrics("validation")[reported:]:
             trial.report(row["accuracy"], int(row["step"]))
             reported += 1
-        if trial.should_prune():
+        if state is None and trial.should_prune():
             run.stop()  # it saves, so it can still be resumed
             raise optuna.TrialPruned
     return run.metrics("validation")[-1]["accuracy"] if state == "finished" else float("nan")

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,8 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import latest_fit
 from ringleader.cluster.run.ownership import own_tables
-from ringleader.cluster.run.saved_config import read_config
+from ringleader.cluster.run.resume_rules import is_complete
+from ringleader.cluster.run.saved_config import last_accepted, read_config
 from ringleader.cluster.run.tables import read_rows
 from ringleader.configs.errors import UsageError, suggestion
 from ringleader.launcher.api import control
@@ -23,6 +25,7 @@ from ringleader.launcher.api.handle import RunHandle
 from ringleader.launcher.api.launch import launch, train
 from ringleader.launcher.api.resume import resumed_job
 from ringleader.launcher.backends.registry import backend_for
+from ringleader.launcher.jobs.job import Job, training_job
 from ringleader.launcher.messages import tell
 from ringleader.launcher.summary import short
 from ringleader.launcher.target import Target, as_overrides
@@ -171,6 +174,10 @@ def _started(
     run_dir: str | os.PathLike[str] | None,
     fresh: bool,
 ) -> Run:
+    if not isinstance(config, str | os.PathLike) or not isinstance(settings, Mapping):
+        raise UsageError(
+            'give a config\'s path or name, and then a dict such as {"train.optimizer.lr": 3e-4}'
+        )
     task = settings.get("task", "")
     if isinstance(task, type) or str(task).startswith("__main__:"):
         raise UsageError(
@@ -178,8 +185,26 @@ def _started(
             'task in a file (in a notebook, with %%writefile) and name it as "file.py:Class"'
         )
     folder = None if run_dir is None else Path(run_dir).expanduser()
+    if not fresh:
+        _refuse_if_anothers(training_job(os.fspath(config), as_overrides(settings), folder))
     job = train(os.fspath(config), settings, target, folder, fresh)
     return Run(job.folder)._following(job, target)  # noqa: SLF001
+
+
+def _refuse_if_anothers(job: Job) -> None:
+    """These settings give no new folder, so a loop over them would get one run's scores for all."""
+    folder, now = job.folder, job.loaded.config
+    if not (job.trains and folder.checkpoint_steps() and (was := last_accepted(folder))):
+        return
+    names = {"paths": "paths"}
+    if is_complete(folder, now):
+        names |= {"train.length": "train.length", "validate": "validation", "test": "test"}
+    for key, name in names.items():
+        if attrgetter(name)(was) != attrgetter(name)(now):
+            raise UsageError(
+                f"{short(folder.path)} holds a run with other settings for {key}; give this one "
+                "a run_dir= of its own, or go on with that one by attach(path).resume(settings)"
+            )
 
 
 def _target(placement: Mapping[str, Any], known: Sequence[str], **fixed: Any) -> Target:

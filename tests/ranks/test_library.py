@@ -143,6 +143,14 @@ def test_a_config_that_changes_after_the_call_does_not_change_the_run(here):
     assert [run.metrics("train")[-1][name] for name in ("step", "examples")] == [20, 320]
 
 
+def test_a_finished_run_does_not_pass_for_one_with_other_settings(here):
+    run = launcher.run(here, ranks=1)
+    assert run.wait() == launcher.run(here, {"log.every": 2}).wait() == "finished"
+    for key, value in {"train.length": 10, "paths.data": "fold-2", "validate.examples": 3}.items():
+        with pytest.raises(launcher.UsageError, match=f"other .*{key.split('.')[0]}.*run_dir="):
+            launcher.run(here, {key: value})
+
+
 def test_the_tasks_refusal_is_raised_and_leaves_no_folder(here):
     run = launcher.run(here, {"params.train": 0}, ranks=1)
     with pytest.raises(launcher.UsageError, match="train"):
@@ -157,6 +165,7 @@ def test_the_tasks_refusal_is_raised_and_leaves_no_folder(here):
         ({"ranks": 0}, "ranks: should be at least 1"),
         ({"ranks": 1.5}, "ranks: should be a valid integer"),
         ({"settings": {"task": "__main__:Mine"}}, "put the task in a file"),
+        ({"settings": ["seed=1"]}, "and then a dict such as"),
         ({"settings": {"params.x": object()}}, "params.x: <object"),
         ({"settings": {"train.batch_size": 0}}, "override: train.batch_size: should be"),
     ],

@@ -39,4 +39,5 @@ def test_the_optuna_search_prunes_a_bad_trial_and_names_the_best_run(tmp_path, m
     assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED"]
     good, bad = (Run(trial.user_attrs["run"]) for trial in study.trials)
     assert study.best_value == good.rows("validation")[-1]["accuracy"] > 0.8
+    assert list(study.trials[0].intermediate_values) == list(range(300, 6001, 300))
     assert bad.status()["state"] == "stopped" and bad.steps()[-1] < 6000
