@@ -18,7 +18,7 @@ from tests.rigs import trackers
 from tests.rigs.product import FIXTURES, Run, finish, ringleader, start, until, write_config
 
 SETTINGS = {
-    "train": {"batch_size": 16, "length": "24 steps", "optimizer": {"lr": 0.01}},
+    "train": {"batch_size": 16, "length": "23 steps", "optimizer": {"lr": 0.01}},
     "log": {"every": "2 steps"},
     "validate": {"every": "4 steps"},
     "checkpoint": {"every": "4 steps", "keep_last": 10},
@@ -133,22 +133,51 @@ def test_a_run_is_one_curve_through_failure_continuation_and_rollback(place, syn
     assert "SIGKILL" in held.outcome["failure"]
     assert max(step for _, step, _ in held.points) > run.steps()[-1]  # so these are redone
 
-    run = at("finished")
-    assert "rolled back" in sync(run)
+    first = held.id
+
+    sync(run := at("finished"))
     held = the_run(place, run)
-    assert (held.state.lower(), held.outcome["step"]) == ("finished", "24")
+    assert (held.id, held.state.lower(), held.outcome["step"]) == (first, "finished", "23")
     assert "failure" not in held.outcome
     assert float(held.outcome["best.value"]) == min(x["loss"] for x in run.rows("validation"))
     assert held.settings["train.optimizer.lr"] == "0.01"
 
     sync(run := at("longer"))
     longer = the_run(place, run)
-    assert longer.settings["train.length"] == "32 steps"
-    assert (longer.id == held.id) == (place.to == "wandb")  # MLflow's parameters are fixed
+    changing = longer.outcome if place.to == "mlflow" else longer.settings
+    assert [x for name, x in changing.items() if name.endswith("train.length")] == ["32 steps"]
+    assert longer.id == first and "23 steps" not in longer.settings.values()
 
-    sync(run := at("amended"))
+    run = at("amended")
+    assert "rolled back" in sync(run)
     (amendment,) = json.loads(the_run(place, run).outcome["amendments"])
     assert (amendment["step"], amendment["settings"]) == (16, {"train.optimizer.lr": 0.002})
+
+
+def under_way(run, step, patch):
+    """As it stood while it trained."""
+    for table in (run.path / "metrics").iterdir():
+        header, *rows = table.read_text().splitlines(keepends=True)
+        table.write_text(header + "".join(x for x in rows if int(x.partition(",")[0]) <= step))
+    status = run.status() | {"state": "running", "step": step}
+    patch.setattr(command.control, "status", lambda *_, **__: status)
+    return run
+
+
+@on_both
+def test_steps_that_are_being_redone_are_waited_for_unless_amended(place, sync, at, monkeypatch):
+    sync(at("finished"))
+    (first,) = place.runs()
+    with monkeypatch.context() as patch:
+        assert "redoes steps up to 23" in sync(under_way(at("longer"), 20, patch))
+    (held,) = place.runs()
+    assert (held.id, held.outcome["state"]) == (first.id, "running")
+    assert sorted(held.points) == sorted(first.points)
+    sync(run := at("longer"))
+    assert the_run(place, run).id == first.id
+
+    sync(run := under_way(at("amended"), 20, monkeypatch))
+    assert the_run(place, run).id != first.id
 
 
 def test_only_what_is_new_is_sent_and_the_folder_is_only_read(place, sync, at):
@@ -190,15 +219,15 @@ def _break_at_a_text(picture):
 
 
 @on_mlflow
-def test_rows_of_an_interrupted_sync_go_with_a_rollback(place, sync, at, monkeypatch):
-    run = at("failed")
-    draw(run, 10, "red", "rolled back")
+@pytest.mark.parametrize(("before", "after"), [("failed", "finished"), ("longer", "amended")])
+def test_steps_of_an_interrupted_sync_that_are_redone(place, sync, at, monkeypatch, before, after):
+    draw(run := at(before), 10, "red", "cut off")
     with monkeypatch.context() as patch:
         patch.setattr(Picture, "is_text", property(_break_at_a_text))
         sync(run, code=1)
     assert place.runs()[0].files
-    sync(run := at("finished"))
-    assert the_run(place, run).files == []
+    sync(run := at(after))
+    assert bool(the_run(place, run).files) == (after == "finished")
 
 
 @pytest.mark.parametrize("place", PLACES[2:], indirect=True)
@@ -212,15 +241,50 @@ def test_rows_that_never_reached_the_server_are_noticed(place, sync, at):
         "notes": "mine",
     }
     assert "interrupted" in sync(run)
+    assert "up to date" in sync(run)
     the_run(place, run)
-    assert [x["notes"] for x in place.server.runs.values()] == ["mine"]
+    kept = [(x["displayName"], x["notes"], x["tags"]) for x in place.server.runs.values()]
+    assert kept == [("a run (superseded)", "mine", ["superseded"]), ("a run", "mine", [])]
+
+
+@pytest.mark.parametrize("place", PLACES[2:], indirect=True)
+def test_rows_that_the_user_logged_displace_none(place, sync, at):
+    sync(at("finished"))
+    (stored,) = place.server.runs.values()
+    stored["history"].append(json.dumps({"_step": len(stored["history"]), "bleu": 30}))
+    stored["historyLineCount"] += 1
+    sync(run := at("longer"))
+    the_run(place, run)
+
+
+@on_mlflow
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        ("log_text", ("mine", "pictures/sample/notes.txt")),
+        ("log_metric", ("test/bleu", 30)),
+        ("log_param", ("reviewer", "me")),
+    ],
+)
+def test_a_run_that_holds_more_than_was_sent_is_never_deleted(place, sync, at, method, arguments):
+    from mlflow import MlflowClient
+
+    sync(at("longer"))
+    getattr(MlflowClient(), method)(old := place.runs()[0].id, *arguments)
+    run = at("amended")
+    assert f"is kept as run {old}" in sync(run)
+    assert "up to date" in sync(run)
+    held = {x.name: x for x in place.runs()}
+    assert held["a run (superseded)"].id == old
+    assert_same_curves(held["a run"], run)
 
 
 @on_mlflow
 def test_a_replaced_run_passes_on_its_name_and_tags(place, sync, at):
     from mlflow import MlflowClient
 
-    sync(at("longer"))
+    draw(run := at("longer"), 8, "red", "ours")
+    sync(run)
     for name, value in {"mlflow.runName": "my best", "team": "vision"}.items():
         MlflowClient().set_tag(place.runs()[0].id, name, value)
     run = at("amended")

@@ -145,7 +145,9 @@ class WandbOnline(WandbOffline):
 
     def runs(self):
         ours = [
-            x for x in self.server.runs.values() if x["projectName"] == os.environ[self.variable]
+            x
+            for x in self.server.runs.values()
+            if x["projectName"] == os.environ[self.variable] and "superseded" not in x["tags"]
         ]
         return [
             _of_wandb(
@@ -165,7 +167,8 @@ class WandbOnline(WandbOffline):
 
 
 def _of_wandb(run, name, state, history, config, summary, files):
-    assert [row["_step"] for row in history] == list(range(len(history)))
+    steps = [row["_step"] for row in history]
+    assert steps == list(range(len(history))), steps
     held = Held(run, name, state, settings=_as_text(config))
     held.outcome = _as_text({x.removeprefix("ringleader/"): summary[x] for x in summary})
     for row in history:

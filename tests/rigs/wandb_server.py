@@ -25,11 +25,12 @@ class WandbServer(ThreadingHTTPServer):
         if operation == "UpsertBucket":
             name = given.get("name") or given["id"]
             new = {"id": name, "name": name, "history": [], "summaryMetrics": "{}", "tags": []}
-            run = self.runs.setdefault(
-                name, new | {"projectName": given.get("project"), "notes": None}
-            )
+            new |= dict.fromkeys(("notes", "description", "group", "jobType"))
+            run = self.runs.setdefault(name, new | {"projectName": given.get("project")})
             names = ("config", "displayName", "notes", "tags", "groupName")
-            run |= {x: given[x] for x in names if given.get(x)} | {"state": "running"}
+            given.setdefault("displayName", given.get("display_name"))  # the public API's name
+            run |= {x: given[x] for x in names if given.get(x)}
+            run |= {"state": "running"} if given.get("name") else {}
             project = {"name": run["projectName"], "entity": {"name": "me"}}
             return {"upsertBucket": {"bucket": run | {"project": project}}}
         if operation == "RunResumeStatus":
@@ -43,9 +44,6 @@ class WandbServer(ThreadingHTTPServer):
             return {"project": {"runCount": len(found), "runs": page} if runs else None}
         if operation == "Run":
             return {"project": {"run": run}}
-        if operation == "DeleteRun":
-            del self.runs[given["id"]]
-            return {"deleteRun": {}}
         if operation == "CreateRunFiles":
             place = f"{self.url}/upload/{given['run']}"
             files = [{"name": x, "uploadUrl": f"{place}/{quote(x)}"} for x in given["files"]]

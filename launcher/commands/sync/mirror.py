@@ -26,13 +26,20 @@ class Mirror:
             self._path = source.outcome["path"]
         copy = self._copy = self._copy or self._find(source)
         news = []
-        if copy and source.continues(copy.mark.begun) and copy.mark == _mark(source, copy.mark):
+        if not copy:
+            copy = self._copy = self._tracker.create(source, replaced=None)
+        elif (holds := source.continues(copy.mark.begun)) and copy.mark == _mark(source, copy.mark):
             return None
-        if copy and (why := _outdated(copy, source)):
-            self._copy = None
-            copy.delete()
-            news.append(f"replaced, since {why}")
-        copy = self._copy = self._copy or self._tracker.create(source, replaced=copy)
+        elif why := _outdated(copy, source, holds):
+            self._let_go()
+            old, copy = copy, self._tracker.create(source, replaced=copy)
+            self._copy = copy
+            news += [f"replaced, since {why}"]
+            news += [f"the old one is kept as {old.place}"] if old.retire(source) else []
+        elif not holds:
+            copy.note(copy.mark.model_copy(update={"facts": ""}))
+            copy.describe(source)
+            return f"sent its state; it redoes steps up to {copy.mark.begun.step}, which were sent"
         before, after = copy.mark, _mark(source, copy.mark)
         end = after.done
         rows, pictures = source.rows_after(before.done), source.pictures_between(before.done, end)
@@ -65,7 +72,7 @@ class Mirror:
             return None
         found, *twins = by_moment[max(by_moment)]
         for twin in twins:  # made at once by two hosts that share no lock
-            twin.delete()
+            twin.retire(source)
         return found
 
     def _let_go(self) -> None:
@@ -80,8 +87,8 @@ def _mark(source: SourceRun, before: Mark) -> Mark:
     return Mark(reached=source.reached, begun=whole, done=whole, facts=facts)
 
 
-def _outdated(copy: Copy, source: SourceRun) -> str | None:
-    if not source.continues(copy.mark.begun):
+def _outdated(copy: Copy, source: SourceRun, holds: bool) -> str | None:
+    if not (holds or source.may_continue(copy.mark.begun)):
         return "steps that were sent have been rolled back or changed"
     return copy.obstacle(source)
 

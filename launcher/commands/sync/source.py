@@ -14,9 +14,9 @@ from ringleader.cluster.run.history import History, read_history
 from ringleader.cluster.run.ownership import own_tables
 from ringleader.cluster.run.records import AttemptRecord
 from ringleader.cluster.run.saved_config import read_config
-from ringleader.cluster.run.tables import Row, read_rows
+from ringleader.cluster.run.tables import POSITION_COLUMNS, Row, read_rows
 from ringleader.configs.errors import UsageError
-from ringleader.configs.schema import Config
+from ringleader.configs.schema import MATHEMATICS, Config
 from ringleader.configs.task_name import SCRIPT
 
 LIVE = ("pending", "running")
@@ -32,7 +32,10 @@ class Extent(BaseModel):
     """How much of a run is meant: its tables and pictures from the start up to here."""
 
     rows: dict[str, int] = {}  # by split
-    digest: str = ""  # of those rows
+    digest: str = ""  # of those rows, without their timings
+    curves: int = 0  # how many they make
+    step: int = -1  # their last
+    course: str = ""  # a digest of the amendments before that
     picture_step: int = -1
     pictures: int = 0
 
@@ -80,20 +83,28 @@ class SourceRun:
     @property
     def settings(self) -> dict[str, Any]:
         """A script trains as it likes, so the defaults say nothing about it."""
-        chosen = self.config.task == SCRIPT
-        return _flat(self.config.model_dump(mode="json", by_alias=True, exclude_defaults=chosen))
+        return self.chosen if self.config.task == SCRIPT else self._settings(False)
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        return self._settings(True)
 
     def whole(self, sent: Extent) -> Extent:
         # A picture waits for a row that vouches for it: a rollback that takes the picture away
         # then changes the rows too. So pictures that the user deletes can stay in the tracker.
-        logged = int(self.tables["train"][-1]["step"]) if "train" in self.tables else -1
+        vouched = self._logged - 1 if self.is_live else self._logged
         rows = {split: len(rows) for split, rows in self.tables.items()}
-        return self._extent(rows, max(sent.picture_step, logged - 1 if self.is_live else logged))
+        return self._extent(rows, max(sent.picture_step, vouched))
 
     def continues(self, sent: Extent) -> bool:
         """Whether all that is new comes after what was sent."""
         now = self._extent(sent.rows, sent.picture_step)
         return now.digest == sent.digest and now.pictures <= sent.pictures
+
+    def may_continue(self, sent: Extent) -> bool:
+        """Whether it is doing sent steps again, with no known reason for them to differ."""
+        return self.is_live and self._logged <= sent.step and self._course(sent.step) == sent.course
 
     def rows_after(self, sent: Extent) -> list[tuple[str, Row]]:
         tables = self.tables.items()
@@ -103,13 +114,47 @@ class SourceRun:
     def pictures_between(self, sent: Extent, end: Extent) -> list[Picture]:
         return [x for x in self.pictures if sent.picture_step < x.step <= end.picture_step]
 
-    def _extent(self, rows: dict[str, int], step: int) -> Extent:
+    @property
+    def _logged(self) -> int:
+        return int(self.tables["train"][-1]["step"]) if "train" in self.tables else -1
+
+    def _settings(self, chosen: bool) -> dict[str, Any]:
+        return _flat(self.config.model_dump(mode="json", by_alias=True, exclude_defaults=chosen))
+
+    def _course(self, step: int) -> str:
+        return digest([x for x in self.outcome.get("amendments", []) if x["step"] < step])
+
+    def _extent(self, rows: dict[str, int], picture_step: int) -> Extent:
+        meant = [(x, row) for x in rows for row in self.tables.get(x, [])[: rows[x]]]
         # Not by column, since a table gains those as it goes.
-        cells = [[sorted(row.items()) for row in self.tables.get(x, [])[: rows[x]]] for x in rows]
-        pictures = sum(picture.step <= step for picture in self.pictures)
+        cells = [(x, _without_timings(row)) for x, row in meant]
+        step = max((int(row["step"]) for _, row in meant), default=-1)
         return Extent(
-            rows=rows, digest=digest(cells) if rows else "", picture_step=step, pictures=pictures
+            rows=rows,
+            digest=digest(cells) if rows else "",
+            curves=len({(x, y) for x, row in meant for y in row if y not in POSITION_COLUMNS}),
+            step=step,
+            course=self._course(step),
+            picture_step=picture_step,
+            pictures=sum(picture.step <= picture_step for picture in self.pictures),
         )
+
+
+def is_fixed(key: str) -> bool:
+    """Whether a setting is of the mathematics, which no resume changes in config.yaml."""
+    section: Any = Config
+    for part in key.split("."):
+        if not (info := getattr(section, "model_fields", {}).get(part)):
+            return False
+        if MATHEMATICS in info.metadata or part == "params":
+            return True
+        section = info.annotation
+    return False
+
+
+def _without_timings(row: Row) -> list[tuple[str, float]]:
+    """What a step gives again when it is redone."""
+    return sorted(x for x in row.items() if x[0] != "elapsed" and not x[0].endswith("_per_second"))
 
 
 def digest(value: object) -> str:

@@ -1,9 +1,10 @@
-"""Runs in MLflow. The mark and the outcome are tags, since only those can be changed."""
+"""Runs in MLflow. Only the mathematics are parameters, since those cannot be changed."""
 
 import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,12 +17,19 @@ from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import resolved_text
-from ringleader.launcher.commands.sync.source import Picture, SourceRun, digest
-from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark, without_password
+from ringleader.launcher.commands.sync.source import LIVE, Picture, SourceRun, digest, is_fixed
+from ringleader.launcher.commands.sync.tracker import (
+    DEFAULT_PROJECT,
+    SUPERSEDED,
+    Copy,
+    Mark,
+    without_password,
+)
 from ringleader.launcher.messages import tell
 
 _OURS = "ringleader."
 _KEY, _MARK = "ringleader.sync.key", "ringleader.sync.mark"
+_OUR_FILE = re.compile(r"config\.yaml|(pictures|texts)/[^/]+/step-\d+\.(png|txt)")
 _STATUS = {
     "pending": "SCHEDULED",
     "running": "RUNNING",
@@ -69,7 +77,9 @@ class _MlflowRun:
         self._client, self.id = client, run.info.run_id
         self._experiment = run.info.experiment_id
         self._params: dict[str, str] = dict(run.data.params)
-        self._outcome = {x for x in run.data.tags if x.startswith(_OURS)} - {_KEY, _MARK}
+        tags = run.data.tags
+        self._tags = {x: tags[x] for x in tags if x.startswith(_OURS) and x not in (_KEY, _MARK)}
+        self._interrupted = False
         self.mark = Mark.model_validate_json(run.data.tags[_MARK])
 
     @property
@@ -79,25 +89,22 @@ class _MlflowRun:
         return f"run {self.id}"
 
     def obstacle(self, source: SourceRun) -> str | None:
-        # A database takes the same point twice as one. The old store in plain files does not.
-        in_files = re.match(r"file:|[^:]*$", self._client.tracking_uri)
-        if self.mark.begun != self.mark.done and in_files:
-            return "the last sync was interrupted"
         now = _params(source)
         changed = [name for name in now if self._params.get(name, now[name]) != now[name]]
         return f"MLflow cannot change the parameter {changed[0]}" if changed else None
 
     def note(self, mark: Mark) -> None:
         self._client.set_tag(self.id, _MARK, mark.model_dump_json(), synchronous=True)
-        self.mark = mark
+        self._interrupted, self.mark = self.mark.begun != self.mark.done, mark
 
     def add_rows(self, source: SourceRun, rows: list[tuple[str, Row]]) -> None:
+        names = self._client.get_run(self.id).data.metrics if self._interrupted else ()
+        held = {(x, y.step) for x in names for y in self._client.get_metric_history(self.id, x)}
         metrics = [
-            # The time is the row's own, so that a point which is sent again is the same point.
             Metric(name, value, _time(source, row), int(row["step"]))
             for split, row in rows
             for column, value in row.items()
-            if (name := _metric(split, column))
+            if (name := _metric(split, column)) and (name, row["step"]) not in held
         ]
         self._client.log_batch(self.id, metrics, synchronous=True)
 
@@ -110,14 +117,19 @@ class _MlflowRun:
             self._client.log_artifact(self.id, str(renamed), f"{kind}/{_name(path.stem)}")
 
     def describe(self, source: SourceRun) -> None:
-        if new := {x: value for x, value in _params(source).items() if x not in self._params}:
-            self._client.log_text(self.id, resolved_text(source.config), "config.yaml")
-        outcome = {_OURS + name: _text(value) for name, value in source.outcome.items()}
-        params, tags = [Param(*x) for x in new.items()], [RunTag(*x) for x in outcome.items()]
-        self._client.log_batch(self.id, [], params, tags, synchronous=True)
-        for name in self._outcome - outcome.keys():
+        self._client.log_text(self.id, resolved_text(source.config), "config.yaml")
+        params = _params(source)
+        free = {f"config.{x}": value for x, value in source.chosen.items() if not is_fixed(x)}
+        tags = {_name(_OURS + x): _text(value) for x, value in (source.outcome | free).items()}
+        self._client.log_batch(
+            self.id,
+            params=[Param(*x) for x in params.items() - self._params.items()],
+            tags=[RunTag(*x) for x in tags.items() - self._tags.items()],
+            synchronous=True,
+        )
+        for name in self._tags.keys() - tags.keys():
             self._client.delete_tag(self.id, name)
-        self._params, self._outcome = self._params | new, set(outcome)
+        self._params, self._tags = self._params | params, tags
         status = _STATUS[source.outcome["state"]]
         if source.is_live:
             self._client.update_run(self.id, status)
@@ -128,8 +140,27 @@ class _MlflowRun:
     def close(self) -> None:
         pass
 
-    def delete(self) -> None:
-        self._client.delete_run(self.id)
+    def retire(self, source: SourceRun) -> bool:
+        run = self._client.get_run(self.id)
+        links = (run.inputs, run.outputs)  # to datasets and models
+        if not (
+            len(run.data.metrics.keys() - POSITION_COLUMNS) > self.mark.begun.curves
+            or run.data.params.keys() - _params(source).keys()
+            or any(any(each.to_dictionary().values()) for each in links if each)
+            or not all(map(_OUR_FILE.fullmatch, self._files()))
+        ):
+            self._client.delete_run(self.id)
+            return False
+        if run.info.status in map(_STATUS.get, LIVE):
+            self._client.set_terminated(self.id, _STATUS["stopped"])
+        self._client.update_run(self.id, name=f"{run.info.run_name} ({SUPERSEDED})")
+        self._client.set_tag(self.id, f"{_OURS}state", SUPERSEDED, synchronous=True)
+        self._client.delete_tag(self.id, _KEY)
+        return True
+
+    def _files(self, folder: str | None = None) -> Iterator[str]:
+        for file in self._client.list_artifacts(self.id, folder):
+            yield from self._files(file.path) if file.is_dir else [file.path]
 
 
 def _address(client: MlflowClient) -> str:
@@ -141,7 +172,7 @@ def _time(source: SourceRun, row: Row) -> int:
 
 
 def _params(source: SourceRun) -> dict[str, str]:
-    return {_name(name): _text(value) for name, value in source.settings.items()}
+    return {_name(x): _text(value) for x, value in source.settings.items() if is_fixed(x)}
 
 
 def _metric(split: str, column: str) -> str | None:

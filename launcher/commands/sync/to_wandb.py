@@ -18,7 +18,7 @@ from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.commands.sync.source import Extent, Picture, SourceRun, digest
-from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, Copy, Mark
+from ringleader.launcher.commands.sync.tracker import DEFAULT_PROJECT, SUPERSEDED, Copy, Mark
 from ringleader.launcher.messages import tell
 
 _KEY, _ENTRY = "ringleader_key", "ringleader_sync"  # in the config, and in the summary
@@ -73,15 +73,20 @@ class Wandb:
             if "Could not find project" not in str(error):
                 raise
             return []  # its first run makes it
-        return [_WandbRun(self, _entry_on_server(run)) for run in runs]
+        return [
+            _WandbRun(self, _entry_on_server(run)) for run in runs if SUPERSEDED not in run.tags
+        ]
 
     def create(self, source: SourceRun, replaced: Copy | None) -> Copy:
         name = f"{source.key}-{secrets.token_hex(3)}"  # a deleted run's cannot be used again
         run = _WandbRun(self, _Entry(id=name, mark=Mark(reached=source.reached)))
         labels = {"name": source.name, "group": source.config.name[:128]}
         labels |= {"notes": source.config.description} if source.config.description else {}
+        if self.api and isinstance(replaced, _WandbRun):
+            old = replaced.on_server()
+            labels |= {"name": old.name, "notes": old.notes, "tags": old.tags}
         run.save_entry()
-        run.open(**labels | (replaced.labels if isinstance(replaced, _WandbRun) else {}))
+        run.open(**labels)
         return run
 
     def entry_file(self, run: str) -> Path:
@@ -94,7 +99,6 @@ class _WandbRun:
         self._tracker, self._entry, self.mark = tracker, entry, entry.mark
         self._run: Any = None
         self._exit_code = 0
-        self.labels: dict[str, Any] = {}  # known once it is deleted
 
     @property
     def place(self) -> str:
@@ -155,19 +159,22 @@ class _WandbRun:
             run.finish(self._exit_code)
             self.save_entry()
 
-    def delete(self) -> None:
-        self.close()
+    def retire(self, source: SourceRun) -> bool:
         tracker, name = self._tracker, self._entry.id
-        if tracker.api:
-            tracker.api.flush()
-            run = tracker.api.run(f"{tracker.path}/{name}")
-            self.labels = {"name": run.name, "notes": run.notes, "tags": run.tags}
-            run.delete()
-            return
+        if tracker.api:  # there is no telling which files, artifacts and reports need it
+            run = self.on_server()
+            run.name, run.tags = f"{run.name} ({SUPERSEDED})", [*run.tags, SUPERSEDED]
+            run.update()
+            return True
         for folder in tracker.folder.glob(f"offline-run-*-{name}*"):
             shutil.rmtree(folder)
         tracker.entry_file(name).unlink()
         tell(f"warning: if you have uploaded W&B's offline run {name}, delete it on the server")
+        return False
+
+    def on_server(self) -> Any:
+        self._tracker.api.flush()
+        return self._tracker.api.run(f"{self._tracker.path}/{self._entry.id}")
 
     def save_entry(self) -> None:
         if not self._tracker.api:
@@ -175,8 +182,9 @@ class _WandbRun:
             write_atomically(path, self._entry.model_dump_json())
 
     def _log(self, values: dict[str, Any]) -> None:
-        # Counted here, since an offline run cannot ask where the one before it ended.
-        self._run.log(values, step=self._entry.calls, commit=True)
+        # An offline run cannot ask where the one before it ended. On a server the user may have
+        # logged too, and a step that has been passed is dropped without a word.
+        self._run.log(values, step=None if self._tracker.api else self._entry.calls, commit=True)
         self._entry.calls += 1
 
 

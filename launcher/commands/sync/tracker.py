@@ -9,6 +9,7 @@ from ringleader.cluster.run.tables import Row
 from ringleader.launcher.commands.sync.source import Extent, Picture, SourceRun
 
 DEFAULT_PROJECT = "ringleader"
+SUPERSEDED = "superseded"
 
 
 class Mark(BaseModel):
@@ -43,7 +44,8 @@ class Copy(Protocol):
 
     def close(self) -> None: ...
 
-    def delete(self) -> None: ...
+    def retire(self, source: SourceRun) -> bool:
+        """Make `find` pass it over. Returns whether it is kept, as it may hold the user's work."""
 
 
 class TrackerClient(Protocol):
