@@ -20,16 +20,20 @@ class Slow(Hooked):
     def evaluate(self, batch):
         (self.run_dir / "scored").touch()
         return super().evaluate(batch)
+
+class Mute(Hooked):
+    def texts(self, batch):
+        time.sleep(3600)
 """
 
 
-def launch(folder, task, **options):
+def launch(folder, task, *overrides, **options):
     (folder / "own.py").write_text(TASK)
     settings = {"train": {"batch_size": 16, "length": 8}, "log": {"every": 2}}
     config = write_config(
         folder, f"{folder}/own.py:{task}", watchdog={"timeout": "8 s"}, **settings
     )
-    return ringleader("run", config, "-n2", "--run-dir", folder / "run", **options)
+    return ringleader("run", config, "-n2", "--run-dir", folder / "run", *overrides, **options)
 
 
 def test_a_run_finishes_though_both_hooks_never_return(tmp_path):
@@ -50,3 +54,11 @@ def test_a_slow_hook_misses_no_row_and_one_that_crashes_is_called_again(tmp_path
     (run.path / "scored").unlink()
     ringleader("evaluate", run, "-n1").expect(0)
     assert (run.path / "scored").exists()
+
+
+def test_texts_that_never_return_end_a_run_with_its_steps_saved_and_no_check(tmp_path):
+    limits = ("watchdog.startup_timeout=60 s", "resources.max_restarts=0", "log.pictures=4")
+    said, run = launch(tmp_path, "Mute", *limits).expect(1).output, Run(tmp_path / "run")
+    assert (run.status()["failure"]["kind"], run.steps(), run.processes()) == ("hang", [4], [])
+    assert "in texts" in said
+    assert "texts(), which takes too long" in ringleader("check", run.path / "config.yaml").output
