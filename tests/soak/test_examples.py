@@ -33,11 +33,11 @@ def test_the_optuna_search_prunes_a_bad_trial_and_names_the_best_run(tmp_path, m
     monkeypatch.setattr("sys.argv", [str(script), str(config)])
     pruner = optuna.pruners.MedianPruner(n_startup_trials=1)
     study = optuna.create_study(direction="maximize", pruner=pruner)
-    for lr in (1e-3, 1e-5):
+    for lr in (1e-3, 1e-5, 1e-3):  # the third finds its run finished
         study.enqueue_trial({"lr": lr, "weight_decay": 1e-5})
-    study.optimize(runpy.run_path(script)["objective"], n_trials=2)
-    assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED"]
-    good, bad = (Run(trial.user_attrs["run"]) for trial in study.trials)
+    study.optimize(runpy.run_path(script)["objective"], n_trials=3)
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED", "COMPLETE"]
+    good, bad = (Run(trial.user_attrs["run"]) for trial in study.trials[:2])
     assert study.best_value == good.rows("validation")[-1]["accuracy"] > 0.8
-    assert list(study.trials[0].intermediate_values) == list(range(300, 6001, 300))
+    assert list(study.trials[2].intermediate_values) == list(range(300, 6001, 300))
     assert bad.status()["state"] == "stopped" and bad.steps()[-1] < 6000
