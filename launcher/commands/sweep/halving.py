@@ -23,10 +23,10 @@ def halve(points: Sequence[Point], runner: Runner, dry_run: bool) -> Exit:
     _tell_plan(points[0], plan_rungs(points))
     due, active = unfinished(points)
     runner.render(due)
-    return Search(points, runner, bool(active) or follow_up.is_active(points), dry_run).run()
+    return Halving(points, runner, bool(active) or follow_up.is_active(points), dry_run).run()
 
 
-class Search:
+class Halving:
     def __init__(
         self,
         points: Sequence[Point],

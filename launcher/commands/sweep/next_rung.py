@@ -6,7 +6,7 @@ from pathlib import Path
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher.commands.sweep.follow_up import Plan, restore_environment
-from ringleader.launcher.commands.sweep.halving import Search
+from ringleader.launcher.commands.sweep.halving import Halving
 from ringleader.launcher.commands.sweep.running import Runner
 from ringleader.launcher.console import show_messages
 from ringleader.launcher.messages import tell
@@ -20,7 +20,7 @@ def main(search: Path, tried: int) -> Exit:
     try:
         plan = Plan.of(search)
         runner = Runner(Target(submit=True, sbatch_args=plan.sbatch_args), plan.limit)
-        Search(plan.read_points(search), runner, tried=tried).run()
+        Halving(plan.read_points(search), runner, tried=tried).run()
     except (UsageError, WorkError) as error:
         tell(f"error: {error}\nthe sweep command, given again, goes on from here")
         return Exit.FAILED
