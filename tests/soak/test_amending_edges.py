@@ -4,7 +4,7 @@ import pytest
 
 from tests.ranks import test_amending, test_resume_amend
 from tests.ranks.test_resume_amend import AMEND, LISTED, by_hand
-from tests.rigs.product import assert_close, finish, ringleader, start, until
+from tests.rigs.product import Run, assert_close, finish, ringleader, start, until
 
 runs, original, run = test_amending.runs, test_resume_amend.original, test_resume_amend.run
 
@@ -66,3 +66,13 @@ def test_an_amendment_begins_at_a_step_that_another_rank_has_rescued(run):
     assert "--amend-at=10" in ringleader("resume", run, *AMEND, "--dry-run").expect(0).stdout
     ringleader("resume", run, *AMEND).expect(0)
     assert_close(run.tensors(), by_hand((10, 16, 0.01), (6, 5, 0.001)))
+
+
+def test_a_sweep_typed_again_goes_on_with_an_amended_point(original, tmp_path, numpy_ranks):
+    sweep = ("sweep", original[0], "train.optimizer.lr=0.01,0.02", "--run-dir", tmp_path)
+    ringleader(*sweep, "train.length=8", env=numpy_ranks).expect(0)
+    runs = [Run(path.parent) for path in tmp_path.rglob("run.json")]
+    (run,) = (x for x in runs if x.record()["mathematics"]["train.optimizer.lr"] == 0.01)
+    ringleader("resume", run, "train.length=10", *AMEND, env=numpy_ranks).expect(0)
+    ringleader(*sweep, env=numpy_ranks).expect(0)
+    assert_close(run.tensors(), by_hand((8, 16, 0.01), (8, 5, 0.001)))
