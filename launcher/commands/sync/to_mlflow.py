@@ -123,8 +123,8 @@ class _MlflowRun:
         tags = {_name(_OURS + x): _text(value) for x, value in (source.outcome | free).items()}
         self._client.log_batch(
             self.id,
-            params=[Param(*x) for x in params.items() - self._params.items()],
-            tags=[RunTag(*x) for x in tags.items() - self._tags.items()],
+            params=[Param(*x) for x in params.items() if x not in self._params.items()],
+            tags=[RunTag(*x) for x in tags.items() if x not in self._tags.items()],
             synchronous=True,
         )
         for name in self._tags.keys() - tags.keys():
