@@ -118,7 +118,7 @@ class Log(Section):
         Duration.parse(100), "How often to record the loss, the metrics and the speed."
     )
     rate_of: Text | None = setting(
-        None, "A metric whose total a second is logged too, as `<name>_per_second`."
+        None, "A metric or loss term whose total a second is logged too, as `<name>_per_second`."
     )
     histograms: Interval | None = setting(None, "How often to record weights and gradients.")
     pictures: Interval | None = setting(

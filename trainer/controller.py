@@ -32,6 +32,7 @@ from ringleader.trainer.control.tolerance import Tolerance
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.report import Report
+from ringleader.trainer.tracking.means import COUNTED
 from ringleader.trainer.tracking.recent_rows import Entry, RecentRows
 from ringleader.trainer.tracking.timing import Speedometer, Stragglers, rate_column
 from ringleader.trainer.tracking.tracker import Tracker
@@ -125,7 +126,8 @@ class Controller:
                 if not goes_on:
                     raise non_finite_failure(report.problem, faults, report.step, True, advice)
             elif (name := self.claim.config.log.rate_of) and name in report.sums:
-                self.speedometer.count(report.step, name, float(report.sums[name][0]))
+                total, _ = report.sums.get(COUNTED, report.sums[name])
+                self.speedometer.count(report.step, name, float(total))
             self.count(report.votes)
             self.speedometer.spend(
                 report.step, compute=report.compute_seconds, exchange=report.exchange_seconds

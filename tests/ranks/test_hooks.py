@@ -27,6 +27,7 @@ def three(tmp_path_factory):
     series = Series(tmp_path_factory.mktemp("hooks"), 3)
     series.add("hooked", env={"STOP_AT": "2"}, **settings("Hooked"))
     series.add("hooked", **settings("Hooked"))
+    series.add("counting", **settings("Counting"))
     series.add("raising", **settings("Raising"))
     short = {"watchdog": {"timeout": "4 s"}, "resources": {"save_margin": "9 s"}}
     series.add("hanging", env={"STOP_AT": "2"}, **settings("Hanging", **short))
@@ -50,8 +51,9 @@ def one(three, tmp_path_factory):
     series.add("namesake", **settings("Namesake", 1, paths={"out": str(folder)}, **once))
     series.add("streamed", **settings("Streamed", 1, validate={"examples": 40}))
     series.add("ranked", **settings("Ranked", **once))
-    for name in ("tokns", "loss"):
-        series.add(name, **settings("Hooked", log={"rate_of": name}))
+    series.add("counting", **settings("Counting"))
+    for name in ("tokns", "loss", "pair"):
+        series.add(name, **settings("Counting", log={"rate_of": name}))
     return series.run()
 
 
@@ -70,7 +72,10 @@ def shown(run, step, name="ids"):
     return [float(x) for x in text.split("\n---\n")]
 
 
-def test_the_rate_is_the_global_batchs_total_over_the_timed_steps(hooked):
+@pytest.mark.parametrize("ranks", ["one", "three"])
+@pytest.mark.parametrize("name", ["hooked", "counting"])
+def test_the_rate_is_the_global_batchs_total_over_the_timed_steps(request, ranks, name):
+    hooked = request.getfixturevalue(ranks)[name]
     ids = np.concatenate([np.random.default_rng([0, epoch]).permutation(103) for epoch in (0, 1)])
     tokens = (ids[: 9 * BATCH] % 7 + 1).reshape(9, BATCH).sum(1)
     compiling = {attempt["first_step"] + 1 for attempt in hooked.record()["attempts"]}
@@ -82,6 +87,7 @@ def test_the_rate_is_the_global_batchs_total_over_the_timed_steps(hooked):
         step = int(row["step"])
         timed = range(max(before, *(x for x in compiling if x <= step)) + 1, step + 1)
         before = step
+        assert all(map(str.isidentifier, row))
         if not timed:
             assert "tokens_per_second" not in row
             continue
@@ -171,8 +177,9 @@ def test_one_step_on_one_rank_is_told_plainly(one):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("tokns", "log.rate_of: loss() returns no metric tokns; did you mean tokens?"),
-        ("loss", "return what is to be counted as one"),
+        ("tokns", "log.rate_of: loss() has nothing named tokns to count; did you mean tokens?"),
+        ("loss", "loss has no one total"),
+        ("pair", "pair has no one total"),
         ("ranked", "on_record() and on_end() run on rank 0 alone, self.run_dir"),
     ],
 )

@@ -81,7 +81,9 @@ class BuiltTask:
         self.update = UpdateStage(self.state, objectives, train, after_step, freezing)
         scale = self.update.scale.value if self.update.scale else None
         whole = BatchShare(train.batch_size, self.own, collectives, task.step)
-        micro_batch = MicroBatch(task, inventory, whole, train.weight_decay, no_decay, seeds, scale)
+        micro_batch = MicroBatch(
+            task, inventory, whole, train.weight_decay, no_decay, seeds, scale, config.log.rate_of
+        )
         self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from ringleader.configs.errors import suggestion
 from ringleader.configs.loader import Loaded
-from ringleader.trainer.step.gradients.outputs import check_output
-from ringleader.trainer.task import Task, WholeBatch
+from ringleader.trainer.step.gradients.global_batch import for_training
+from ringleader.trainer.step.gradients.outputs import Ratio, check_output
+from ringleader.trainer.task import Task
 from ringleader.trainer.tracing import call_user, graph, rows
 from ringleader.trainer.tracking.timing import rate_column
 
@@ -16,18 +19,20 @@ def check_rate_of(loaded: Loaded, task: Task, spec: Any) -> None:
 
     def look(batch: Any) -> None:
         output = check_output(call_user(task.loss, batch, True), rows(batch), "loss()")
-        totals = [x for x, value in output.metrics.items() if not isinstance(value, WholeBatch)]
+        output, _ = for_training(output)
+        totals = [x for x, term in output.terms.items() if isinstance(term, Ratio)]
+        totals += [x for x, metric in output.metrics.items() if tf.is_tensor(metric)]
         if rate_column(name) in output.names:
             problem = f"loss() has a {rate_column(name)} of its own; rename that"
         elif name in totals:
             return
         elif name in output.names or name in output.whole or not totals:
             problem = (
-                f"loss() returns no metric {name} with a value for each example; return what is "
-                'to be counted as one, such as metrics={"count": tokens_in_each_example}'
+                f"{name} has no one total; name a term of the loss that is (sums, counts), or a "
+                'metric such as metrics={"count": tokens_in_each_example}'
             )
         else:
-            problem = f"loss() returns no metric {name}; {suggestion(name, totals)}"
+            problem = f"loss() has nothing named {name} to count; {suggestion(name, totals)}"
         raise loaded.document.error(("log", "rate_of"), problem)
 
     graph(look).get_concrete_function(spec)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Sums = Mapping[str, Sequence[Any]]  # a total, which is a number or an array, and a count
+COUNTED = "/counted"  # among a step's sums, and never logged: the counts of `log.rate_of`'s term
 
 
 class Means:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ringleader.cluster.run.tables import Row
-from ringleader.trainer.tracking.means import Means, Sums
+from ringleader.trainer.tracking.means import COUNTED, Means, Sums
 
 
 class LogWindow:
@@ -15,7 +15,7 @@ class LogWindow:
 
     def add(self, sums: Sums, latest: Row) -> None:
         """`sums` are averaged; of `latest`, such as the learning rate, the last value stands."""
-        self._means.add(sums)
+        self._means.add({name: x for name, x in sums.items() if name != COUNTED})
         self._latest |= latest
 
     def take(self) -> Row:

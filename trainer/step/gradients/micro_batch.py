@@ -16,12 +16,13 @@ from ringleader.trainer.distributed.exchange import Gradient
 from ringleader.trainer.step import graphs
 from ringleader.trainer.step.gradients import global_batch
 from ringleader.trainer.step.gradients.global_batch import BatchShare
-from ringleader.trainer.step.gradients.outputs import CheckedOutput, check_output
+from ringleader.trainer.step.gradients.outputs import CheckedOutput, Ratio, check_output
 from ringleader.trainer.step.gradients.penalties import forget_losses, penalties
 from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task
 from ringleader.trainer.tracing import call_user, rows
+from ringleader.trainer.tracking.means import COUNTED
 
 # Gradients by objective and place in its list of variables; one without a gradient is left out.
 Gradients = dict[tuple[str, int], Gradient]
@@ -38,6 +39,7 @@ class MicroBatch:
         no_decay: Collection[str],
         seeds: RankSeeds,
         scale: tf.Variable | None,
+        rate_of: str | None,
     ) -> None:
         self.task, self.whole = task, whole
         self.names: list[str] = []  # of the sums, as last traced
@@ -48,6 +50,7 @@ class MicroBatch:
         self._weight_decay, self._no_decay = weight_decay, no_decay
         self._seeds = seeds
         self._scale = scale
+        self._rate_of = rate_of
         # No constant, so that all ranks compile the same code.
         self._first_row = tf.Variable(whole.own.start, dtype=tf.int64, trainable=False)
 
@@ -113,6 +116,8 @@ class MicroBatch:
             gradients |= {key: gradient for key, gradient in found if gradient is not None}
 
         metrics = {x: tf.fill([examples], values[x]) for x in checked.metrics if x in values}
+        if isinstance(counted := checked.terms.get(self._rate_of or ""), Ratio):
+            metrics[COUNTED] = counted.counts
         sums = self._sums(CheckedOutput(terms, checked.metrics | metrics), added)
         return gradients, self.whole.after_joining(sums, list(joined.values()))
 
