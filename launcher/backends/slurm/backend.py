@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ringleader.cluster.files import unused, write_atomically
 from ringleader.cluster.run.history import read_jobs
@@ -104,7 +104,7 @@ class Slurm:
         # Again, since checking takes a while.
         self._awaited = awaited = dependencies.Awaited.of(self._after, self._awaited.after_any)
         write_atomically(script, self.render(*jobs, limit=throttle))
-        waits = {
+        waits: dict[str, Any] = {
             "after": self._after,
             "after_any": awaited.after_any,
             "waited_for": awaited.known_ids,
