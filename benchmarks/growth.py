@@ -92,7 +92,7 @@ def _prepare(kind: str, folder: Path, scale: int) -> None:
 
 def _rows(scale: int) -> None:
     from ringleader.cluster.run.folder import RunFolder
-    from ringleader.trainer.tracking.events import Events
+    from ringleader.trainer.tracking.tensorboard.events import Events
     from ringleader.trainer.tracking.writers import Writers
 
     folder = RunFolder(shutil.copytree(SAMPLE, Path("run")))
@@ -113,7 +113,7 @@ def _rewind() -> None:
     from ringleader.cluster.run.folder import RunFolder
     from ringleader.cluster.run.tables import last_row
     from ringleader.trainer.tracking.csv_tables import CsvTracker
-    from ringleader.trainer.tracking.tensorboard import TensorBoard
+    from ringleader.trainer.tracking.tensorboard.board import TensorBoard
     from ringleader.trainer.tracking.writers import Writers
 
     folder, writers = RunFolder.at("run"), Writers()

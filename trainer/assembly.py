@@ -24,7 +24,7 @@ from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.task import hook, misfit_hooks
 from ringleader.trainer.tracking.facts import attempt_facts
 from ringleader.trainer.tracking.task_hooks import TaskHooks
-from ringleader.trainer.tracking.tensorboard import TensorBoard
+from ringleader.trainer.tracking.tensorboard.board import TensorBoard
 
 
 def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:

@@ -17,7 +17,7 @@ from ringleader.trainer.data.order import Positions
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.task import defines, hook
 from ringleader.trainer.tracing import call_user, graph
-from ringleader.trainer.tracking.texts import strings
+from ringleader.trainer.tracking.tensorboard.texts import strings
 
 EXAMPLES = 8
 

@@ -15,7 +15,7 @@ from ringleader.trainer.claim import Claim
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.step.train_step import TrainStep
 from ringleader.trainer.tracking.task_hooks import Guarded
-from ringleader.trainer.tracking.tensorboard import TensorBoard
+from ringleader.trainer.tracking.tensorboard.board import TensorBoard
 
 
 class Summaries:

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.trainer.tracking.events import Event, Events
+from ringleader.trainer.tracking.tensorboard.events import Event, Events
 from ringleader.trainer.tracking.writers import Writers
 
 

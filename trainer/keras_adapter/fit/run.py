@@ -39,7 +39,7 @@ from ringleader.trainer.keras_adapter.replication import compare_shapes, optimiz
 from ringleader.trainer.keras_adapter.session import Session
 from ringleader.trainer.rescue.rescuer import Rescuer
 from ringleader.trainer.tracking.facts import attempt_facts
-from ringleader.trainer.tracking.tensorboard import TensorBoard
+from ringleader.trainer.tracking.tensorboard.board import TensorBoard
 
 # Reading a stream up to where it was takes longer with every attempt, and must not use one up.
 REPLAY_SECONDS = 60.0

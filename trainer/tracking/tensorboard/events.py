@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import tensorflow as tf
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.trainer.tracking.event_file import framed, records
-from ringleader.trainer.tracking.texts import as_code_block
+from ringleader.trainer.tracking.tensorboard.event_file import framed, records
+from ringleader.trainer.tracking.tensorboard.texts import as_code_block
 from ringleader.trainer.tracking.writers import Writers
 
 Event, SessionLog = tf.compat.v1.Event, tf.compat.v1.SessionLog

@@ -11,9 +11,9 @@ from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.ownership import MODEL, is_ours
 from ringleader.cluster.run.tables import Row
-from ringleader.trainer.tracking.events import TEXTS, Event, Events
-from ringleader.trainer.tracking.pictures import as_png, grid
-from ringleader.trainer.tracking.texts import as_code_block, as_file
+from ringleader.trainer.tracking.tensorboard.events import TEXTS, Event, Events
+from ringleader.trainer.tracking.tensorboard.pictures import as_png, grid
+from ringleader.trainer.tracking.tensorboard.texts import as_code_block, as_file
 from ringleader.trainer.tracking.timing import Throughput
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.writers import Writers

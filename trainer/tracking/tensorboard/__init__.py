@@ -1,0 +1,1 @@
+"""What TensorBoard shows, and the files of the pictures and texts."""
