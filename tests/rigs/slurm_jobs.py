@@ -13,7 +13,7 @@ import yaml
 
 from ringleader.launcher.backends.slurm.backend import Slurm
 from ringleader.launcher.jobs.job import training_job
-from tests.rigs.product import FIXTURES, Run, finish, start, until
+from tests.rigs.product import FIXTURES, PATIENCE, Run, finish, start, until
 
 NOISY = {
     "task": "tasks.py:Noisy",
@@ -76,9 +76,11 @@ class Login:
 
     def finish(self, *jobs):
         """Slurm has a requeued job wait for ten seconds, which this cuts short."""
+        deadline = time.monotonic() + PATIENCE
         while rows := [
             row for row in self.cluster.queue() if {row.id, row.array} & {*map(str, jobs)}
         ]:
+            assert time.monotonic() < deadline, f"{rows} never ended\n{self.cluster.logs(40)}"
             for row in rows:
                 if row.reason == "BeginTime":
                     self.cluster.hurry(row.id)
