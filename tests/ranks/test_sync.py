@@ -264,6 +264,7 @@ def test_rows_that_the_user_logged_displace_none(place, sync, at):
         ("log_text", ("mine", "pictures/sample/notes.txt")),
         ("log_metric", ("test/bleu", 30)),
         ("log_param", ("reviewer", "me")),
+        ("log_outputs", ([SimpleNamespace(model_id="m-1", step=0)],)),
     ],
 )
 def test_a_run_that_holds_more_than_was_sent_is_never_deleted(place, sync, at, method, arguments):
