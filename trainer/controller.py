@@ -162,7 +162,7 @@ class Controller:
     def rank_step(self, scores: Row) -> bool:
         """Place this step among those scored so far. Returns whether it is the best."""
         with self.lock:
-            place = self.early_stopping.add(self.progress.step, scores)
+            place = self.early_stopping.add(self.progress.step, scores, self.fraction >= 1)
             self.checkpoints.note_scores(scores, place)
         return place == 0
 

@@ -22,7 +22,8 @@ def rank_key(rule: Validate, step: int, scores: Mapping[str, float]) -> tuple[fl
 class _Score(NamedTuple):
     value: float
     step: int
-    number: int  # among its metric's validations, from 1
+    number: int  # among its metric's validations that are not extra, from 1
+    extra: bool = False  # made only because the run ended there, so patience leaves it out
 
     def signed(self, mode: str) -> "_Score":
         """In the form whose lowest is the best."""
@@ -53,14 +54,15 @@ class ScoreHistory:
             for metric, value in row.items():
                 self.add(metric, step, float(value))
 
-    def add(self, metric: str, step: int, value: float) -> None:
-        series = self._series.setdefault(metric, _MetricScores(_Score(value, step, 1)))
+    def add(self, metric: str, step: int, value: float, extra: bool = False) -> None:
+        series = self._series.setdefault(metric, _MetricScores(_Score(value, step, 0, True)))
         last = series.last
         if last.step != step and not math.isnan(last.value):
             for mode, leaders in series.leaders.items():
                 insort(leaders, last.signed(mode))
                 del leaders[self._places :]
-        series.last = _Score(value, step, last.number + (last.step != step))
+        before = last.number - (last.step == step and not last.extra)
+        series.last = _Score(value, step, before + (not extra), extra)
 
     def place(self, rule: Validate) -> int | None:
         """The last score's: 0 for the best, and None for a NaN. Exact up to `keep_best`."""
@@ -71,10 +73,11 @@ class ScoreHistory:
 
     def out_of_patience(self, rule: Validate) -> bool:
         series = self._series.get(rule.metric)
-        if series is None or rule.patience is None or self.place(rule) == 0:
+        if series is None or rule.patience is None or series.last.extra:
             return False
-        best = next((score.number for score in series.leaders[rule.mode]), 0)
-        return series.last.number - best >= rule.patience
+        scores = [*series.leaders[rule.mode], series.last.signed(rule.mode)]
+        best = min((x for x in scores if not (x.extra or math.isnan(x.value))), default=None)
+        return series.last.number - (best.number if best else 0) >= rule.patience
 
     def state(self) -> dict[str, Any]:
         """For a manifest's values."""
@@ -88,5 +91,5 @@ class ScoreHistory:
 
 
 def _read(saved: list[Any]) -> _Score:
-    value, step, number = saved
-    return _Score(float(value), step, number)  # JSON holds a NaN as text
+    value, *rest = saved
+    return _Score(float(value), *rest)  # JSON holds a NaN as text

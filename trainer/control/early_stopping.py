@@ -31,13 +31,17 @@ class EarlyStopping:
     def reason(self) -> str:
         return f"early stopping after {self._rule.patience} validations without a new best"
 
-    def add(self, step: int, scores: Row) -> int | None:
-        """Returns the step's place among all: 0 for the best, and None for a NaN."""
+    def add(self, step: int, scores: Row, at_end: bool = False) -> int | None:
+        """Returns the step's place among all: 0 for the best, and None for a NaN.
+
+        `at_end`: train.length is over.
+        """
         metric = self._rule.metric
         if metric not in scores:
             raise UsageError(f"validate.metric: no such metric; {suggestion(metric, scores)}")
-        self._history.add(metric, step, scores[metric])
-        if self._plateaus and self._ends_an_interval(step):
+        regular = self._ends_an_interval(step)
+        self._history.add(metric, step, scores[metric], extra=at_end and not regular)
+        if regular:
             for plateau in self._plateaus.values():
                 plateau.add(step, scores[metric] * (1 if self._rule.mode == "min" else -1))
         self.triggered = self._history.out_of_patience(self._rule)
@@ -50,6 +54,7 @@ class EarlyStopping:
     def _ends_an_interval(self, step: int) -> bool:
         """A run that was longer from the start would not have had the other validations."""
         every, progress = self._rule.every, self._progress
-        assert every is not None and progress is not None
+        if every is None or progress is None or every.unit == "seconds":
+            return True
         done = progress.epochs_at if every.unit == "epochs" else int
         return step > 0 and done(step) // every.amount > done(step - 1) // every.amount
