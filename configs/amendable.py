@@ -19,9 +19,9 @@ _SECTIONS = (
 _OF_OBJECTIVE = re.compile(r"(objectives)\.(.+?)\.(optimizer|schedule|clip_norm|every)(?:\.(.+))?")
 
 
-def is_amendable(key: str) -> bool:
-    """Whether an override of this key may be an amendment. Some of its values may yet not be."""
-    top, name, *_ = f"{key}.".split(".")
+def is_amendable(override: str) -> bool:
+    """By its key alone. Some of that key's values may yet not be."""
+    top, name, *_ = f"{override.partition('=')[0].strip()}.".split(".")
     return top == "train" and name in ("", *_SECTIONS)
 
 
@@ -32,15 +32,30 @@ def changes(was: Mathematics, now: Mathematics) -> dict[str, tuple[Any, Any]]:
     return {key: pair for key, pair in both.items() if pair[0] != pair[1]}
 
 
+def inherited(settings: Mathematics, other: Mathematics) -> Mathematics:
+    """An objective whose own optimizer or schedule is only in `other` gets a copy of train's."""
+    filled = dict(settings)
+    for section in (key for key, x in other.items() if x == GIVEN and key not in settings):
+        shared = f"train.{section.rpartition('.')[2]}"
+        keys = [key for key in settings if key.startswith(f"{shared}.")]
+        filled |= {section: GIVEN} | {section + x.removeprefix(shared): settings[x] for x in keys}
+    return filled
+
+
+def comparable(was: Mathematics, now: Mathematics) -> tuple[Mathematics, Mathematics]:
+    """Without the keys that only come and go with a schedule that follows the validation."""
+    lone = {key for key in was.keys() ^ now.keys() if key.startswith("validate.")}
+    one, other = ({key: x for key, x in each.items() if key not in lone} for each in (was, now))
+    return one, other
+
+
 def obstacles(was: Mathematics, now: Mathematics) -> list[str]:
     """The keys that differ and cannot be amended."""
-    one, other = _fixed(was), _fixed(now)
+    one, other = map(_fixed, comparable(was, now))
     return [
         key
         for key in sorted(one.keys() | other.keys())
         if (key in one, one.get(key)) != (key in other, other.get(key))
-        # These come and go with a schedule that follows the validation.
-        and not (key.startswith("validate.") and (key in one) != (key in other))
     ]
 
 

@@ -89,6 +89,12 @@ class Schedule(Section):
             raise ValueError("factor multiplies the rate at a plateau, so it must be less than 1")
         return self
 
+    def is_spent(self, step: int, epochs: Fraction) -> bool:
+        """Whether the rate is 0 for good after so many steps and epochs."""
+        if self.span is None or self.floor:
+            return False
+        return (epochs if self.span.unit == "epochs" else step) >= self.span.amount
+
 
 class Plateau:
     """What the validation scores have made of a rate. Every rank gets the same scores."""

@@ -4,6 +4,7 @@ The defaults of the settings marked as mathematics are frozen: a run's hash leav
 its default, so changing one would silently give old runs a new meaning.
 """
 
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -88,8 +89,14 @@ class Train(Section):
     @property
     def follows_validation(self) -> bool:
         """Whether a rate depends on the scores, which makes what is validated mathematics."""
-        schedules = [self.schedule, *(own.schedule for own in self.objectives.values())]
-        return any(schedule and schedule.name == "plateau" for schedule in schedules)
+        return any(schedule.name == "plateau" for schedule in self._schedules())
+
+    def is_spent(self, step: int, epochs: Fraction) -> bool:
+        """Whether every rate is 0 for good after so many steps and epochs."""
+        return all(schedule.is_spent(step, epochs) for schedule in self._schedules())
+
+    def _schedules(self) -> list[Schedule]:
+        return [self.schedule, *(own.schedule for own in self.objectives.values() if own.schedule)]
 
 
 class Allreduce(Section):

@@ -1,11 +1,13 @@
 """From a config to everything that the loop drives."""
 
+import math
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
 from ringleader.configs.amendable import with_mathematics
 from ringleader.configs.loader import Loaded
+from ringleader.configs.schema import Train
 from ringleader.trainer import task_process
 from ringleader.trainer.actions.evaluator import Evaluator
 from ringleader.trainer.actions.profiling import Profiler
@@ -18,6 +20,7 @@ from ringleader.trainer.building.culprits import Culprits
 from ringleader.trainer.building.on_ranks import build_on_ranks, make_step, training_batches
 from ringleader.trainer.checkpoint.warm_start import warm_start
 from ringleader.trainer.claim import Claim
+from ringleader.trainer.control.progress import TrainingProgress
 from ringleader.trainer.distributed.replicas import broadcast
 from ringleader.trainer.loop import Training
 from ringleader.trainer.process.runtime import Runtime
@@ -84,6 +87,14 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         lasting,
         Culprits(built, runtime.world, saved).of_step,
     )
+    if claim.earlier.stage.until is None and _ends_idle(
+        config.train, controller.progress, examples
+    ):
+        claim.warn(
+            f"the rate is 0 after the schedule's span of {config.train.schedule.span}, so the "
+            f"rest of train.length ({config.train.length}) learns nothing; lengthen "
+            "train.schedule.span, with `resume --amend` if the run has begun"
+        )
     batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)
     controller.speedometer.input_wait.avoidable = not built.feed.only_copies
     profiler = Profiler(config.log.profile, runtime.collectives)
@@ -107,3 +118,13 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         profiler.follow,
         evaluator.final_test,
     )
+
+
+def _ends_idle(train: Train, progress: TrainingProgress, examples: int) -> bool:
+    """Whether its last step has a rate of 0. Of a length in time, only the next step is known."""
+    left = 1
+    if train.length.unit != "seconds":
+        steps = train.length.in_steps(Fraction(examples, train.batch_size))
+        left = math.ceil((1 - progress.measure(train.length)) * steps)
+    last = progress.step + left - 1
+    return left > 0 and train.is_spent(last, progress.epochs_at(last))

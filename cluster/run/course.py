@@ -13,7 +13,7 @@ from typing import Any
 
 from ringleader.cluster.run.json_record import DamagedRecord, Record
 from ringleader.cluster.run.records import MANIFEST, Amendment, Manifest, RunRecord
-from ringleader.configs.amendable import changes, spelt
+from ringleader.configs.amendable import changes, inherited, spelt
 from ringleader.configs.identity import Mathematics
 
 KEY = "course"  # among the values of a manifest, once the run is amended
@@ -82,11 +82,14 @@ class Course(Record):
     @cached_property
     def _changes(self) -> list[tuple[int, dict[str, tuple[Any, Any]]]]:
         steps = zip(self.amendments, pairwise(self.stages), strict=True)
-        return [(amendment.step, changes(*pair)) for amendment, pair in steps]
+        return [
+            (amendment.step, changes(inherited(was, now), inherited(now, was)))
+            for amendment, (was, now) in steps
+        ]
 
 
 def describe(amendment: Mapping[str, Any]) -> str:
     """One of `Course.listed`, for people."""
     was, settings = amendment["was"], amendment["settings"]
     each = (f"{key} from {spelt(was[key])} to {spelt(now)}" for key, now in settings.items())
-    return f"at step {amendment['step']}: {', '.join(each)}"
+    return f"at step {amendment['step']}: {', '.join(each) or 'the same values, given anew'}"

@@ -1,6 +1,7 @@
 """Where a run stands against a config: may it go on, is it complete, which step is its best."""
 
 import shlex
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ringleader.cluster.run.recovery import known_run
 from ringleader.cluster.run.rescue import rescued_step
 from ringleader.cluster.run.saved_config import last_accepted, read_config
 from ringleader.cluster.run.scores import ScoreHistory
-from ringleader.configs.amendable import as_overrides, obstacles
+from ringleader.configs.amendable import as_overrides, comparable, is_amendable, obstacles
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config
@@ -50,24 +51,25 @@ def refuse_other_mathematics(
 
 
 def refuse_unless_latest(
-    folder: RunFolder, course: Course, config: Config, back_to: int | None = None
+    folder: RunFolder, course: Course, config: Config, typed: Sequence[str] = ()
 ) -> None:
+    """`typed` are further words for the command that it offers."""
     own, path, offer = mathematics(config), shlex.quote(str(folder.path)), ""
     if own == course.latest:
         return
     if config.task != SCRIPT:
         offer = f"\nA new run starts from its weights with init_from={path}"
         if not obstacles(course.latest, own):
-            words = [x for word in as_overrides(course.latest, own) for x in ("--amend", word)]
+            words = []
+            for word in as_overrides(course.latest, own):
+                words += ["--amend", word] if is_amendable(word) else [word]
             if (saved := read_config(folder).config) and saved.train.length != config.train.length:
                 words.insert(0, f"train.length={config.train.length}")
-            if back_to is not None:
-                words[:0] = ("--from", str(back_to))
             offer += (
                 "\nTo go on in this run with the change:\n"
-                f"  ringleader resume {path} {shlex.join(words)}"
+                f"  ringleader resume {path} {shlex.join([*words, *typed])}"
             )
-    refuse_changes(folder, "mathematics", difference(course.latest, own), offer)
+    refuse_changes(folder, "mathematics", difference(*comparable(course.latest, own)), offer)
 
 
 def amended_by(folder: RunFolder, course: Course, config: Config, step: int, at: int) -> Course:

@@ -6,6 +6,7 @@ from itertools import islice
 from ringleader.cluster.run import checkpoints
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.schema import Config
 
 
@@ -24,7 +25,10 @@ class Retention:
         for name in index.names:
             if name.startswith(".step-") and name.endswith(".partial"):
                 shutil.rmtree(folder.checkpoints / name, ignore_errors=True)
-        for step in set(steps[: -settings.keep_last]) - best - index.permanent:
+        surplus = set(steps[: -settings.keep_last]) - best - index.permanent
+        if surplus and (run := RunRecord.read_if_whole(folder.record)):
+            surplus -= {x.step for x in run.amendments}  # going back there undoes one
+        for step in surplus:
             self._remove(step)
         for step in steps[-1:]:  # no other is ever saved again
             (folder.checkpoint(step) / checkpoints.MANIFEST_IN_WRITING).unlink(missing_ok=True)

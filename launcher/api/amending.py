@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from ringleader.cluster.run import checkpoints, recovery, resume_rules
@@ -26,9 +27,18 @@ class Amending:
     """It changes nothing. Rank 0 records an amendment once it has taken a step with it."""
 
     def __init__(
-        self, folder: RunFolder, path: Path, overrides: Sequence[str], back_to: int | None
+        self,
+        folder: RunFolder,
+        path: Path,
+        overrides: Sequence[str],
+        back_to: int | None,
+        words: Sequence[str],
     ) -> None:
-        """`path` is the run's config. Plain `overrides` must leave the mathematics alone."""
+        """`path` is the run's config. Plain `overrides` must leave the mathematics alone.
+
+        `words` are the overrides that were given with --amend.
+        """
+        self._words = words
         self._folder, self._path, self._typed, self._back_to = folder, path, overrides, back_to
         self._whole = self._course = resume_rules.read_course(folder)
         self.overrides = list(overrides)  # after those that spell the amendments which stand
@@ -36,11 +46,13 @@ class Amending:
             self._course = course = whole if back_to is None else whole.before(back_to)
             if (saved := mathematics(load(path).config)) in whole.stages:
                 self.overrides[:0] = as_overrides(saved, course.latest)
-            resume_rules.refuse_unless_latest(folder, course, self._config(), back_to)
+            free = [x for x in overrides if not (is_amendable(x) or x.startswith("train.length="))]
+            typed = [*free, *self._options(words)]
+            resume_rules.refuse_unless_latest(folder, course, self._config(), typed)
 
-    def step_for(self, words: Sequence[str]) -> int | None:
-        """The step from which these words amend the run. None if they change nothing."""
-        if not words:
+    def step(self) -> int | None:
+        """The step from which the words amend the run. None if they change nothing."""
+        if not (words := self._words):
             if self._whole and (text := resume_rules.unmade_amendment(self._folder, self._whole)):
                 tell(f"warning: {text}; --amend makes it")
             return None
@@ -68,18 +80,29 @@ class Amending:
         self._refuse_at(start, before, config, words)
         new = Course(begun=was).amended(start.step, now)
         tell(f"amending the run {describe(new.listed()[0])}")
+        for name, objective in config.train.objectives.items():
+            for part in ("optimizer", "schedule", "clip_norm"):
+                changed = getattr(before.train, part) != getattr(config.train, part)
+                if changed and getattr(objective, part):
+                    tell(f"note: the objective {name} goes by its own {part}, and not train.{part}")
         return start.step
 
     def _refuse_unamendable(self, before: Config, config: Config, words: Sequence[str]) -> None:
         was, now = mathematics(before), mathematics(config)
         if keys := obstacles(was, now):
             one, other = ({key: x[key] for key in keys if key in x} for x in (was, now))
+            whole = [
+                f"{key} replaces train.optimizer whole, so give it the same name and options.\n"
+                for key in keys
+                if key.endswith(".optimizer") and key not in was
+            ]
             raise UsageError(
                 "only the rate, schedule, clipping, decay and batch size can be amended, and not:\n"
                 + "".join(f"  {line}\n" for line in difference(one, other))
+                + "".join(whole)
                 + self._new_run(config, words)
             )
-        if free := [word for word in words if not is_amendable(word.partition("=")[0].strip())]:
+        if free := [word for word in words if not is_amendable(word)]:
             raise UsageError(
                 f"{free[0].partition('=')[0]} is nothing to amend; give it as a plain override:\n"
                 + self._resume(free, [word for word in words if word not in free])
@@ -97,6 +120,13 @@ class Amending:
                 f"the run ends at step {start.step}, so the amendment would apply to no step; add "
                 "a longer train.length=... (or after early stopping a higher validate.patience), "
                 "or go back with --from STEP"
+            )
+        examples = run.examples.get("train") if run else None
+        if examples and config.train.is_spent(start.step, Fraction(start.position, examples)):
+            raise UsageError(
+                f"the rate is 0 after the schedule's span of {config.train.schedule.span}, so the "
+                f"run would learn nothing from step {start.step} on; also amend "
+                "train.schedule.span to a longer one, or train.schedule.name to constant"
             )
         draws = start.values.get("sampling", {}).get("draws", "")  # whose wording is frozen
         if " in the buckets " in draws and config.train.batch_size != before.train.batch_size:
@@ -121,9 +151,12 @@ class Amending:
     def _config(self, *words: str) -> Config:
         return load(self._path, [*self.overrides, *words]).config
 
-    def _resume(self, plain: Sequence[str] = (), amended: Sequence[str] = ()) -> str:
+    def _options(self, amended: Sequence[str]) -> list[str]:
         back = [] if self._back_to is None else ["--from", str(self._back_to)]
-        words = [*self._typed, *plain, *back, *(x for word in amended for x in ("--amend", word))]
+        return [*back, *(x for word in amended for x in ("--amend", word))]
+
+    def _resume(self, plain: Sequence[str] = (), amended: Sequence[str] = ()) -> str:
+        words = [*self._typed, *plain, *self._options(amended)]
         return f"  {program('ringleader')} resume {short(self._folder.path)} {shlex.join(words)}"
 
     def _new_run(self, config: Config, words: Sequence[str]) -> str:

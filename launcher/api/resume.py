@@ -50,8 +50,8 @@ def resumed_job(
             adopt(folder, lambda text: tell(f"warning: {text}"))
     rule = load(path, overrides).config.validation
     step = None if start is None else choose_step(folder, rule, start)
-    amending = Amending(folder, path, overrides, step)
-    amend_at = amending.step_for(amendments)
+    amending = Amending(folder, path, overrides, step, amendments)
+    amend_at = amending.step()
     job = _job(folder, path, [*amending.overrides, *amendments, *target.overrides()], dry_run)
     request = job.request if amend_at is None else TrainRequest(amend_at=amend_at)
     return replace(job, request=request, directory=directory, back_to=step), target

@@ -40,6 +40,8 @@ LINEAR = {
     "freeze": {"kernel": 4},
     "max_micro_batch": 4,
 }
+# The mean id never improves.
+PATIENT = PLATEAU | {"train": {}, "validate": {"every": 4, "metric": "mean_id", "patience": 2}}
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["1 rank", "3 ranks"])
@@ -50,6 +52,8 @@ def runs(request, tmp_path_factory):
     add(series, "linear", "tasks.py:Smooth", LINEAR)
     add(series, "plateau", **PLATEAU)
     add(series, "plateau in parts", **PLATEAU, ends=(7, 13))
+    for name, ends in (("patient", ()), ("patient in parts", (5, 7))):
+        add(series, name, **PATIENT, ends=ends)
     return series.run()
 
 
@@ -123,6 +127,16 @@ def test_a_plateau_cuts_the_rate_as_the_validation_scores_say(runs):
 def test_a_run_that_is_made_longer_twice_is_the_unbroken_one(runs, name):
     assert len(first_steps(runs[f"{name} in parts"])) == 3
     assert_same(runs[f"{name} in parts"], runs[name])
+
+
+def test_patience_leaves_out_the_validation_at_the_end_of_a_shorter_length(runs):
+    assert [row["step"] for row in runs["patient in parts"].rows("validation")] == [4, 5, 7, 8, 12]
+    assert_same(runs["patient in parts"], runs["patient"])
+
+
+def test_steps_after_the_rate_has_fallen_to_0_draw_a_warning(runs):
+    assert "the rate is 0 after the schedule's span of 3 epochs" in runs["linear"].said
+    assert "the rate is 0" not in runs["fine-tuned"].said
 
 
 def test_a_rescue_after_the_thaw_has_the_statistics_and_the_plateau(tmp_path):

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 from importlib import import_module
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from ringleader.cluster.run import checkpoints, resume_rules
 from ringleader.cluster.run.course import Course
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Module, RunRecord
+from ringleader.cluster.run.retention import Retention
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import mathematics
 from ringleader.configs.loader import load
@@ -30,6 +32,12 @@ def folder(tmp_path):
     run = RunFolder(shutil.copytree(FIXTURES / "format-1", tmp_path / "run"))
     run.config.write_text(run.config.read_text().replace("/srv/project", str(FIXTURES)))
     return run
+
+
+@pytest.fixture
+def said(monkeypatch):
+    monkeypatch.setattr("ringleader.launcher.api.amending.tell", (lines := []).append)
+    return lines
 
 
 def job_for(folder, *amendments, plain=(LONGER,), start=None):
@@ -130,3 +138,57 @@ def test_an_edit_of_an_imported_module_is_warned_of_wherever_the_project_is(tmp_
     (moved / "my_nets/blocks.py").write_text("# edited\n")
     expected = f"warning: {moved}/my_nets/blocks.py has changed since this run began"
     assert resume_rules.changed_source(folder, config) == [expected]
+
+
+def offered(folder, text):
+    """The job of the `resume` command with which a refusal ends."""
+    _, _, _, *words = shlex.split(text.splitlines()[-1])
+    flagged = [word for flag, word in pairwise(words) if flag == "--amend"]
+    return job_for(folder, *flagged, plain=[x for x in words if x not in (*flagged, "--amend")])
+
+
+def test_the_offered_command_keeps_all_that_was_typed(folder):
+    plain = (LONGER, "train.clip_norm=2", "validate.patience=7")
+    config = offered(folder, refusal(folder, RATE, plain=plain)).loaded.config
+    assert (config.train.optimizer.lr, config.train.clip_norm) == (0.5, 2)
+    assert (config.train.length.amount, config.validation.patience) == (20, 7)
+
+
+def test_a_change_to_plateau_offers_a_command_that_works(folder):
+    text = refusal(
+        folder, plain=(LONGER, "train.schedule={name: plateau, factor: .5, patience: 2}")
+    )
+    assert "validate.every: was" not in text
+    assert offered(folder, text).loaded.config.train.schedule.name == "plateau"
+
+
+@pytest.mark.parametrize("span", ["12", "1.5 epochs"])
+def test_an_amendment_that_leaves_the_rate_at_0_is_refused(folder, span):
+    spent = f"train.schedule={{name: cosine, span: {span}}}"
+    assert "would learn nothing from step 12" in refusal(folder, RATE, spent)
+    assert job_for(folder, RATE, spent, start="8").amend_at == 8
+    assert job_for(folder, RATE, spent, "train.schedule.floor=1e-4").amend_at == 12
+
+
+def test_an_objectives_own_optimizer_is_compared_with_the_one_that_it_had(folder, said):
+    own = "train.objectives.critic.optimizer"
+    job_for(folder, f"{own}.weight_decay=0.1")  # which also brings the default rate
+    assert f"{own}.lr from 0.01 to 0.001" in said[0]
+    assert "replaces train.optimizer whole" in refusal(folder, f"{own}.beta_1=0.5")
+
+
+def test_an_objective_that_an_amendment_passes_by_is_named(folder, said):
+    job_for(folder, RATE, "train.objectives.critic.optimizer.lr=0.01")
+    assert "critic goes by its own optimizer" in said[1]
+
+
+def test_the_checkpoint_from_which_an_amendment_can_be_undone_is_kept(folder):
+    for step in (4, 8):
+        manifest = checkpoints.verify(folder.checkpoint(step))
+        checkpoints.seal(manifest.model_copy(update={"permanent": False}), folder.checkpoint(step))
+    run = RunRecord.read(folder.record)
+    faster = load(folder.config, [RATE, "checkpoint={keep_last: 1, keep_best: 0}"]).config
+    run.amendments = Course(begun=run.mathematics).amended(4, mathematics(faster)).amendments
+    run.write(folder.record)
+    Retention(folder, faster).prune()
+    assert folder.checkpoint_steps() == [4, 12]
