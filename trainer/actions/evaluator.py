@@ -6,7 +6,7 @@ from ringleader.cluster.run.ownership import table_of
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.evaluation.scoring import Scorer
 from ringleader.trainer.evaluation.splits import Splits
-from ringleader.trainer.step.update import MovingAverage
+from ringleader.trainer.step.update.stage import MovingAverage
 
 
 class Evaluator:

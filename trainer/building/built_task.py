@@ -18,15 +18,15 @@ from ringleader.trainer.data.order import share, training_positions
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.evaluation.splits import make_splits
-from ringleader.trainer.step.after_step import AfterStep
-from ringleader.trainer.step.freezing import Freezing
 from ringleader.trainer.step.gradients.batch_norm import synchronised_layers
 from ringleader.trainer.step.gradients.global_batch import BatchShare
 from ringleader.trainer.step.gradients.micro_batch import MicroBatch
 from ringleader.trainer.step.gradients.stage import GradientStage
-from ringleader.trainer.step.objectives import make_objectives
 from ringleader.trainer.step.seeds import RankSeeds
-from ringleader.trainer.step.update import UpdateStage
+from ringleader.trainer.step.update.after_step import AfterStep
+from ringleader.trainer.step.update.freezing import Freezing
+from ringleader.trainer.step.update.objectives import make_objectives
+from ringleader.trainer.step.update.stage import UpdateStage
 from ringleader.trainer.task import defines
 
 

@@ -16,7 +16,7 @@ from ringleader.trainer.checkpoint.completed import CannotRescue, Completed, Ove
 from ringleader.trainer.compat.tf_internals import variable_aside
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step import graphs
-from ringleader.trainer.step.update import UpdateStage
+from ringleader.trainer.step.update.stage import UpdateStage
 
 # More than this would slow the exchange: the larger of a size and a share of the gradients' bytes.
 _FREE_BYTES, _FREE_SHARE = 1 << 18, 0.02

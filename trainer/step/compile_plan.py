@@ -19,7 +19,7 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.world import World
 from ringleader.trainer.process.runtime import Runtime
 from ringleader.trainer.step.gradients.stage import GradientStage
-from ringleader.trainer.step.update import Fusion, UpdateStage
+from ringleader.trainer.step.update.stage import Fusion, UpdateStage
 from ringleader.trainer.step.xla import adds_up, is_tuned_by_each_rank
 from ringleader.trainer.tracing import graph
 

@@ -26,11 +26,11 @@ from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.clock import HostValue, when_computed, when_queued
 from ringleader.trainer.step.commit import Commit
 from ringleader.trainer.step.compile_plan import CompilePlan
+from ringleader.trainer.step.finite import all_finite, all_finite_unless
 from ringleader.trainer.step.gradients.stage import GradientStage
-from ringleader.trainer.step.objectives import ObjectiveState, while_frozen
 from ringleader.trainer.step.report import Report
-from ringleader.trainer.step.update import UpdateStage
-from ringleader.trainer.step.xla import specs_of
+from ringleader.trainer.step.update.objectives import ObjectiveState, while_frozen
+from ringleader.trainer.step.update.stage import UpdateStage
 from ringleader.trainer.tracing import graph, stateful_draws
 
 # To time its parts, a step must wait for the GPU. The others are taken to last as long.
@@ -84,7 +84,7 @@ class TrainStep:
         self._programs: dict[tuple[object, ...], _Program] = {}
         self._on_gpu = bool(tf.config.list_logical_devices("GPU"))
         self._last = _Running()
-        self._all_finite = graph(_all_finite, xla=True)
+        self._all_finite = graph(all_finite, xla=True)
         self._calls = 0
         self._seconds = (0.0, 0.0)  # to compute and to exchange, as last timed
         # Not a result of the function, which would wait for the stamps, and so for the GPU.
@@ -227,7 +227,7 @@ class TrainStep:
         if self._on_gpu and self.plan.fusion.update:  # a branch would wait for its condition
             own_finite = self._all_finite(suspects)
         else:
-            own_finite = _all_finite_unless(finite, suspects)
+            own_finite = all_finite_unless(finite, suspects)
         flags = tf.stack([tf.cast(x, tf.float64) for x in (finite, own_finite, overflowed, scale)])
         self._report.assign(tf.concat([tf.cast(x, tf.float64) for x in (flags, norms, control)], 0))
         kept = zip(local.gradients, variables, summed, strict=True) if self._keep_gradients else ()
@@ -281,20 +281,3 @@ class TrainStep:
             own_finite = self._world.rank != 0
         votes = np.array(control[2 * len(program.names) :])
         return Report(step, votes, sums, latest, problem, not own_finite, *seconds)
-
-
-def _all_finite_unless(known: tf.Tensor, tensors: list[tf.Tensor]) -> tf.Tensor:
-    """A tf.cond would be unfolded, and each step would visit the branch that it does not take."""
-    skip, check = (
-        graph(branch).get_concrete_function(specs_of(tensors))
-        for branch in (lambda tensors: tf.constant(True), _all_finite)
-    )
-    (result,) = tf.raw_ops.StatelessIf(
-        cond=known, input=tensors, Tout=[tf.bool], then_branch=skip, else_branch=check
-    )
-    return tf.ensure_shape(result, [])
-
-
-def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
-    floats = [tensor for tensor in tensors if tensor.dtype.is_floating]
-    return tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in floats])

@@ -11,8 +11,9 @@ from ringleader.cluster.placement import Started
 from ringleader.configs.loader import load
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.distributed.world import Alone
-from ringleader.trainer.step import stages, update
+from ringleader.trainer.step import stages
 from ringleader.trainer.step.compile_plan import xla_wins
+from ringleader.trainer.step.update import stage as update
 from ringleader.trainer.tracing import graph
 from tests.rigs.product import assert_close, write_config
 

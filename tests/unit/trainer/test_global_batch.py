@@ -13,7 +13,7 @@ from ringleader.configs.loader import load
 from ringleader.trainer import Data, Output, Task, WholeBatch
 from ringleader.trainer.building import built_task
 from ringleader.trainer.building.coupling import coupling_warnings
-from ringleader.trainer.step import update
+from ringleader.trainer.step.update import stage as update
 from ringleader.trainer.tracing import graph, operation_types
 from tests.fixtures import problem
 

@@ -16,7 +16,7 @@ from ringleader.trainer.checkpoint.formats.patterns import matching, renamed
 from ringleader.trainer.checkpoint.naming import Inventory
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.checkpoint.warm_start import freeze, warm_start
-from ringleader.trainer.step.update import MovingAverage
+from ringleader.trainer.step.update.stage import MovingAverage
 from tests.rigs.saved_runs import make_run, save_checkpoint
 
 X = np.random.default_rng(0).normal(size=(5, 4)).astype("float32")

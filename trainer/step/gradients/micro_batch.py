@@ -18,8 +18,8 @@ from ringleader.trainer.step.gradients import global_batch
 from ringleader.trainer.step.gradients.global_batch import BatchShare
 from ringleader.trainer.step.gradients.outputs import CheckedOutput, Ratio, check_output
 from ringleader.trainer.step.gradients.penalties import forget_losses, penalties
-from ringleader.trainer.step.objectives import ObjectiveState
 from ringleader.trainer.step.seeds import RankSeeds
+from ringleader.trainer.step.update.objectives import ObjectiveState
 from ringleader.trainer.task import Task
 from ringleader.trainer.tracing import call_user, rows
 from ringleader.trainer.tracking.means import COUNTED

@@ -18,10 +18,10 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
 from ringleader.trainer.step import graphs
-from ringleader.trainer.step.freezing import Frozen
 from ringleader.trainer.step.gradients import accumulation
 from ringleader.trainer.step.gradients.micro_batch import Gradients, MicroBatch
-from ringleader.trainer.step.objectives import ObjectiveState
+from ringleader.trainer.step.update.freezing import Frozen
+from ringleader.trainer.step.update.objectives import ObjectiveState
 from ringleader.trainer.step.xla import CannotPause, Compilations, Milestones, specs_of
 from ringleader.trainer.tracing import graph, rows, stateful_draws
 

@@ -11,10 +11,10 @@ from ringleader.configs.schema import Train
 from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw, scalars_read_once
-from ringleader.trainer.step.after_step import AfterStep
-from ringleader.trainer.step.freezing import Freezing
 from ringleader.trainer.step.gradients.micro_batch import Gradients
-from ringleader.trainer.step.objectives import ObjectiveState
+from ringleader.trainer.step.update.after_step import AfterStep
+from ringleader.trainer.step.update.freezing import Freezing
+from ringleader.trainer.step.update.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
 
 _Pairs = list[tuple[tf.Tensor, Any]]  # gradients with their variables

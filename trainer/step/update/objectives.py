@@ -15,7 +15,7 @@ from ringleader.configs.loader import Loaded
 from ringleader.configs.reading.document import Document, Key
 from ringleader.configs.schedules import LearningRate
 from ringleader.trainer.checkpoint.naming import Inventory
-from ringleader.trainer.step.freezing import Freezing, Frozen
+from ringleader.trainer.step.update.freezing import Freezing, Frozen
 from ringleader.trainer.task import Task
 
 
