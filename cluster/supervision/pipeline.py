@@ -46,6 +46,18 @@ def unfinished(paths: Iterable[str]) -> set[Path]:
     return found
 
 
+def waits_for(folder: RunFolder) -> set[Path]:
+    """The runs at which its job has yet to look, and those that they in turn wait for."""
+    found: set[Path] = set()
+    folders = [folder]
+    for one in folders:
+        job = open_job(one) and waiting_job(one)
+        new = {Path(path).resolve() for path in job.after} - found if job else set()
+        found |= new
+        folders += map(RunFolder, new)
+    return found
+
+
 def enlist(follower: RunFolder, earlier: RunFolder) -> None:
     name = hashlib.sha256(os.fsencode(follower.path)).hexdigest()[:16]
     with suppress(OSError):  # it may be somebody else's run

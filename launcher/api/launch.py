@@ -21,6 +21,7 @@ from ringleader.launcher import summary
 from ringleader.launcher.api.control import refuse_if_active
 from ringleader.launcher.api.handle import RunHandle
 from ringleader.launcher.api.preparation import Preparation
+from ringleader.launcher.api.source_run import check_sources
 from ringleader.launcher.backends.base import Backend
 from ringleader.launcher.backends.registry import backend_for
 from ringleader.launcher.jobs.job import Job, training_job
@@ -44,6 +45,7 @@ def train(
 
 def launch(job: Job, backend: Backend) -> RunHandle:
     """Returns once the job is started or queued. A refusal leaves the run folder as it was."""
+    check_sources([job], backend.after)
     goes_back = job.back_to is not None and job.back_to < job.folder.checkpoint_steps()[-1]
     if not (needs_work(job) or goes_back):
         say("this run has already finished; a longer train.length continues it")

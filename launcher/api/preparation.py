@@ -33,8 +33,7 @@ class Preparation:
             self._later = _go_back(folder, job.back_to)
             self._attempts = _attempts(folder)
         if job.fresh and folder.is_run():
-            self._old = set_aside(folder.path, f"old-{time.strftime('%Y%m%d-%H%M%S')}")
-            say(f"the old run is now {short(self._old)}")
+            self._old = set_old_run_aside(folder)
         job.make_folder()
         snapshot.make_current(folder, job.code)
 
@@ -93,6 +92,12 @@ def _go_back(folder: RunFolder, step: int) -> Path | None:
     for amendment in given_up:
         say(f"set aside with them is the amendment {describe(amendment)}")
     return place
+
+
+def set_old_run_aside(folder: RunFolder) -> Path:
+    old = set_aside(folder.path, f"old-{time.strftime('%Y%m%d-%H%M%S')}")
+    say(f"the old run is now {short(old)}")
+    return old
 
 
 def set_aside(folder: Path, ending: str) -> Path:

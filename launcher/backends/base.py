@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
@@ -34,6 +34,7 @@ class StartedJob(Protocol):
 class Backend(Protocol):
     name: ClassVar[str]  # in job records
     queues: ClassVar[bool]  # its jobs wait for a scheduler, and outlive whoever started them
+    after: Sequence[str]  # the run folders that its jobs wait for
 
     def __init__(self, target: Target) -> None: ...
 

@@ -3,7 +3,7 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from ringleader.cluster.run.records import JobRecord
@@ -24,6 +24,7 @@ from ringleader.launcher.target import Target
 
 class Local:
     name, queues = "local", False
+    after: Sequence[str] = ()
     query = staticmethod(launcher_activity)
 
     def __init__(self, target: Target, share: Starter | None = None) -> None:

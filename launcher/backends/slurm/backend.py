@@ -53,7 +53,7 @@ class Slurm:
         self._wait = target.wait
         self._planner = Planner(self._sbatch_args)
         self._lacks_ringleader: bool | None = None
-        self._after = [os.path.abspath(path) for path in target.after]
+        self.after: Sequence[str] = [os.path.abspath(path) for path in target.after]
         self._awaited = dependencies.Awaited.of(target.after, target.after_any)
 
     def render(self, *jobs: Job, limit: int | None = None) -> str:
@@ -78,7 +78,7 @@ class Slurm:
         if request.site.uses_own_python and uses_own_horovod(job):
             ensure(tell)
         if job.trains:
-            preflight.check_task(job, request, pipeline.unfinished(self._after))
+            preflight.check_task(job, request, pipeline.unfinished(self.after))
         preflight.check_later_points(jobs, request)
 
     def uses_srun(self, job: Job) -> bool:
@@ -102,10 +102,10 @@ class Slurm:
         jobs = [_with_site_located(job) for job in jobs]
         request, first = self.request(jobs), jobs[0]
         # Again, since checking takes a while.
-        self._awaited = awaited = dependencies.Awaited.of(self._after, self._awaited.after_any)
+        self._awaited = awaited = dependencies.Awaited.of(self.after, self._awaited.after_any)
         write_atomically(script, self.render(*jobs, limit=throttle))
         waits: dict[str, Any] = {
-            "after": self._after,
+            "after": self.after,
             "after_any": awaited.after_any,
             "waited_for": awaited.known_ids,
         }

@@ -72,9 +72,14 @@ class Awaited:
         for run in self.runs:
             if run.path.resolve() in own:
                 raise UsageError(f"--after {short(run.path)}: a run cannot wait for itself")
-        if self.runs and "--dependency" in options:
+        if (self.runs or self.after_any) and "--dependency" in options:
             raise UsageError("--after sets the job's --dependency; leave out one of the two")
         for run, job in self.live.items():
+            for path in own & pipeline.waits_for(run):
+                raise UsageError(
+                    f"--after {short(run.path)}: that run comes after {short(path)}, so each would "
+                    "wait for the other; submit this one once that has started"
+                )
             allowed = {self.cluster} & {*options.get("--clusters", "").split(",")}
             if job.slurm_cluster not in (None, *allowed):
                 theirs = f"--clusters={job.slurm_cluster}" if job.slurm_cluster else "no --clusters"

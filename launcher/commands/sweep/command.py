@@ -9,12 +9,19 @@ import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.configs.units import counted
+from ringleader.launcher.api.source_run import check_sources
 from ringleader.launcher.commands import completion
 from ringleader.launcher.commands.options import ANYWHERE, ConfigName, DryRun, Fresh, placed
 from ringleader.launcher.commands.runs import ranked_statuses, runs_table
 from ringleader.launcher.commands.sweep.grid import MAX_POINTS, Point, make_points
 from ringleader.launcher.commands.sweep.halving import halve
-from ringleader.launcher.commands.sweep.running import ARRAY_LIMIT, Runner, exit_of, unfinished
+from ringleader.launcher.commands.sweep.running import (
+    ARRAY_LIMIT,
+    Runner,
+    exit_of,
+    repeating,
+    unfinished,
+)
 from ringleader.launcher.messages import say, tell
 from ringleader.launcher.summary import program, short
 from ringleader.launcher.target import Target
@@ -59,6 +66,7 @@ def sweep(
     """Train combinations of some settings. The same command again does what is unfinished."""
     points = make_points(config, grid, target.overrides(), run_dir, random)
     points = [replace(point, job=replace(point.job, fresh=fresh)) for point in points]
+    check_sources((point.job for point in points), target.after)
     search = halve if halving else _train_all
     raise typer.Exit(search(points, Runner(target, max_parallel), dry_run))
 
@@ -83,5 +91,5 @@ def _train_all(points: Sequence[Point], runner: Runner, dry_run: bool) -> Exit:
         root = points[0].job.folder.path.parent
         say(f"\nto see the ranking later: {program('ringleader')} runs {short(root)}")
     elif code != Exit.FINISHED:
-        say("\nthe same command again does only what is unfinished")
+        say(f"\n{repeating(points)} does only what is unfinished")
     return code

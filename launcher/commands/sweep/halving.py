@@ -6,22 +6,30 @@ from fractions import Fraction
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import TrainRequest
+from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.units import counted
 from ringleader.launcher.api import control
+from ringleader.launcher.api.preparation import set_old_run_aside
 from ringleader.launcher.backends.polling import sharing_answers
 from ringleader.launcher.commands.sweep import follow_up
 from ringleader.launcher.commands.sweep.grid import Point
-from ringleader.launcher.commands.sweep.rungs import Rung, Standing, plan_rungs, ranked, standing
-from ringleader.launcher.commands.sweep.running import Runner, unfinished
+from ringleader.launcher.commands.sweep.rungs import (
+    Rung,
+    Standing,
+    check_earlier_scores,
+    plan_rungs,
+    ranked,
+    standing,
+)
+from ringleader.launcher.commands.sweep.running import Runner, repeating, unfinished
 from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
-
-_AGAIN = "the same command again"
 
 
 def halve(points: Sequence[Point], runner: Runner, dry_run: bool) -> Exit:
     _tell_plan(points[0], plan_rungs(points))
     due, active = unfinished(points)
+    check_earlier_scores(points)
     runner.render(due)
     return Halving(points, runner, bool(active) or follow_up.is_active(points), dry_run).run()
 
@@ -38,7 +46,7 @@ class Halving:
         """`tried`: how many rungs' jobs have ended. It is 0 unless this is a search's own job."""
         self._points, self._runner = points, runner
         self._is_active, self._dry_run, self._tried = is_active, dry_run, tried
-        self._checked = bool(tried)
+        self._checked, self._again = bool(tried), repeating(points)
 
     def run(self) -> Exit:
         rungs, alive = plan_rungs(self._points), list(self._points)
@@ -48,7 +56,7 @@ class Halving:
             alive = [replace(point, job=replace(point.job, fresh=False)) for point in alive]
             with sharing_answers():
                 standings = ranked(alive, rung)
-                halt = halt or _undecided(standings)
+                halt = halt or _undecided(standings, self._again)
             keep = 0 if halt or rung.is_last else rungs[number + 1].points
             best = [one for one in standings[:keep] if one.score is not None]
             results[:0] = standings[len(best) :]
@@ -61,20 +69,20 @@ class Halving:
         failed = any(one.score is None for one in results)
         code, advice = halt or (Exit.FAILED if failed else Exit.FINISHED, "")
         if not halt and any(not one.reached for one in results):
-            advice = f"{_AGAIN} gives the failed points another try"
+            advice = f"{self._again} gives the failed points another try"
         if advice:
             say(f"\n{advice}")
         return code
 
     def _train(self, alive: list[Point], rung: Rung, number: int) -> tuple[Exit, str] | None:
         """Returns the exit code and the last words, if the search does not go on in here."""
-        runner, target = self._runner, self._runner.target
+        runner, target, again = self._runner, self._runner.target, self._again
         with sharing_answers():
             due = [_until(point, rung) for point in alive if not standing(point, rung).reached]
         if not due:
             return None
         if self._is_active:
-            return Exit.FINISHED, f"jobs of this search are queued or running; {_AGAIN} shows more"
+            return Exit.FINISHED, f"jobs of this search are queued or running; {again} shows more"
         if self._dry_run:
             say(runner.render(due))
             return Exit.FINISHED, ""
@@ -83,16 +91,20 @@ class Halving:
             if target.queued and not (target.wait or rung.is_last):
                 follow_up.rehearse(self._points, target)
             self._checked = True
+        for job in [] if target.queued else (point.job for point in due):
+            if job.fresh and job.folder.is_run():  # now, or after Ctrl-C its scores would count
+                control.refuse_if_active(job.folder)
+                set_old_run_aside(job.folder)
         say(f"\n=== rung {number + 1}: {counted(len(due), 'point')} to train until {rung.until}")
         ending = runner.run(due)
         if ending.signalled or Exit.INTERRUPTED in ending.exits:
-            return Exit.STOPPED if ending.signalled else Exit.INTERRUPTED, f"{_AGAIN} goes on"
+            return Exit.STOPPED if ending.signalled else Exit.INTERRUPTED, f"{again} goes on"
         if not target.queued or target.wait:
             return None
         if rung.is_last:
-            return Exit.FINISHED, f"once these have ended, {_AGAIN} shows the ranking"
+            return Exit.FINISHED, f"once these have ended, {again} shows the ranking"
         follow_up.queue(self._points, due, target, runner.limit, tried=number + 1)
-        return Exit.FINISHED, f"the search goes on by itself; {_AGAIN} shows how it stands"
+        return Exit.FINISHED, f"the search goes on by itself; {again} shows how it stands"
 
 
 def _until(point: Point, rung: Rung) -> Point:
@@ -108,12 +120,12 @@ def _state(point: Point) -> str:
     return str(control.status(folder, sparing=True)["state"]) if folder.is_run() else "not started"
 
 
-def _undecided(standings: list[Standing]) -> tuple[Exit, str] | None:
+def _undecided(standings: list[Standing], again: str) -> tuple[Exit, str] | None:
     """A point that has failed, or was refused, is out. One that was stopped may yet be the best."""
     for one in standings:
         if not one.reached and (state := _state(one.point)) not in ("failed", "not started"):
             where = short(one.point.job.folder.path)
-            return Exit.STOPPED, f"{where} is {state}, short of its rung; {_AGAIN} goes on"
+            return Exit.STOPPED, f"{where} is {state}, short of its rung; {again} goes on"
     return None
 
 
@@ -143,6 +155,7 @@ def _table(results: list[Standing], newest: Rung, decided: bool) -> str:
         if one.rung != before.rung:
             rows.append(("",) * len(rows[0]))
         score = "" if one.score is None else f"{one.score:.4g}"
-        description = job.loaded.config.description
+        run = RunRecord.read_if_whole(job.folder.record)
+        description = job.loaded.config.description + " (amended)" * bool(run and run.amendments)
         rows.append((short(job.folder.path), state, one.rung.until, score, description))
     return table(rows)

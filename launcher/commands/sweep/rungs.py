@@ -11,13 +11,17 @@ from fractions import Fraction
 
 from ringleader.cluster.run import resume_rules
 from ringleader.cluster.run.ownership import table_of
+from ringleader.cluster.run.saved_config import last_accepted
 from ringleader.cluster.run.scores import rank_key
-from ringleader.cluster.run.tables import read_rows
+from ringleader.cluster.run.tables import Row, read_rows
 from ringleader.configs.errors import UsageError
 from ringleader.configs.schema import Config
-from ringleader.configs.units import Duration
+from ringleader.configs.units import Duration, counted
 from ringleader.launcher.api import control
 from ringleader.launcher.commands.sweep.grid import Point
+from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.messages import tell
+from ringleader.launcher.summary import short
 
 FACTOR = 3
 
@@ -59,6 +63,8 @@ def _common_config(points: Sequence[Point]) -> Config:
         raise UsageError("--halving needs at least two points; give a setting several values")
     if not all(point.job.trains for point in points):
         raise UsageError("--halving needs a task; it cannot pause a command of your own")
+    if any(x.step for x in (point.job.loaded.config.init_from for point in points) if x):
+        raise UsageError("--halving counts its rungs from step 0; leave out init_from.step")
     first, *others = (_what_is_compared(point.job.loaded.config) for point in points)
     for key, value in first.items():
         if any(other[key] != value for other in others):
@@ -81,6 +87,34 @@ def _what_is_compared(config: Config) -> dict[str, object]:
     return {"train.length": config.train.length} | rule
 
 
+def check_earlier_scores(points: Sequence[Point]) -> None:
+    """These settings are no part of the hash, so a point's folder may hold others' scores."""
+    moved = 0
+    for job in (point.job for point in points):
+        if job.fresh or not _scores(job) or not (was := last_accepted(job.folder)):
+            continue
+        moved += was.paths != job.loaded.config.paths
+        for name in ("every", "splits", "examples"):
+            if getattr(was.validation, name) != getattr(job.loaded.config.validation, name):
+                raise UsageError(
+                    f"{short(job.folder.path)} was scored with another validate.{name}, and "
+                    "--halving compares like with like; undo that, choose another --run-dir, or "
+                    "pass --fresh to set the old runs aside"
+                )
+    if moved:
+        tell(
+            f"warning: {counted(moved, 'point')} had other paths before, and those scores count; "
+            "unless the data has only moved, start over with --fresh"
+        )
+
+
+def _scores(job: Job) -> list[Row]:
+    """Without that of the weights which `init_from` gave, in which all points would tie."""
+    splits = job.loaded.config.validation.splits
+    rows = read_rows(job.folder.table(table_of(splits[0] if splits else "validation")))
+    return [row for row in rows if row["step"]]
+
+
 @dataclass(frozen=True)
 class Standing:
     point: Point
@@ -100,8 +134,7 @@ def standing(point: Point, rung: Rung) -> Standing:
     folder, config = point.job.folder, point.job.loaded.config
     if point.job.fresh or not folder.is_run():
         return Standing(point, rung, False)
-    rule, until = config.validation, rung.until
-    rows = read_rows(folder.table(table_of(rule.splits[0] if rule.splits else "validation")))
+    rule, until, rows = config.validation, rung.until, _scores(point.job)
     column, end = "step" if until.unit == "steps" else "epoch", round(float(until.amount), 6)
     place = next((n for n, row in enumerate(rows) if row.get(column, 0) >= end), None)
     if (place is None or rung.is_last) and not resume_rules.is_complete(folder, config):

@@ -28,6 +28,11 @@ def unfinished(points: Sequence[Point]) -> tuple[list[Point], int]:
     return [point for point in idle if needs_work(point.job)], len(points) - len(idle)
 
 
+def repeating(points: Sequence[Point]) -> str:
+    """How to go on, in words."""
+    return "the same command " + ("without --fresh" if points[0].job.fresh else "again")
+
+
 class Runner:
     def __init__(self, target: Target, max_parallel: int | None) -> None:
         self.target = target

@@ -30,7 +30,7 @@ class Entry:
 class PaperQueue:
     """Its jobs wait until they are cancelled."""
 
-    name, queues = "paper", True
+    name, queues, after = "paper", True, ()
 
     def __init__(self, target):
         pass

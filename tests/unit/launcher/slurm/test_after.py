@@ -1,5 +1,8 @@
 """What `--after` accepts, and what a waiting job's script is told when Slurm starts it."""
 
+import time
+
+import numpy as np
 import pytest
 
 from ringleader.cluster.protocol import ANSWER_MARK, Exit
@@ -7,13 +10,18 @@ from ringleader.cluster.run import lease
 from ringleader.cluster.run.records import JobRecord, RankRecord
 from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.api.launch import train
 from ringleader.launcher.api.preparation import Preparation
+from ringleader.launcher.api.source_run import check_sources
 from ringleader.launcher.backends.slurm import entries
 from ringleader.launcher.backends.slurm.backend import Slurm
 from ringleader.launcher.backends.slurm.continuation.hook import Hook
 from ringleader.launcher.backends.slurm.continuation.script_call import ScriptCall
+from ringleader.launcher.cli.app import make_app
 from ringleader.launcher.jobs.job import training_job
 from ringleader.launcher.target import Target
+from tests.rigs.records import Records
+from tests.rigs.saved_runs import make_run, save_checkpoint
 from tests.rigs.slurm_jobs import directives_of, no_slurm, shellcheck
 from tests.unit.launcher.slurm.test_batch_bookkeeping import CANCELLED, REQUEUED, RUNNING
 from tests.unit.launcher.slurm.test_handover import ACCEPTED, REFUSED
@@ -89,6 +97,8 @@ def test_what_cannot_be_waited_for_is_refused(tmp_path):
         for message, attempt in refusals.items():
             with pytest.raises(UsageError, match=message):
                 attempt()
+    with pytest.raises(UsageError, match="leave out one of the two"):  # as halving rehearses it
+        script(after_any=True, sbatch_args=["-d", "singleton"])
     assert "--after-any" in script("stopped", after_any=True)
     assert not (tmp_path / "later").exists()
 
@@ -148,3 +158,49 @@ def test_a_job_that_starts_too_soon_waits_again_in_whatever_way_it_can():
     first.ids = ("7",)
     first.train(Exit.FINISHED).report("end")
     assert requeued.report("begin") == chain.report("begin", link=1) == ["start"]
+
+
+def test_a_run_cannot_wait_for_one_that_still_waits_for_it():
+    first = Stage("first", "1").train(Exit.FINISHED)
+    first.report("end")
+    second = Stage("second", "2", after=[first])
+    Stage("third", "3", after=[second])
+    with pytest.raises(UsageError, match="each would wait for the other"):
+        script("third", name="first")
+    second.train(Exit.FINISHED)  # it has started, and waits no more
+    assert "--dependency=afterany:3" in directives_of(script("third", name="first"))
+
+
+def fine_tuned(path, started):
+    folder = make_run(path, "init_from=pre")
+    save_checkpoint(folder, 10, {"model/w": np.zeros(1)})
+    Records(path).launch("job.1", started, steps=(0, 10))
+    return training_job("quickstart", ["init_from=pre"], folder.path)
+
+
+def test_a_stage_is_not_taken_as_done_once_its_source_has_trained_again():
+    Stage("other", "1")
+    first = Stage("pre", "2").train(Exit.FINISHED)
+    first.report("end")
+    check_sources([fine_tuned("later", time.time() + 100)], ["pre"])
+    check_sources([fine_tuned("sooner", time.time() - 100)], ["other"])
+    with pytest.raises(UsageError, match="sooner began from weights that pre had before"):
+        train("quickstart", {"init_from": "pre"}, Target(after=["pre"]), "sooner")
+
+    fine_tuned(training_job("quickstart", ["init_from=pre"], None).folder.path, 0)
+    sweep = ("sweep", "quickstart", "init_from=pre", "--after", "pre")
+    with pytest.raises(UsageError, match="had before"):
+        make_app(sweep[:1])(sweep, standalone_mode=False)
+
+
+def test_a_source_that_is_still_training_is_told_of_unless_the_job_waits_for_it(caplog):
+    first = Stage("pre", "1")
+    Stage("middle", "2", after=[first])
+    new = training_job("quickstart", ["init_from=pre"], "new")
+    with lease.Lease(first.folder, "job.1"):
+        check_sources([new], ["middle"])
+        assert not caplog.text
+        check_sources([new], [])
+        assert "pre has not ended" in caplog.text
+        with pytest.raises(UsageError, match="had before"):
+            check_sources([fine_tuned("old", time.time() + 100)], ["middle"])
