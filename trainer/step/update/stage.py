@@ -11,12 +11,12 @@ from ringleader.configs.schema import Train
 from ringleader.trainer.checkpoint.snapshot import AVERAGE, MODEL
 from ringleader.trainer.checkpoint.state import State
 from ringleader.trainer.compat.keras_internals import raw, scalars_read_once
-from ringleader.trainer.step.gradients.micro_batch import Gradients
 from ringleader.trainer.step.update.after_step import AfterStep
 from ringleader.trainer.step.update.freezing import Freezing
 from ringleader.trainer.step.update.objectives import ObjectiveState
 from ringleader.trainer.step.xla import Compilations
 
+_Summed = dict[tuple[str, int], tf.Tensor]  # by objective and place among its variables
 _Pairs = list[tuple[tf.Tensor, Any]]  # gradients with their variables
 
 
@@ -108,7 +108,7 @@ class UpdateStage:
 
     def __call__(
         self,
-        gradients: Gradients,
+        gradients: _Summed,
         loss: tf.Tensor,
         rates: tf.Tensor,
         objectives: Sequence[ObjectiveState],
@@ -125,7 +125,7 @@ class UpdateStage:
 
     def compiled(
         self,
-        gradients: Gradients,
+        gradients: _Summed,
         norms: tf.Tensor,
         loss: tf.Tensor,
         rates: tf.Tensor,
@@ -147,7 +147,7 @@ class UpdateStage:
             "update", (*objectives, *gradients), apply, gradients, norms, loss, rates
         )
 
-    def _norms(self, gradients: Gradients, objectives: Sequence[ObjectiveState]) -> tf.Tensor:
+    def _norms(self, gradients: _Summed, objectives: Sequence[ObjectiveState]) -> tf.Tensor:
         norms = tf.stack(
             [_norm([g for g, _ in _pairs(gradients, objective)]) for objective in objectives]
         )
@@ -157,7 +157,7 @@ class UpdateStage:
         self,
         objectives: Sequence[ObjectiveState],
         only_if: Callable[[tf.Tensor, Callable[[], None]], None],
-        gradients: Gradients,
+        gradients: _Summed,
         norms: tf.Tensor,
         loss: tf.Tensor,
         rates: tf.Tensor,
@@ -205,7 +205,7 @@ def _by_choosing(
         variable.deref().assign(tf.where(condition, variable.deref(), value))
 
 
-def _pairs(gradients: Gradients, objective: ObjectiveState) -> _Pairs:
+def _pairs(gradients: _Summed, objective: ObjectiveState) -> _Pairs:
     return [
         (g, objective.variables[n]) for (name, n), g in gradients.items() if name == objective.name
     ]
