@@ -15,6 +15,7 @@ from ringleader.cluster.run.ownership import (
 )
 from ringleader.cluster.run.rescue import rescued_step
 from ringleader.cluster.run.saved_config import refuse_foreign_config
+from ringleader.cluster.supervision.status import Activity, last_outcome
 from ringleader.cluster.supervision.verdict import Outcome
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import summary
@@ -113,6 +114,8 @@ def needs_work(job: Job) -> bool:
         recovery.refuse_if_none_whole(folder, CheckpointIndex(folder).newest())
     if not resume_rules.is_complete(folder, config):
         return True
+    if last_outcome(folder, Activity("over")).exit != Exit.FINISHED:
+        return True  # a later job came to nothing, and has the last word until another one ends
     if warning := resume_rules.source_warning(folder, config):
         tell(warning)
     return False

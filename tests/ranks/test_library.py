@@ -151,6 +151,17 @@ def test_a_finished_run_does_not_pass_for_one_with_other_settings(here):
             launcher.run(here, {key: value})
 
 
+def test_a_finished_run_whose_lengthening_never_began_is_finished_after_a_resume(here, monkeypatch):
+    run = launcher.run(here, ranks=1)
+    assert run.wait() == "finished"
+    weights = run.status()["weights_sha256"]
+    with monkeypatch.context() as patch:
+        patch.setenv("OMPI_MCA_plm", "none-such")
+        assert run.resume({"train.length": 30}).wait() == "failed"
+    assert run.resume().wait() == "finished"
+    assert run.status()["weights_sha256"] == weights
+
+
 def test_the_tasks_refusal_is_raised_and_leaves_no_folder(here):
     run = launcher.run(here, {"params.train": 0}, ranks=1)
     with pytest.raises(launcher.UsageError, match="train"):
