@@ -65,7 +65,7 @@ def test_ranks_whose_autotuners_disagree_get_the_same_update(found, variables, t
     other = steps.take(variables | {"NULL_SEED": "2"}, tmp_path, {"clipped": CLIPPED})
     first, second = (dict(each["clipped"]["compiled"]) for each in (found, other))
     assert first["gradients"] != second["gradients"], "the seeds must sway the autotuner"
-    assert first.keys() == {"gradients", "update", "_all_finite"}, "the norm is not XLA's"
+    assert first.keys() == {"gradients", "update", "all_finite"}, "the norm is not XLA's"
     assert first["update"] == second["update"]
     assert not re.search(r"f32\S* (reduce|dot)\(|triton", first["update"])
 
