@@ -129,11 +129,7 @@ def test_each_objective_has_its_own_terms_optimizer_schedule_clipping_and_freque
     judged = []
     for step, batch in enumerate(plain.training_batches(STEPS, BATCH)):
         with tf.GradientTape(persistent=True) as tape:
-            guess = plain.errors(weights, batch) + batch["y"]
-            slope, offset = tf.unstack(weights["model/critic"])
-            fake, real = slope * guess + offset, slope * batch["y"] + offset
-            own = tf.reduce_mean((guess - batch["y"]) ** 2 + 0.1 * tf.nn.softplus(-fake))
-            judge = tf.reduce_mean(tf.nn.softplus(fake) + tf.nn.softplus(-real))
+            own, judge = plain.adversarial_losses(weights, batch)
         gradients, judging = tape.gradient(own, weights), tape.gradient(judge, weights)
         body.apply(weights, {key: gradients[key] for key in (plain.KERNEL, plain.BIAS)}, 0.01)
         head.apply(weights, {k: gradients[k] for k in (plain.OUT_KERNEL, plain.OUT_BIAS)}, 0.02)

@@ -116,3 +116,13 @@ def with_stand_ins(count, batch_size, steps, bad):
         tried = (order[(place + int(count * k * 0.618034)) % count] for k in range(33))
         stream.append(next(item for item in tried if item not in bad))
     return np.reshape(stream, (steps, batch_size))
+
+
+def adversarial_losses(weights, batch):
+    """The model's and its critic's."""
+    guess = errors(weights, batch) + batch["y"]
+    slope, offset = tf.unstack(weights["model/critic"])
+    fake, real = slope * guess + offset, slope * batch["y"] + offset
+    own = tf.reduce_mean((guess - batch["y"]) ** 2 + 0.1 * tf.nn.softplus(-fake))
+    judge = tf.reduce_mean(tf.nn.softplus(fake) + tf.nn.softplus(-real))
+    return own, judge

@@ -73,11 +73,7 @@ def test_an_objective_that_is_wholly_frozen_is_passed_over(runs):
     weights = plain.variables(critic=[0.5, -0.25])
     for step, batch in enumerate(plain.training_batches(STEPS, BATCH)):
         with tf.GradientTape(persistent=True) as tape:
-            guess = plain.errors(weights, batch) + batch["y"]
-            slope, offset = tf.unstack(weights["model/critic"])
-            fake, real = slope * guess + offset, slope * batch["y"] + offset
-            own = tf.reduce_mean((guess - batch["y"]) ** 2 + 0.1 * tf.nn.softplus(-fake))
-            judge = tf.reduce_mean(tf.nn.softplus(fake) + tf.nn.softplus(-real))
+            own, judge = plain.adversarial_losses(weights, batch)
         gradients = {
             key: tape.gradient(judge if "critic" in key else own, value)
             for key, value in thawed(weights, step, hidden=THAW, critic=9).items()
