@@ -1,4 +1,4 @@
-"""The settings for starting from other weights. docs/fine-tuning.md describes them."""
+"""The settings for transfer learning. docs/fine-tuning.md describes them."""
 
 from typing import Annotated, Any, Literal
 
@@ -15,16 +15,18 @@ class InitFrom(Section):
         ..., "A run, a checkpoint, a `.keras` or `.weights.h5` file, or a TensorFlow checkpoint."
     )
     checkpoint: Literal["latest", "best"] | int = setting(
-        "latest", "For a run: `latest`, `best` or a step."
+        "latest", "Or `best`, or the newest at or before a step."
     )
-    include: Patterns = setting([], "Patterns of the weights to load; by default all.")
-    exclude: Patterns = setting([], "Patterns of the weights to leave fresh.")
+    include: Patterns = setting([], "Patterns of weights to load; by default all.")
+    exclude: Patterns = setting([], "Patterns of weights not to load.")
     rename: Annotated[dict[Filled, Text], OrEmpty] = setting(
         {}, "Patterns of the source's names, each with the task's name."
     )
-    freeze: Patterns = setting([], "Patterns of the weights that are not trained.")
-    optimizer: bool = setting(False, "Also take the optimizer's slots.")
-    step: bool = setting(False, "Go on from the source's step.")
+    freeze: Patterns = setting([], "Patterns of weights never to train.")
+    optimizer: bool = setting(
+        False, "Also load optimizer state and loss scale, from Ringleader's checkpoints."
+    )
+    step: bool = setting(False, "Continue the schedule and the data from the source's step.")
 
     @model_validator(mode="before")
     @classmethod

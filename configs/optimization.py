@@ -28,10 +28,8 @@ class Optimizer(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Free] = Field(init=False)
 
-    name: Annotated[Text, AnyCase] = setting(
-        "adam", "Such as `sgd` or `adamw`, in any letter case."
-    )
-    lr: Amount = setting(1e-3, "The learning rate, before the schedule.")
+    name: Annotated[Text, AnyCase] = setting("adam", "Such as `sgd` or `adamw`.")
+    lr: Amount = setting(1e-3, "Learning rate, before the schedule.")
 
     @property
     def options(self) -> dict[str, Any]:

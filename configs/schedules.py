@@ -47,33 +47,26 @@ COMMON_KEYS = ("name", "lr", "warmup", "reference_batch_size", "scaling")
 
 class Schedule(Section):
     name: Annotated[_Name, AnyCase] = setting(
-        "constant",
-        "Or `cosine`, `linear`, `wsd`, `plateau` and [others](training.md#schedules).",
+        "constant", "Such as `cosine`, `linear`, `wsd` or `plateau`."
     )
-    warmup: Offset = setting(Duration.parse(0), "The rate rises linearly for this long.")
-    reference_batch_size: Count | None = setting(None, "Scale the rate by `batch_size` over this.")
+    warmup: Offset = setting(Duration.parse(0), "Learning-rate warm-up, linear.")
+    reference_batch_size: Count | None = setting(
+        None, "Linear scaling rule: multiplies the rate by `batch_size` over this."
+    )
     scaling: Annotated[Literal["linear", "sqrt"], AnyCase] = setting(
-        "linear", "Or `sqrt`, for the root of that ratio."
+        "linear", "Or `sqrt`, for square-root scaling."
     )
-    every: Span | None = setting(
-        None, "For `exponential` and `staircase`: how often `factor` applies."
-    )
+    every: Span | None = setting(None, "How often `factor` applies.")
     at: Annotated[list[Span], Field(min_length=1)] | None = setting(
-        None, "For `multistep`: when `factor` applies."
+        None, "Milestones of `multistep`."
     )
-    period: Span | None = setting(None, "For `cyclic`: the length of a cycle.")
-    span: Span | None = setting(
-        None, "For `cosine`, `linear` and `wsd`: when the rate reaches `floor`."
-    )
-    cooldown: Span | None = setting(None, "For `wsd`: the end of `span` over which the rate falls.")
-    patience: Count | None = setting(
-        None, "For `plateau`: `factor` applies after so many validations without a new best."
-    )
-    factor: Positive | None = setting(
-        None, "Multiplies the rate; for `cyclic`, each cycle's height."
-    )
-    decay: Positive | None = setting(None, "For `cyclic`: multiplies the height at each step.")
-    floor: Amount | None = setting(None, "The lowest rate.")
+    period: Span | None = setting(None, "Cycle length of `cyclic`.")
+    span: Span | None = setting(None, "When the rate reaches `floor`.")
+    cooldown: Span | None = setting(None, "Decay phase of `wsd`.")
+    patience: Count | None = setting(None, "Validations without improvement that make a `plateau`.")
+    factor: Positive | None = setting(None, "Learning-rate decay factor.")
+    decay: Positive | None = setting(None, "Per-step decay of `cyclic`.")
+    floor: Amount | None = setting(None, "Minimum learning rate; by default 0.")
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_shape(self) -> Self:

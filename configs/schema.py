@@ -1,7 +1,7 @@
 """Every setting of a run. The JSON Schema and the table in docs/configuration.md come from here.
 
-The defaults of the settings marked as mathematics are frozen: a run's hash leaves out what equals
-its default, so changing one would silently give old runs a new meaning.
+The settings marked MATHEMATICS decide a run's result. Their defaults are frozen: a run's hash
+leaves out what equals its default, so changing one would silently give old runs a new meaning.
 """
 
 from fractions import Fraction
@@ -43,47 +43,49 @@ MATHEMATICS = "mathematics"
 
 class Train(Section):
     batch_size: Annotated[Count, MATHEMATICS] = setting(
-        128, "Global. At least the rank count; it need not divide by it."
+        128, "Global batch size: any number from the rank count up."
     )
-    max_micro_batch: Count | None = setting(None, "Per rank. A larger slice is accumulated.")
+    max_micro_batch: Count | None = setting(
+        None, "Gradient accumulation: the most examples that a rank computes at once."
+    )
     length: Interval = setting(
         Duration.parse("2 epochs"), "How long to train. A longer one continues a finished run."
     )
     optimizer: Annotated[Optimizer, MATHEMATICS] = section(
-        Optimizer, "Any Keras optimizer. Further keys go to its constructor."
+        Optimizer, "Any Keras optimizer. Further hyperparameters go to its constructor."
     )
     schedule: Annotated[Schedule, MATHEMATICS] = section(
-        Schedule, "How the rate changes. It states its own span."
+        Schedule, "[Learning-rate schedule](training.md#learning-rate-schedules)."
     )
     clip_norm: Annotated[Positive | None, MATHEMATICS] = setting(
-        None, "Clip the global norm of the averaged gradients to this."
+        None, "Gradient clipping: the largest global norm of the averaged gradients."
     )
     weight_decay: Annotated[Amount, MATHEMATICS] = setting(
-        0.0, "Adds this times half the kernels' squares to the loss."
+        0.0, "Weight decay (L2): adds this times half the kernels' squares to the loss."
     )
     no_decay: Annotated[Patterns, MATHEMATICS] = setting(
-        [], "Patterns of the weights that neither `weight_decay` nor the optimizer's own decays."
+        [], "Weight decay, the optimizer's too, skips weights that match these patterns."
     )
     freeze: Annotated[dict[Filled, Offset], OrEmpty, MATHEMATICS] = setting(
-        {}, "Patterns of weights, each with [how long they stay frozen](fine-tuning.md#freezing)."
+        {}, "[Layer freezing](fine-tuning.md#freezing-layers): patterns, each with a duration."
     )
     moving_average: Annotated[Annotated[Positive, Field(lt=1)] | None, MATHEMATICS] = setting(
-        None, "The decay of an average of the weights, which scoring and export use."
+        None, "EMA (exponential moving average) of the weights: its decay."
     )
     sync_batch_norm: Annotated[bool, MATHEMATICS] = setting(
-        False, "Batch norm uses the global batch."
+        False, "Synchronised batch normalisation, over the global batch."
     )
     objectives: Annotated[dict[str, ObjectiveSettings], OrEmpty, MATHEMATICS] = setting(
-        {}, "By objective name: its own `optimizer`, `schedule`, `clip_norm` and `every`."
+        {}, "[GANs and multiple optimizers](training.md#gans-and-multiple-optimizers)."
     )
     precision: Annotated[
         Literal["float32", "mixed_float16", "mixed_bfloat16"], AnyCase, MATHEMATICS
-    ] = setting("float32", "Or `mixed_float16`, `mixed_bfloat16`.")
+    ] = setting("float32", "Mixed precision: `mixed_float16` or `mixed_bfloat16`.")
     xla: Switch = setting(
-        "auto", "Compile gradients and update. `auto` takes [what is faster](performance.md#xla)."
+        "auto", "XLA compilation. `auto` takes [what is faster](performance.md#xla)."
     )
     deterministic: bool = setting(
-        False, "TensorFlow's deterministic kernels; an exact resume on GPUs needs them."
+        False, "Reproducibility: deterministic kernels, for an exact resume on GPUs."
     )
 
     @property
@@ -102,63 +104,59 @@ class Train(Section):
 class Allreduce(Section):
     algorithm: Annotated[Literal["ring", "auto"], AnyCase] = setting(
         "ring",
-        "Or `auto`, the library's own choice. Open MPI obeys `ring`. NCCL does with "
-        "`train.deterministic`, unless you set `NCCL_ALGO`. `run.json` records what was used.",
+        "Or `auto`, the library's choice. NCCL obeys `ring` only with `train.deterministic` and "
+        "no `NCCL_ALGO`. `run.json` records what was used.",
     )
     compression: Annotated[Literal["float16"] | None, AnyCase, MATHEMATICS] = setting(
-        None, "`float16` halves the gradients on the wire."
+        None, "Gradient compression: `float16`."
     )
     overlap: Switch = setting(
         "auto",
-        "Exchange gradients during the backward pass. Without XLA, `auto` is on across hosts "
+        "Overlap communication with the backward pass. Without XLA, `auto` is on across nodes "
         "and on GPUs.",
     )
 
 
 class Profile(Section):
-    after: Whole = setting(10, "Steps to pass first.")
+    after: Whole = setting(10, "Steps to skip.")
     steps: Count = setting(5, "Steps to trace.")
 
 
 class Log(Section):
-    every: Interval = setting(
-        Duration.parse(100), "How often to record the loss, the metrics and the speed."
-    )
+    every: Interval = setting(Duration.parse(100), "How often to log loss, metrics and throughput.")
     rate_of: Text | None = setting(
-        None, "A metric or loss term whose total a second is logged too, as `<name>_per_second`."
+        None, "Tokens per second: a metric or loss term to log as `<name>_per_second`."
     )
-    histograms: Interval | None = setting(None, "How often to record weights and gradients.")
+    histograms: Interval | None = setting(None, "How often to log weights and gradients.")
     pictures: Interval | None = setting(
         Duration.parse("1 epoch"),
         "How often to call the task's `pictures` and `texts`; also at the end.",
     )
-    profile: Profile | None = setting(None, "Trace some steps, for XProf and Perfetto.")
+    profile: Profile | None = setting(None, "Profiling of rank 0, for XProf and Perfetto.")
 
 
 class Validate(Section):
     every: Interval | None = setting(
         Duration.parse("1 epoch"), "Also at the end. `null` trains without validation."
     )
-    metric: Text = setting("loss", "The score that decides what is best.")
+    metric: Text = setting("loss", "The metric that picks the best checkpoint.")
     mode: Annotated[Literal["min", "max"], AnyCase] = setting("min", "Or `max`.")
-    patience: Count | None = setting(None, "Finish after so many validations without a new best.")
+    patience: Count | None = setting(
+        None, "Early stopping, after this many validations without improvement."
+    )
     batch_size: Count | None = setting(
-        None, "Global, and for the test too. By default the training batch."
+        None, "Global, also for tests. By default `train.batch_size`."
     )
     splits: Splits | None = setting(
-        None,
-        "By default `validation`, if there is one. The first decides what is best; `train` may "
-        "be among them.",
+        None, "By default `validation`. The first picks the best checkpoint. May include `train`."
     )
-    examples: Count | None = setting(None, "Score only the first so many of each split.")
+    examples: Count | None = setting(None, "Use only each split's first examples.")
 
 
 class Test(Section):
-    every: Interval | None = setting(None, "Test at this interval, besides at the end.")
-    splits: Splits | None = setting(
-        None, "By default `test`, if there is one. `[]` skips the test."
-    )
-    examples: Count | None = setting(None, "Score only the first so many of each split.")
+    every: Interval | None = setting(None, "Also test at this interval.")
+    splits: Splits | None = setting(None, "By default `test`. `[]` skips the test.")
+    examples: Count | None = setting(None, "Use only each split's first examples.")
     weights: Annotated[Literal["last", "best"], AnyCase] = setting(
         "last", "Or `best`, for the final test."
     )
@@ -167,22 +165,20 @@ class Test(Section):
 class CheckpointSettings(Section):
     every: AutoInterval | None = setting(
         "auto",
-        "`auto` spends about 1% of the time on saves, one to ten minutes apart. A stop, a failure, "
-        "the end and a score among the best also save.",
+        "`auto` spends about 1% of the time on saves, one to ten minutes apart. A stop, the end "
+        "and a score among the best also save.",
     )
-    rescue: bool = setting(True, "After a failure, a surviving rank saves the last completed step.")
-    keep_last: Count = setting(2, "How many of the newest to keep.")
-    keep_best: Whole = setting(3, "How many of the best to keep.")
+    rescue: bool = setting(
+        True, "Emergency checkpoint: after a failure, save the last completed step."
+    )
+    keep_last: Count = setting(2, "Newest checkpoints to keep.")
+    keep_best: Whole = setting(3, "Best checkpoints to keep.")
     keep_every: Interval | None = setting(None, "Save a permanent checkpoint at this interval.")
 
 
 class Tolerate(Section):
-    bad_examples: Whole = setting(
-        0, "How many examples that cannot be read or used the whole run may pass over."
-    )
-    non_finite_steps: Whole = setting(
-        0, "How many steps with a NaN or an infinity the whole run may skip."
-    )
+    bad_examples: Whole = setting(0, "Corrupt or unreadable examples that the whole run may skip.")
+    non_finite_steps: Whole = setting(0, "Steps with NaN or infinity that the whole run may skip.")
 
 
 class WatchdogSettings(Section):
@@ -194,32 +190,32 @@ class WatchdogSettings(Section):
 
 class Resources(Section):
     site: Text | None = setting(
-        None, "The cluster's profile: a shipped name, or a file relative to this one."
+        None, "Cluster profile: a shipped name, or a file relative to this one."
     )
-    nodes: Count = setting(1, "How many nodes `submit` asks for.")
+    nodes: Count = setting(1, "Multi-node training: the node count.")
     ranks_per_node: Count | None = setting(None, "By default one for each GPU, or 1.")
     gpus_per_node: Whole | None = setting(
-        None, "By default one for each rank, where nodes have GPUs. `0` asks for none."
+        None, "Multi-GPU training. By default one for each rank, where nodes have GPUs."
     )
-    gpu_type: Text | None = setting(None, "The GPU's model, as Slurm names it, such as `a100`.")
+    gpu_type: Text | None = setting(None, "Slurm's name, such as `a100`.")
     cpus_per_rank: Count | None = setting(
-        None, "Slurm's CPUs. By default [one GPU's share of a node's cores](resources.md#cores)."
+        None, "By default [one GPU's share of a node's cores](resources.md#cores)."
     )
     memory: Megabytes | None = setting(None, "For each node, such as `64G`.")
     time: TimeLimit | None = setting(None, "One Slurm job's limit, such as `12:00:00`.")
-    account: Text | None = setting(None, "The Slurm account to charge.")
-    partition: Text | None = setting(None, "The Slurm partition to queue in.")
+    account: Text | None = setting(None, "Slurm account.")
+    partition: Text | None = setting(None, "Slurm partition (queue).")
     qos: Text | None = setting(None, "Slurm's quality of service.")
-    mail: Text | None = setting(None, "An address that Slurm writes to when the run has ended.")
+    mail: Text | None = setting(None, "Email address to notify when the run ends.")
     stage: Annotated[list[Text], OneOrMany, BeforeValidator(lambda names: names or [])] = setting(
-        [], "Names of `paths` to [copy to each node's local disk](staging.md). A tar is unpacked."
+        [], "[Data staging](staging.md): names of `paths` to copy to each node's local disk."
     )
     stage_dir: Text | None = setting(
         None, "That disk. By default `$LOCAL_SCRATCH`, `$SLURM_TMPDIR` or the temporary folder."
     )
     save_margin: Seconds = setting(120.0, "How long before the time limit a job saves.")
     max_restarts: Whole = setting(
-        2, "Restarts after a lost rank or node, counted since the job last saved a new step."
+        2, "Fault tolerance: restarts after a lost rank or node, since the last new checkpoint."
     )
     max_total_time: TimeLimit | None = setting(
         None, "A time limit for all launches together, start-up included."
@@ -235,34 +231,30 @@ class Config(Section):
         ..., "A built-in name, `file.py:Class` relative to this file, or `module:Class`."
     )
     command: list[Text] = setting(
-        [], "The words of your own program, with `task: script`. `run -- COMMAND` fills in both."
+        [], "Your own program, with `task: script`. `run -- COMMAND` sets both."
     )
-    params: Annotated[dict[str, Free], OrEmpty] = setting({}, "The task's own settings.")
+    params: Annotated[dict[str, Free], OrEmpty] = setting({}, "Hyperparameters of the task.")
     paths: Annotated[dict[str, Text], OrEmpty] = setting(
         {},
-        "Locations, by name. `~` and `$NAME` expand where the rank runs, `$$` is a dollar sign, "
-        "and a relative path starts at the working directory.",
+        "Named locations, relative to the working directory. `~` and `$NAME` expand where the "
+        "rank runs; `$$` is a dollar sign.",
     )
     seed: Annotated[Whole, Field(lt=2**32), MATHEMATICS] = setting(
-        0, "Decides the first weights, the order of the data and every random draw."
+        0, "Reproducibility: seeds the weights, the data order and every random draw."
     )
     init_from: Annotated[InitFrom | None, MATHEMATICS] = setting(
-        None, "Start from other weights. A path alone loads all that fit."
+        None, "[Transfer learning](fine-tuning.md) from pretrained weights."
     )
-    train: Train = section(Train, "The batch, the length and the optimizer.")
-    allreduce: Allreduce = section(Allreduce, "How gradients are averaged.")
-    log: Log = section(Log, "What rank 0 records, and how often.")
+    train: Train = section(Train, "Training hyperparameters.")
+    allreduce: Allreduce = section(Allreduce, "Gradient averaging.")
+    log: Log = section(Log, "Logging and TensorBoard.")
     # pydantic's models already have a method of this name.
-    validation: Validate = section(
-        Validate, "Scoring during training, and what counts as best.", alias="validate"
-    )
-    test: Test = section(Test, "Scoring at the end.")
-    checkpoint: CheckpointSettings = section(CheckpointSettings, "When to save, and what to keep.")
-    tolerate: Tolerate = section(Tolerate, "What a run may get past. A resume may raise these.")
-    watchdog: WatchdogSettings = section(WatchdogSettings, "When a rank counts as hung.")
-    resources: Resources = section(
-        Resources, "What `submit` asks of Slurm, and the bounds on restarts."
-    )
+    validation: Validate = section(Validate, "Validation during training.", alias="validate")
+    test: Test = section(Test, "The final test.")
+    checkpoint: CheckpointSettings = section(CheckpointSettings, "Checkpointing.")
+    tolerate: Tolerate = section(Tolerate, "Fault tolerance. A resume may raise these.")
+    watchdog: WatchdogSettings = section(WatchdogSettings, "Hang detection.")
+    resources: Resources = section(Resources, "Slurm resources and restarts.")
 
     @model_validator(mode="after")
     def _command_is_no_task(self) -> Self:
