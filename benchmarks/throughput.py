@@ -1,4 +1,9 @@
-"""Four nets on 2 ranks and 2 cores, beside Horovod, tf.distribute, PyTorch and no communication."""
+"""Four nets on 2 ranks and 2 cores, beside Horovod, tf.distribute, PyTorch and no communication.
+
+The tuned Horovod loop does less than a run. On the CNN, most of the difference is Python, which
+takes a new batch and reads the step's report with cold caches. On the MLP, the sum in place spares
+the peer's two copies, and the gradient norm and the finite check take some of that back.
+"""
 
 import socket
 import sys

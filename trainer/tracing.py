@@ -45,7 +45,10 @@ class _Graph:
 
 
 class Compilable(_Graph):
-    """Around a tf.function for XLA, so that a later attempt finds what this one compiled."""
+    """Around a tf.function for XLA, so that a later attempt finds what this one compiled.
+
+    For that, the function must also hold no rank's number as a constant.
+    """
 
     def _traced(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         def describe() -> str:

@@ -57,7 +57,11 @@ class Run:
         return self._folder.path
 
     def wait(self, timeout: float | None = None) -> str | None:
-        """Returns "finished", "stopped" or "failed", or None after `timeout` seconds."""
+        """Returns "finished", "stopped" or "failed", or None after `timeout` seconds.
+
+        Ctrl-C ends only the waiting. A refusal that only the task can make, as of its `params`, is
+        raised by the first call of any method after the ranks have started.
+        """
         seconds = math.inf if timeout is None else timeout
         deadline = time.monotonic() + seconds
         over = self._wait_for_job(seconds) and self._wait_for_folder(deadline)
@@ -94,7 +98,11 @@ class Run:
         from_step: int | str | None = None,
         **placement: Any,
     ) -> Self:
-        """Go on, where the run last ran unless options of `run` or `submit` say otherwise."""
+        """Resume, where the run last ran unless options of `run` or `submit` say otherwise.
+
+        `submit=True` moves it to Slurm. `amend` is a dict like `settings`, and changes
+        hyperparameters from `from_step` on, or else from the last checkpoint.
+        """
         self._wait_for_job(0)
         job, target = resumed_job(
             RunFolder.existing(self.path),
@@ -141,6 +149,10 @@ def run(
 
     `settings` are values by dotted key, such as {"train.optimizer.lr": 3e-4}.
     `placement`: ranks, hosts, hostfile.
+    For a program of your own: run("script", {"command": ["python", "train.py"]}).
+
+    `paths`, `train.length`, `validate` and `test` do not choose the run folder, so to compare
+    values of those, give each call a `run_dir`.
     """
     return _started(config, settings or {}, _target(placement, _HERE), run_dir, fresh)
 
@@ -155,8 +167,8 @@ def submit(
 ) -> Run:
     """Queue training as a Slurm job, which outlives this program.
 
-    `placement`: site, nodes, ranks_per_node, gpu_type, time, account, partition, sbatch_args,
-    after.
+    `placement`: site, nodes, ranks_per_node, gpu_type, time, account, partition, sbatch_args
+    (a list), and after (a Run, its path or a list of those). The rest is as for `run`.
     """
     target = _target(placement, _QUEUED, submit=True)
     return _started(config, settings or {}, target, run_dir, fresh)

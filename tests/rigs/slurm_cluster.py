@@ -1,6 +1,11 @@
 """A real Slurm cluster on one machine: a login node, and compute nodes with slurmd and sshd.
 
 Nothing of it shows in the machine's network or configuration, so several can run at once.
+
+On any machine, a node has 4 cores of 2 threads under task/affinity, which node_cpus.c folds onto
+the real CPUs. Jobs belong to an ordinary user with Lmod, who exists only on these hosts and owns
+the tests' folders through an ID-mapped mount. Without such mounts root submits, with a warning
+that fails CI.
 """
 
 import contextlib

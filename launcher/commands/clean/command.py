@@ -26,7 +26,11 @@ def clean(
     paths: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or their folder.")],
     yes: Annotated[bool, typer.Option("--yes", help="Remove what is listed.")] = False,
 ) -> None:
-    """List what runs no longer need, and with --yes remove it."""
+    """Free disk space: list what runs no longer need, and with --yes remove it.
+
+    A finished run keeps its last checkpoint, its single best and those of checkpoint.keep_every,
+    whatever keep_last and keep_best say. The exit code is 2 if a run had to be left alone.
+    """
     paths = [x for path in paths for x in [run.path for run in find_runs(path)] or [path]]
     paths = list({os.path.realpath(path): path for path in paths}.values())
     named = needs.named_by_runs([run for run in map(RunFolder.at, paths) if run.is_run()])

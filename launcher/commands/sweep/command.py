@@ -42,10 +42,14 @@ def sweep(
     ],
     random: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=MAX_POINTS, help="Draw so many points."),
+        typer.Option(metavar="N", min=1, max=MAX_POINTS, help="Random search: draw so many points."),
     ] = None,
     halving: Annotated[
-        bool, typer.Option("--halving", help="Train all points briefly, and go on with the best.")
+        bool,
+        typer.Option(
+            "--halving",
+            help="Successive halving: train all points briefly, and go on with the best third.",
+        ),
     ] = False,
     max_parallel: Annotated[
         int | None,
@@ -63,7 +67,11 @@ def sweep(
     fresh: Fresh = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Train combinations of some settings. The same command again does what is unfinished."""
+    """Search hyperparameters, on a grid or at random.
+
+    Each point is an ordinary run, and the same command again trains only what is unfinished. The
+    exit code is 1 if a point failed, and 130 if one was stopped.
+    """
     points = make_points(config, grid, target.overrides(), run_dir, random)
     points = [replace(point, job=replace(point.job, fresh=fresh)) for point in points]
     check_sources((point.job for point in points), target.after)

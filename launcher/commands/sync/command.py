@@ -49,7 +49,12 @@ def sync(
     to: Annotated[To, typer.Option(help="The tracker. Its own variables say where it is.")],
     watch: Annotated[bool, typer.Option("--watch", help="Go on until the runs end.")] = False,
 ) -> None:
-    """Send runs' configs, curves, pictures and outcomes to MLflow or Weights & Biases."""
+    """Send runs' configs, curves, pictures and outcomes to MLflow or Weights & Biases.
+
+    MLflow reads MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME. W&B reads WANDB_BASE_URL,
+    WANDB_API_KEY, WANDB_PROJECT, WANDB_ENTITY and WANDB_MODE. If a run cannot be sent, the others
+    still are, and the exit code is 1.
+    """
     for folder in folders:
         if not _runs_in([folder]):
             problem = "holds no run" if folder.exists() else "does not exist"

@@ -1,4 +1,10 @@
-"""Keeping one run of a tracker equal to one run's folder."""
+"""Keeping one run of a tracker equal to one run's folder.
+
+MLflow cannot delete a point, and W&B's rewind is a preview that not every server has. So the
+tracker's run is replaced when it holds what is no longer true: at once after an amendment, and
+otherwise when training has passed the redone steps with other scores. A copy of a folder shares
+the tracker's run until the two differ.
+"""
 
 from contextlib import ExitStack
 
