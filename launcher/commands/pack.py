@@ -26,13 +26,21 @@ from ringleader.launcher.messages import say, table
 
 def pack(
     source: Annotated[
-        Path, typer.Argument(help="Images (a folder, .txt list or .csv table), or HDF5 recordings.")
+        Path,
+        typer.Argument(help="Images (a folder, list or table), or HDF5 recordings, one per file."),
     ],
-    target: Annotated[Path, typer.Argument(help="A new folder, for Data.from_pack to read.")],
+    target: Annotated[
+        Path, typer.Argument(help="A new or empty folder, for Data.from_pack to read.")
+    ],
     short_side: Annotated[
-        int | None, typer.Option(min=1, metavar="PIXELS", help="Shrink larger images to this.")
+        int | None, typer.Option(min=1, metavar="PIXELS", help="Shrink images to this short side.")
     ] = None,
-    quality: Annotated[int, typer.Option(min=1, max=100, help="Of the JPEGs that it makes.")] = 95,
+    quality: Annotated[
+        int,
+        typer.Option(
+            min=1, max=100, help="JPEG quality. A JPEG that needs no change is copied as it is."
+        ),
+    ] = 95,
     lossless: Annotated[
         list[str] | None,
         typer.Option(
@@ -42,12 +50,12 @@ def pack(
     ] = None,
     bgr: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Datasets recorded blue first; repeatable."),
+        typer.Option(metavar="PATTERN", help="HDF5 datasets in BGR order; repeatable."),
     ] = None,
     labels: Annotated[bool, typer.Option(help="Keep the images' labels.")] = True,
-    shard_mb: Annotated[int, typer.Option(min=1, help="The size at which a shard is full.")] = 128,
+    shard_mb: Annotated[int, typer.Option(min=1, help="The size of each shard, in MB.")] = 128,
 ) -> None:
-    """Write images or HDF5 recordings as indexed TFRecord shards."""
+    """Convert images or HDF5 recordings to TFRecord shards, for faster data loading."""
     if not source.exists() and glob.escape(str(source)) == str(source):
         raise UsageError(f"{os.path.abspath(source)} does not exist")
     with _exiting_on_signals(), _staged(target) as folder, _progress(folder):

@@ -39,7 +39,10 @@ def test_a_command_reads_the_copy_even_after_the_rank_that_made_it_has_ended(hom
 def test_a_restart_uses_the_copy_again_and_the_last_failure_removes_it(home):
     words = *staging(home), "train.length=20", "resources.max_restarts=1", "checkpoint.rescue=false"
     ringleader(*words, env=NUMPY_RANKS | {"FAULT": "SIGKILL 1"}).expect(1)
-    assert (first_log(home).count("copying 1 file"), first_log(home).count("still whole")) == (1, 1)
+    assert (first_log(home).count("copying 1 file"), first_log(home).count("still intact")) == (
+        1,
+        1,
+    )
     assert os.listdir(home / "disk") == []
 
 

@@ -196,7 +196,7 @@ def test_both_nodes_keep_their_copy_for_a_restart_and_not_after_the_last_failure
         words = ("-H", "node1:2,node2:2", "--run-dir", run, f"resources.stage_dir={SCRATCH}")
         finish(login.start("run", "config.yaml", *settings, *words, env=env)).expect(1)
     for text in (rank_log(run, 0), rank_log(run, 2)):
-        assert (text.count("copying 1 file"), text.count("still whole")) == (1, 1), text
+        assert (text.count("copying 1 file"), text.count("still intact")) == (1, 1), text
 
 
 def test_a_folder_that_the_nodes_share_is_refused(login):

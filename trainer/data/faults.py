@@ -62,7 +62,7 @@ def printable(text: str) -> str:
 
 
 def bad_example_advice(allowance: int) -> str:
-    return f"to pass over it, raise tolerate.bad_examples (now {allowance})"
+    return f"to skip it, raise tolerate.bad_examples (now {allowance})"
 
 
 def with_remark(error: Exception, remark: str) -> Exception:

@@ -68,7 +68,7 @@ class StagedCopy:
         seal = Seal(source=digest(*map(repr, files)), boot=boot_id())
         old = Seal.read_if_whole(self.folder / _SEAL)
         if old == seal and _is_intact(self.folder, meter):
-            meter.say(f"the copy in {disk.path} is still whole")
+            meter.say(f"the copy in {disk.path} is still intact")
             return
         if self.folder.exists():
             why = "unfinished" if old is None else "damaged" if old == seal else "out of date"
@@ -141,7 +141,7 @@ class StagedCopy:
 
     def _seal(self, seal: Seal, modified: int | None, meter: Meter) -> None:
         """Read-only, since whatever a task wrote here would stay on one node and then be lost."""
-        meter.begin("sealing files")
+        meter.begin("making files read-only")
         for entry in _walk(self._mirror, meter):
             if entry.is_dir(follow_symlinks=False):
                 os.chmod(entry, 0o500)

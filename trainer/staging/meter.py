@@ -20,7 +20,7 @@ class Meter:
         self.abandoned = False
         self._on_tick = on_tick
         self._lock = threading.Lock()
-        self.begin("looking at the files")
+        self.begin("listing files")
 
     def begin(self, doing: str, total_bytes: int = 0) -> None:
         self._doing, self._total = doing, total_bytes

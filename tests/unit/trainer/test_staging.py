@@ -121,7 +121,7 @@ def test_what_is_derived_from_a_copy_stays_with_it(monkeypatch, tmp_path, capsys
         made = derived(file, f"{beside}", lambda x: x.write(b"x"), Path.exists, beside)
         assert made.is_relative_to(area_of().path)
     stage()
-    assert "still whole" in capsys.readouterr().out
+    assert "still intact" in capsys.readouterr().out
 
 
 def test_a_staged_shard_is_not_indexed_again_by_the_next_job(monkeypatch, tmp_path):
@@ -161,8 +161,8 @@ def unlink(path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda local: None, "still whole"),
-        (lambda local: Path("data/.ringleader").mkdir(), "still whole"),
+        (lambda local: None, "still intact"),
+        (lambda local: Path("data/.ringleader").mkdir(), "still intact"),
         (lambda local: rewrite(local / "train/a/1.bin"), "damaged"),
         (lambda local: unlink(local / "train/a/1.bin"), "damaged"),
         (lambda local: rewrite(Path("data/train/a/1.bin")), "out of date"),
@@ -175,7 +175,7 @@ def test_only_a_whole_and_current_copy_is_used_again(change, said, capsys):
     change(stage())
     capsys.readouterr()
     local, output = stage(), capsys.readouterr().out
-    assert said in output and ("copying" in output) == (said != "still whole")
+    assert said in output and ("copying" in output) == (said != "still intact")
     if Path("data/.ringleader").exists():
         os.rmdir("data/.ringleader")
     assert_same("data", local)
@@ -336,7 +336,7 @@ def test_a_killed_jobs_copy_goes_to_its_run_and_an_ended_jobs_is_removed(capsys)
     RunFolder.at("run3").job_end("c").touch()
     capsys.readouterr()
     assert_same("data", stage(area=(resumed := area_of("d"))))
-    assert "still whole" in capsys.readouterr().out
+    assert "still intact" in capsys.readouterr().out
     assert set(os.listdir("../disk")) == {waiting.path.name, resumed.path.name}
 
 

@@ -39,7 +39,10 @@ _DAMAGE = (
 
 @retrying
 def read_idx(path: str | Path) -> np.ndarray:
-    """The array in an IDX file, the format of MNIST, plain or gzipped."""
+    """The array in an IDX file, the format of MNIST, plain or gzipped.
+
+    It is memory-mapped or unpacked as in `read_numpy`.
+    """
     path = Path(path)
     with _reading(path, "IDX", "gzip") as file:
         packed = file.read(2) == b"\x1f\x8b"
@@ -56,7 +59,11 @@ def read_idx(path: str | Path) -> np.ndarray:
 
 @retrying
 def read_numpy(path: str | Path) -> Any:
-    """The array in a .npy file, or the dict of arrays in a .npz file. Nothing is unpickled."""
+    """The array in a .npy file, or the dict of arrays in a .npz file. Nothing is unpickled.
+
+    Arrays are memory-mapped. A compressed one of up to 64 MiB is unpacked in memory instead, and a
+    larger one once into the cache.
+    """
     path = Path(path)
     with _reading(path, ".npy or .npz", "NumPy", "zip") as file:
         zipped = file.read(2) == b"PK"

@@ -67,7 +67,7 @@ def find_files(files: Files, wanted: re.Pattern[str], what: str, deep: bool = Fa
     elif path.is_file():
         return [path]
     elif _URL.match(str(files)):
-        raise DataError(f"{files} is no file, and only files can be read at any place; download it")
+        raise DataError(f"{files} is not a file, and shuffling needs random access; download it")
     elif _BRACES.search(str(path)) and not glob.glob(str(path), recursive=True):
         return find_files(_without_braces(str(path)), wanted, what, deep)
     elif re.search(r"[*?[]", str(path)):

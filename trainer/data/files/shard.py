@@ -121,7 +121,7 @@ def _scan(path: Path, index: BinaryIO) -> None:
             if length is None and not offset:
                 if header.startswith(_COMPRESSED):
                     raise DataError(
-                        f"{path} is compressed, so it cannot be read at any record; unpack it, "
+                        f"{path} is compressed, so it has no random access; unpack it, "
                         "or read it in order with Data.from_dataset"
                     )
                 refuse_other_format(path, "TFRecords", "TFRecord")

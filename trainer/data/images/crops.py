@@ -16,9 +16,10 @@ def random_crop(
     area: tuple[float, float] = (0.08, 1.0),
     aspect_ratio: tuple[float, float] = (3 / 4, 4 / 3),
 ) -> Crop:
-    """A part with such a share of the area and such a width over height, as in Inception.
+    """The random resized crop of Inception and ResNet, for `decode_image`.
 
-    It is the whole image if none fits.
+    `area` is the range of its share of the image, and `aspect_ratio` that of its width over its
+    height. It is the whole image if no such crop fits.
     """
 
     def window(height: tf.Tensor, width: tf.Tensor) -> Any:
@@ -37,7 +38,7 @@ def random_crop(
 
 
 def central_crop(fraction: float = 1.0) -> Crop:
-    """The middle square whose side is this fraction of the image's short side."""
+    """A centre crop for `decode_image`: a square of this fraction of the image's short side."""
     if not 0 < fraction <= 1:
         raise ApiError(f"central_crop takes a fraction above 0 and up to 1, not {fraction!r}")
 

@@ -52,11 +52,23 @@ def decode_image(
     dtype: Any = "uint8",
     antialias: bool = True,
 ) -> tf.Tensor:
-    """One image file's bytes as (height, width, channels), read as `Data.from_images` reads it.
+    """One image file's bytes as (height, width, channels), in any format of `Data.from_images`.
 
-    `crop(height, width)` returns the top, left, height and width of the part to keep, as
-    `random_crop` and `central_crop` do. That part is mirrored if `mirror` is true, and then scaled
-    to `size`. With no `crop`, `size` keeps the middle. `antialias=False` scales faster.
+    The pixels are those of decoding the whole image and then cropping it. Pillow decodes all but
+    ordinary JPEGs and PNGs, and holds the GIL for part of each image.
+
+    - `size`: one number or (height, width) to resize to, bilinearly. Without `crop`, the largest
+      central part of those proportions is kept.
+    - `crop`: `random_crop(seed)`, `central_crop(fraction)`, or TensorFlow code from (height, width)
+      to the (top, left, height, width) to keep.
+    - `mirror`: a boolean or a tensor, for a horizontal flip.
+    - `channels`: 3 for RGB, or 1 for greyscale.
+    - `dtype`: "uint8" keeps the upper 8 of 16 bits, and first clips a signed or 32-bit TIFF to 0 to
+      65,535. "uint16" multiplies 8-bit values by 257, and refuses those that do not fit. "float32"
+      keeps the stored values, and alone reads float TIFFs. A PGM of over 8 bits is scaled to 16 by
+      its own maximum.
+    - `antialias`: False is faster, and decodes a JPEG at 1/2, 1/4 or 1/8 scale where `size` allows.
+      Fine patterns may alias.
     """
     sides, kind = checked_decoding(size, channels, dtype)
     encoded = tf.convert_to_tensor(encoded)

@@ -103,8 +103,8 @@ class Stream(Source):
                 raise failure from None
             if not seen and self._parts > 1:
                 raise DataError(
-                    f"this rank's part of the {self._split} dataset is empty; it must split into "
-                    f"{self._parts} parts, so use more files or fewer ranks"
+                    f"this rank's shard of the {self._split} dataset is empty; it must split into "
+                    f"{self._parts} shards, so use more files or fewer ranks"
                 )
             if not seen:
                 raise DataError(f"the {self._split} data is empty: its dataset has no examples")
@@ -127,8 +127,8 @@ class Stream(Source):
                 if rest is None:
                     raise RunFailure(
                         "storage",
-                        f"reading the {self._split} dataset failed ({failure}), and it cannot be "
-                        "taken up where it was, since its passes differ or take too long; resume",
+                        f"reading the {self._split} dataset failed ({failure}), and it cannot "
+                        "continue where it was, since its passes differ or take too long; resume",
                     )
                 for last in rest:
                     done, retry = done + 1, None

@@ -34,5 +34,5 @@ def test_what_cannot_be_paired_is_refused():
     with pytest.raises(UsageError, match="at least two items, but has 1"):
         numbered(1).paired()
     for data in (numbered(4).expand(2), Data.from_dataset(tf.data.Dataset.range(4))):
-        with pytest.raises(UsageError, match="needs an index, and must come before"):
+        with pytest.raises(UsageError, match="needs random access, and must precede"):
             data.paired()

@@ -66,7 +66,7 @@ def test_an_error_in_the_pipeline_says_whose_it_is():
         (lambda: scored(Data.from_dataset(Dataset.range(0), count=2)), "test data is empty"),
         (
             lambda: trained_on(Data.from_dataset(lambda n, _: Dataset.range(1 - n)), 1, 2, 2),
-            "part of the train dataset is empty",
+            "shard of the train dataset is empty",
         ),
     ],
 )

@@ -109,8 +109,8 @@ def test_missing_shards_get_a_warning_but_shards_left_out_do_not(tmp_path, capsy
     [
         ("a-{0..2}.tar", r"a-1\.tar does not exist"),
         ("a-{0..99999999999999999999}.tar", "more than 1,000,000 names"),
-        ("s3://bucket/a-{0..2}.tar", "is no file.*download it"),
-        ("pipe:cat a-0.tar", "is no file"),
+        ("s3://bucket/a-{0..2}.tar", "is not a file.*download it"),
+        ("pipe:cat a-0.tar", "is not a file"),
     ],
 )
 def test_a_pattern_that_cannot_be_followed_is_refused(tmp_path, monkeypatch, pattern, message):

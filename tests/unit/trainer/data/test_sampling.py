@@ -294,7 +294,7 @@ TWO = Data.from_arrays([0, 1])
         (lambda: Data.mix([TWO.bucketed([1, 2], [2])]), "before Data.bucketed"),
         (lambda: Data.mix([TWO.padded(), TWO.padded(2)]), "different multiples"),
         (lambda: scored(Data.mix([TWO, Data.from_arrays([0.5])])), "set 1 .* float32 of rank 0"),
-        (lambda: Data.from_dataset(tf.data.Dataset.range(2)).balanced(), "needs an index"),
+        (lambda: Data.from_dataset(tf.data.Dataset.range(2)).balanced(), "needs random access"),
         (lambda: TWO.bucketed([1, 2], [5, 5]), "rising numbers"),
         (lambda: TWO.bucketed([1, 2], 5), "rising numbers"),
         (lambda: TWO.bucketed(len, [5]), "the length of each of its 2 items"),

@@ -29,11 +29,33 @@ def read_table(
     header: bool = True,
     missing: Fill | Mapping[str, Fill] = None,
 ) -> dict[str, np.ndarray]:
-    """The named columns of a CSV or Parquet table, as `str`, `int`, `float`, `bool` or `bytes`.
+    """The named columns of a CSV or Parquet table, as NumPy arrays in memory.
 
-    A Parquet table may be a folder, a pattern or a list of parts. For a CSV file with no header,
-    name all columns, in order. `missing` is the value of an empty cell, or a dict of them by
-    column. Without it, empty text is "" and an empty number is refused.
+    - `path`: a file, or for Parquet also a folder, a pattern or a list of parts. Parts come in the
+      order of the numbers in their names, and a folder such as year=2024/ adds a column.
+    - `columns`: maps names to `str`, `int`, `float`, `bool` or `bytes`. Names match in any case,
+      with spaces, _ and - alike.
+    - `header`: False for a CSV file without one. Then name all of its columns, in order.
+    - `missing`: the value of empty cells. A number is for the numeric columns, a text for the text
+      columns, and a dict gives one for each column. Without it, empty text is "" and an empty
+      number is refused. Nulls are empty, and among numbers so are NaN, NA, <NA>, N/A, #N/A, NULL,
+      None, \\N and ?, in any case.
+
+    A CSV file may have commas, semicolons, tabs, bars or spaces between cells, up to 49 title rows,
+    and decimal commas. true and false are numbers, and yes and no are `bool`. Units, thousands
+    separators, a last row of totals and rows with extra cells are refused.
+
+    Parquet's types are read as follows:
+
+    - A categorical gives its values, not their codes. An integer is exact, with nulls too.
+    - A timestamp, date, time or duration gives seconds, the first two since 1970, in UTC unless a
+      zone is stored. As `str`, a timestamp, date or UUID has its usual spelling.
+    - Lists of one length and tensors give further axes, and other lists an array of arrays.
+    - A struct's field is named as in "objects.bbox".
+    - A Hugging Face image or sound, as `bytes`, gives the encoded file.
+
+    Text is unchanged, except that cells of up to 200 characters which differ only in invisible
+    characters, Unicode spaces or the encoding of accents all get the plain spelling.
     """
     if not isinstance(columns, Mapping) or not columns or {*columns.values()} - {*_KINDS}:
         raise ApiError('read_table takes columns such as {"file": str, "age": float, "n": int}')
