@@ -11,8 +11,8 @@
 #
 # Ask for one task per GPU. Two minutes before the time limit, the launcher gets SIGTERM, which Slurm
 # logs as CANCELLED, and the ranks save and end; the same sbatch command then goes on from that step.
-# `ringleader submit --dry-run` prints a longer script, which also continues by itself and freezes
-# your code.
+# `ringleader submit --dry-run` prints a longer script, which also requeues itself and takes a
+# snapshot of your code.
 
 # module load openmpi
 # source .venv/bin/activate

@@ -81,7 +81,7 @@ def check_command(job: Job, runs_here: bool = True) -> None:
         tell(
             "warning: with this Horovod, hvd.DistributedOptimizer does not average on Keras 3, and "
             "each rank silently trains its own model; use ringleader.trainer.distribute, or build "
-            "a mended Horovod with `ringleader setup --force`"
+            "a patched Horovod with `ringleader setup --force`"
         )
 
 

@@ -22,16 +22,29 @@ Overrides = Annotated[
     list[str] | None,
     Argument(
         metavar="[key=value]...",
-        help="Settings to change, such as train.batch_size=64.",
+        help="Config overrides, such as train.batch_size=64.",
         autocompletion=completion.keys,
     ),
 ]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
-Fresh = Annotated[bool, Option("--fresh", help="Set the old run aside and start over.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only print the command or the batch script.")]
+Fresh = Annotated[
+    bool, Option("--fresh", help="Start from scratch instead of resuming. The old run is kept.")
+]
+DryRun = Annotated[
+    bool,
+    Option(
+        "--dry-run",
+        help="Print the mpirun or srun command, or the batch script, and start nothing.",
+    ),
+]
 Choice = Annotated[
     str | None,
-    Option("--checkpoint", metavar="latest|best|STEP", help="Which one.", show_default="latest"),
+    Option(
+        "--checkpoint",
+        metavar="latest|best|STEP",
+        help="The checkpoint to load.",
+        show_default="latest",
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -50,9 +63,9 @@ def _option(panel: str, kind: Any, *names: str, default: Any = None, **more: Any
     )
 
 
-_here = functools.partial(_option, "Ranks started from here")
+_here = functools.partial(_option, "Processes (ranks) and hosts")
 _slurm = functools.partial(_option, "Slurm job")
-_horovod = functools.partial(_option, "As in horovodrun")
+_horovod = functools.partial(_option, "horovodrun options")
 
 # By the field of Target that each option fills.
 LOCAL = {
@@ -63,23 +76,52 @@ LOCAL = {
         "--ranks",
         "--num-proc",
         min=1,
-        help="How many; by default one per GPU.",
+        help="The number of training processes (ranks). The default is one per GPU.",
     ),
-    "hosts": _here(str | None, "-H", "--hosts", metavar="HOST:SLOTS,...", help="Start over ssh."),
+    "hosts": _here(
+        str | None,
+        "-H",
+        "--hosts",
+        metavar="HOST:SLOTS,...",
+        help="Train on these hosts over ssh, as in gpu1:4,gpu2:4.",
+    ),
     "hostfile": _here(
-        str | None, "--hostfile", "-hostfile", metavar="FILE", help="Read the hosts from a file."
+        str | None,
+        "--hostfile",
+        "-hostfile",
+        metavar="FILE",
+        help="Read the hosts from a file with lines such as `gpu1 slots=4`.",
     ),
 }
 HOROVODRUN = {
-    "ssh_port": _horovod(int | None, "-p", "--ssh-port", min=1, max=65535, help="The hosts' port."),
+    "ssh_port": _horovod(int | None, "-p", "--ssh-port", min=1, max=65535, help="The ssh port."),
     "network_interface": _horovod(
-        str | None, "--network-interface", "--network-interfaces", help="For MPI and NCCL."
+        str | None,
+        "--network-interface",
+        "--network-interfaces",
+        help="The network interface for MPI and NCCL, such as eth0.",
     ),
-    "start_timeout": _horovod(int | None, min=1, help="Seconds for a host to answer."),
-    "fusion_threshold_mb": _horovod(int | None, min=0, help="The size of Horovod's buffer."),
-    "cycle_time_ms": _horovod(float | None, min=0, help="How often Horovod looks for tensors."),
-    "timeline_filename": _horovod(str | None, metavar="FILE", help="Write Horovod's timeline."),
-    "autotune": _horovod(bool, "--autotune", default=False, help="Let Horovod tune itself."),
+    "start_timeout": _horovod(
+        int | None,
+        min=1,
+        help="How many seconds to wait for each host. The default is 20 over ssh, and 60 in a "
+        "PBS, LSF or Grid Engine job.",
+    ),
+    "fusion_threshold_mb": _horovod(
+        int | None, min=0, help="The size of Horovod's tensor fusion buffer."
+    ),
+    "cycle_time_ms": _horovod(
+        float | None, min=0, help="The time between Horovod's tensor fusion cycles."
+    ),
+    "timeline_filename": _horovod(
+        str | None, metavar="FILE", help="Write a Horovod Timeline profile to this file."
+    ),
+    "autotune": _horovod(
+        bool,
+        "--autotune",
+        default=False,
+        help="Turn on Horovod's autotuner. Only for `-- COMMAND`.",
+    ),
     "mpi_args": _horovod(str | None, help="Further options for mpirun."),
     "verbose": _horovod(bool, "--verbose", default=False, help="Print the mpirun command."),
 }
@@ -88,27 +130,52 @@ SLURM = {
         str | None,
         "--site",
         metavar="NAME|FILE",
-        help="The cluster's profile.",
+        help="The site profile, which holds a cluster's modules, container and limits. "
+        "NAME:VARIANT chooses a variant.",
         autocompletion=completion.sites,
     ),
-    "nodes": _slurm(int | None, "--nodes", min=1, help="How many nodes."),
-    "ranks_per_node": _slurm(int | None, "--ranks-per-node", min=1, help="Ranks on each node."),
-    "gpu_type": _slurm(str | None, "--gpu-type", help="The GPUs' model, such as a100."),
-    "time": _slurm(str | None, "--time", metavar="T", help="One job's limit, such as 12:00:00."),
-    "account": _slurm(str | None, "--account", help="The account to charge."),
-    "partition": _slurm(str | None, "--partition", help="The partition to queue in."),
-    "sbatch_args": _slurm(list[str] | None, "--sbatch-arg", help="For sbatch; may be repeated."),
+    "nodes": _slurm(int | None, "--nodes", min=1, help="The number of nodes."),
+    "ranks_per_node": _slurm(
+        int | None,
+        "--ranks-per-node",
+        min=1,
+        help="Training processes per node. The default is one per GPU.",
+    ),
+    "gpu_type": _slurm(
+        str | None, "--gpu-type", help="The GPU type as Slurm names it, such as a100."
+    ),
+    "time": _slurm(
+        str | None, "--time", metavar="T", help="The wall-time limit of each job, such as 12:00:00."
+    ),
+    "account": _slurm(str | None, "--account", help="The Slurm account to charge."),
+    "partition": _slurm(str | None, "--partition", help="The Slurm partition (queue)."),
+    "sbatch_args": _slurm(
+        list[str] | None,
+        "--sbatch-arg",
+        help="An extra sbatch option, as in --sbatch-arg=--exclusive. May be repeated.",
+    ),
     "after": _slurm(
         list[str] | None,
         "--after",
         metavar="RUN",
-        help="Start once that run has finished, and not if it fails; may be repeated.",
+        help="A job dependency: start when that run has finished, and cancel if it fails. "
+        "May be repeated.",
     ),
-    "wait": _slurm(bool, "--wait", default=False, help="Follow the job and return its result."),
+    "wait": _slurm(
+        bool,
+        "--wait",
+        default=False,
+        help="Follow the job and exit with its result. Ctrl-C saves and stops it.",
+    ),
 }
 ANYWHERE = {
     **LOCAL,
-    "submit": _slurm(bool, "--submit", default=False, help="Use Slurm, as any option here does."),
+    "submit": _slurm(
+        bool,
+        "--submit",
+        default=False,
+        help="Submit a Slurm job. --nodes, --time and the like imply this.",
+    ),
     **SLURM,
 }
 

@@ -95,7 +95,7 @@ class Procedure:
                 self.say(f"Using the wheel built earlier: {wheel}")
                 if not (failure := self._install(wheel, recipe)):
                     return
-                self.say(f"That wheel is no good here, so it is built anew. {failure}")
+                self.say(f"That wheel does not work here, so it is rebuilt. {failure}")
             wheel = build.compile_wheel(recipe, self.archive, self.say, self.draw)
             if failure := self._install(wheel, recipe):
                 raise failure

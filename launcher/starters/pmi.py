@@ -123,7 +123,7 @@ def library(
 def choose(offered: Offer, used: Library, no_mpirun: str | None = None) -> Choice:
     """`no_mpirun` says why mpirun may not start the ranks.
 
-    srun comes first, because under mpirun pre-emption and scancel may leave no time to save.
+    srun comes first, because under mpirun preemption and scancel may leave no time to save.
     """
     listed = f"srun offers {', '.join(offered.types) or 'no PMI'}"
     passed_over = None
@@ -131,7 +131,7 @@ def choose(offered: Offer, used: Library, no_mpirun: str | None = None) -> Choic
         if offered.has(asked) and not used.cannot_use(asked):
             return Choice(asked, f"{listed}; SLURM_MPI_TYPE asks for {asked}")
         why = f"{used.name} cannot use it" if offered.has(asked) else "srun does not offer it"
-        passed_over = f"SLURM_MPI_TYPE={asked} is passed over, since {why}"
+        passed_over = f"SLURM_MPI_TYPE={asked} is ignored, since {why}"
     speaks, default = used.speaks, offered.default or "none"
     # A plugin of the site's own is made for the site's MPI. So is an MPI without an mpirun.
     trusted = _family(default) not in _SLURMS_OWN or speaks is None or _family(default) in speaks
@@ -153,7 +153,7 @@ def choose(offered: Offer, used: Library, no_mpirun: str | None = None) -> Choic
             "Slurm, or name the PMI in the profile's launcher.pmi or in SLURM_MPI_TYPE"
         )
     why = f"{lack}, so mpirun starts the ranks"
-    risk = f"{why}; pre-emption and scancel may then leave them no time to save"
+    risk = f"{why}; preemption and scancel may then leave them no time to save"
     return Choice(None, why, "; ".join(filter(None, (passed_over, risk))))
 
 

@@ -48,7 +48,7 @@ def test_a_node_that_fails_twice_is_left_out_while_there_is_a_spare(login):
     login.until_training(run, 5)
     assert hosts(run) == [["node1", "node2"]] * 2 + [["node1", "node4"]] * 3, log(run)
     assert login.slurm("squeue", "-h", "-j", job, "-o", "%x") == "node[2-3]"
-    assert "leaving out node2, which failed more than once" in log(run)
+    assert "excluding node2, which failed more than once" in log(run)
     assert "node4 has failed more than once, but is not left out" in log(run)
     assert "restart 2" not in log(run)
 
@@ -94,5 +94,5 @@ def test_a_host_over_ssh_that_fails_twice_makes_way_for_a_spare_one(login):
         kill_rank_1(login, run, attempt)
     login.until_training(run, 3)
     login.ringleader("stop", run).expect(0)
-    assert "leaving out node2" in finish(process).stderr
+    assert "excluding node2" in finish(process).stderr
     assert hosts(run) == [["node1", "node2"]] * 2 + [["node1", "node3"]]

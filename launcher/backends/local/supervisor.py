@@ -137,7 +137,7 @@ class Supervisor:
         except UsageError as error:
             tell(f"warning: {new} has failed more than once, but is not left out: {error}")
         else:
-            tell(f"leaving out {new}, which failed more than once")
+            tell(f"excluding {new}, which failed more than once")
             self._starter = starter
 
     def _launch_patiently(self, launch: str, arguments: list[str]) -> str:

@@ -29,7 +29,7 @@ class JobView:
     preempted: bool = False
     time_limit: float | None = None
     reason: str = "None"
-    evicted: bool = False  # by a pre-emption that cancels jobs at once
+    evicted: bool = False  # by a preemption that cancels jobs at once
 
     @classmethod
     def parse(cls, text: str, restarts: int, log: str = "") -> "JobView":

@@ -62,10 +62,10 @@ def check_site(request: Request, directory: Path, runs: int = 1) -> None:
         what, where = f"cannot start {Shell(request).python_name()} on this host", "to the profile"
     else:
         return
-    said = "\n".join(trial.lines[-_SHOWN_LINES:]) or f"it ended with code {trial.code}, in silence"
+    said = "\n".join(trial.lines[-_SHOWN_LINES:]) or f"exit code {trial.code}, and no output"
     raise SiteError(
         f"the set-up of the site {site.name} {what}:\n{textwrap.indent(said, '  ')}",
-        f"mend that, or add `compute_only: true` {where} if it works only on compute nodes",
+        f"fix that, or add `compute_only: true` {where} if it works only on compute nodes",
     )
 
 

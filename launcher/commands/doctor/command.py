@@ -54,7 +54,7 @@ _SOURCE = (
 
 @placed(without(ANYWHERE, "after"))
 def doctor(target: Target, as_json: AsJson = False) -> None:
-    """Check the software, the GPUs and an all-reduce, here or on a cluster."""
+    """Diagnose the installation, the GPUs and the network, on this host or on a cluster."""
     findings = examine(target)
     show(json.dumps(list(map(asdict, findings)), indent=2) if as_json else render(findings))
     if any(finding.level == "problem" for finding in findings):
@@ -80,7 +80,7 @@ def _start_of_ranks(job: Job, target: Target) -> Finding:
         return here.start_of_ranks()
     if choice := scheduler_for(target).start_of_ranks(job):
         return here.of_choice(choice)
-    return Finding("PMI", "ok", "the profile says how the ranks start")
+    return Finding("PMI", "ok", "the site profile chooses the launcher and its PMI")
 
 
 def _brings_software(chosen: str | None) -> bool:
@@ -130,7 +130,7 @@ def _on_ranks(job: Job, backend: Backend, target: Target) -> list[Finding]:
     except UsageError as error:
         if queued:
             raise
-        remedy = "mend that, or choose other hosts with -H, and run the doctor again"
+        remedy = "fix that, or choose other hosts with -H, and run the doctor again"
         return [Finding("MPI", "problem", str(error), remedy)]
     finally:
         if keep:

@@ -28,7 +28,11 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     for subject in get_args(Subject):
         own = [finding for finding in found if finding.subject == subject]
         faults = [finding for finding in own if finding.level in ("warning", "problem")]
-        result += faults or own[-1:] or [Finding(subject, "skipped", "no rank got this far")]
+        result += (
+            faults
+            or own[-1:]
+            or [Finding(subject, "skipped", "not checked, since an earlier step failed")]
+        )
     return result
 
 
@@ -50,4 +54,4 @@ def render(findings: list[Finding]) -> str:
             head = indent
     counts = {level: sum(f.level == level for f in findings) for level in ("problem", "warning")}
     total = [counted(count, level) for level, count in counts.items() if count]
-    return "\n".join([*lines, "", " and ".join(total) or "nothing to mend"])
+    return "\n".join([*lines, "", " and ".join(total) or "no problems found"])

@@ -47,7 +47,7 @@ def of_failure(failure: Failure, by_srun: bool) -> Finding:
     if failure.kind != "launch":
         return Finding("all-reduce", "problem", text, _INTERFACE)
     if failure.rank is None:
-        return Finding("MPI", "problem", text, f"mend what the output names; often, {_INTERFACE}")
+        return Finding("MPI", "problem", text, f"fix the error above; often, {_INTERFACE}")
     if by_srun:
         return Finding("PMI", "problem", text, _OTHER_PMI)
     return Finding("MPI", "problem", text, _ONE_MPI)
@@ -88,9 +88,9 @@ def _gpus(ranks: list[RankView]) -> Finding:
     kinds = sorted({rank.gpu for rank in ranks if rank.gpu})
     if kinds and without:
         text = f"ranks on {_hosts(without)} have no GPU, while others do"
-        return Finding("GPUs", "problem", text, "leave those hosts out, or mend their driver")
+        return Finding("GPUs", "problem", text, "leave those hosts out, or repair their driver")
     if kinds[1:]:
-        text = f"they differ ({', '.join(kinds)}), and every step waits for the slowest"
+        text = f"the GPU types differ ({', '.join(kinds)}), and every step waits for the slowest"
         return Finding("GPUs", "warning", text, "train on hosts of one kind")
     if kinds:
         return Finding("GPUs", "ok", f"each rank has one {kinds[0]}")
@@ -101,7 +101,7 @@ def _gpus(ranks: list[RankView]) -> Finding:
             "install TensorFlow's CUDA libraries (`pip install 'tensorflow[and-cuda]'`) or load "
             "the site's CUDA and cuDNN modules; in a job, ask for GPUs (resources.gpus_per_node)"
         )
-        text = f"TensorFlow finds none on {_hosts(unused)}, where there should be some"
+        text = f"TensorFlow finds no GPU on {_hosts(unused)}, where there should be some"
         return Finding("GPUs", "warning", text, remedy)
     return Finding("GPUs", "ok", "none; the ranks use the CPU")
 
@@ -115,8 +115,8 @@ def _kernels(ranks: list[RankView]) -> Finding:
             "kernels", "ok", "\n".join(["a convolution and an XLA compile ran", *loaded])
         )
     remedy = (
-        "a module's CUDA or cuDNN on LD_LIBRARY_PATH outranks the `cuda` extra's, and may be older "
-        "than TensorFlow needs: unload it, and install the extra, which also has XLA's ptxas"
+        "a module's CUDA or cuDNN on LD_LIBRARY_PATH overrides the `cuda` extra's, and may be "
+        "older than TensorFlow needs: unload it, and install the extra, which also has XLA's ptxas"
         if shown.gpu
         else REINSTALL
     )
@@ -126,10 +126,10 @@ def _kernels(ranks: list[RankView]) -> Finding:
 
 def _nccl(ranks: list[RankView]) -> Finding:
     if not any(rank.gpu for rank in ranks):
-        return Finding("NCCL", "skipped", "it serves GPUs only")
+        return Finding("NCCL", "skipped", "not needed without GPUs")
     if all(rank.has_nccl for rank in ranks):
-        return Finding("NCCL", "ok", "Horovod has it")
-    text = "Horovod was built without it, so gradients travel through host memory"
+        return Finding("NCCL", "ok", "Horovod was built with NCCL")
+    text = "Horovod was built without NCCL, so gradients travel through host memory"
     return Finding("NCCL", "warning", text, "run `ringleader setup --gpu --force`")
 
 

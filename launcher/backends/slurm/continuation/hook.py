@@ -179,7 +179,7 @@ class Hook:
         return self._leave_out(exclusion, ScriptAnswer())
 
     def _depends_on_silence(self, outcome: Outcome) -> bool:
-        """Whether the launch may have been ended by a pre-emption that nobody has told of."""
+        """Whether the launch may have been ended by a preemption that nobody has told of."""
         if not self._handover.is_unanswered or stop_reason(self._folder, self._name):
             return False
         if outcome.failure:
@@ -217,7 +217,7 @@ class Hook:
             return answer  # a job that was just submitted knows of no node that was left out
         if new:
             undo = f"scontrol update JobId={waiting[0]} ExcNodeList={','.join(excluded)}"
-            tell(f"leaving out {', '.join(new)}, which failed more than once; to undo that: {undo}")
+            tell(f"excluding {', '.join(new)}, which failed more than once; to undo that: {undo}")
         return replace(answer, exclude=(*excluded, *new), waiting=waiting)
 
     def _adopt(self) -> None:

@@ -256,7 +256,7 @@ class Sizing:
             )
         if unknown := self._nodes.unknown:
             self._warnings.append(
-                f"{unknown}, so cores, memory and cost rest on the settings and the profile alone"
+                f"{unknown}, so cores, memory and cost come only from the settings and the profile"
             )
 
     def _error(self, key: str, problem: str) -> UsageError:

@@ -85,5 +85,5 @@ def _users_lines(arguments: Sequence[str]) -> list[list[str]]:
     lines = typed_lines(arguments)
     for line in lines:
         if instead := _INSTEAD.get(option_name(line[0])):
-            raise UsageError(f"--sbatch-arg {line[0]} would mislead the script; use {instead}")
+            raise UsageError(f"--sbatch-arg {line[0]} conflicts with the script; use {instead}")
     return lines
