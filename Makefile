@@ -1,7 +1,20 @@
-# `make` sets everything up; docs/install.md lists the targets and variables.
+# make          set everything up, with the versions in constraints.txt; unchanged steps are skipped
+# make demo     also install Debian's Fashion-MNIST, and train the quickstart on the CPU
+# make test     also install shellcheck and the Slurm test cluster's packages, then lint and test
+# make lint     ruff, strict mypy, import-linter and shellcheck
+# make soak     the long tests. They need micromamba, and keep what they fetch in STACKS_DIR if set
+# make bench    the benchmarks. Like soak, it installs PyTorch (several GB) into .venv/peers
+# make test-gpu the tests that need a GPU
+# make cluster-up, make cluster-down: start and stop the Slurm test cluster
+#
+# Without the right to install the data and test packages, make goes on. The daemons that they
+# bring (slurmctld, slurmd, munged, sshd) are neither started nor left enabled.
 VENV ?= .venv
+# The interpreter that creates it; by default the first suitable python3.
 PYTHON ?=
+# By default dev, or dev,cuda on a host with a GPU.
 EXTRAS ?=
+# For `ringleader setup` and for pytest.
 SETUP_ARGS ?=
 PYTEST_ARGS ?=
 
