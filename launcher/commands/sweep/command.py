@@ -42,7 +42,9 @@ def sweep(
     ],
     random: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, max=MAX_POINTS, help="Random search: draw so many points."),
+        typer.Option(
+            metavar="N", min=1, max=MAX_POINTS, help="Random search: draw so many points."
+        ),
     ] = None,
     halving: Annotated[
         bool,
