@@ -19,6 +19,7 @@ def f_scores(labels: Any, predictions: Any, beta: float = 1.0) -> WholeSet:
 
     True/false values may have a column for each class. With several classes, the three are means
     over the classes that occur or are predicted, and `micro_f` pools all decisions.
+    The scores are named `<name>_precision`, `<name>_recall`, `<name>_f` and `<name>_micro_f`.
     """
     return WholeSet(lambda truth, guess: _f_scores(truth, guess, beta), labels, predictions)
 

@@ -27,19 +27,58 @@ _FASHION_HELD_OUT = 5000
 
 
 class Classify(Task):
+    """Scores `accuracy`, and `top_5_accuracy` for image files of more than five classes.
+
+    Fashion-MNIST comes from the folder `paths.data`, or else Debian's dataset-fashion-mnist, or
+    else a checksummed download into ~/.cache/ringleader.
+
+    Image files need a folder for each class, or a list with labels; without labels they can only be
+    predicted. For ImageNet's flat val/, put a val.txt beside it, with lines such as
+    `val/ILSVRC2012_val_00000001.JPEG 65`. TensorFlow's ImageNet shards number their classes from 1,
+    so they need `classes: 1001`.
+    """
+
     class Params(Task.Params):
+        """Hyperparameters.
+
+        Attributes:
+            dataset: Fashion-MNIST, or your own image files.
+            classes: By default as many as the training data names. Needed for labels that are
+                numbers, and to export without the data.
+            size: Of the model's input. The small CNN takes Fashion-MNIST as it is.
+            augment: Train on a random 8% to 100% of each image file, mirrored half of the time.
+                Otherwise, and in evaluation, the middle 87.5% of the short side is used.
+            antialias: False scales image files faster, in training and evaluation.
+            white: For 16-bit and float images, the stored value of white, such as 4095 for 12 bits.
+                The model then gets floats from 0 to 255. It applies to every file, so an 8-bit one
+                among them comes out dark.
+            held_out: Training images to validate on: Fashion-MNIST's last (by default 5,000), or a
+                fixed random choice of files.
+            backbone: A `keras.applications` model, such as ResNet50, in place of the small CNN. The
+                model takes RGB from 0 to 255, and scales it as its family expects.
+            pretrained: Start from Keras's ImageNet weights. Keras downloads them, unless
+                `paths.weights` names a file of the model without its top.
+            frozen: Train only the linear head.
+            cache_features: With `frozen`, run the backbone once for each training and validation
+                image, with no augmentation. The default SavedModel then takes features; export with
+                `--format keras` or `--model model` for a model of images.
+            channels: The small CNN has a 3 x 3 convolution and pooling for each.
+            hidden: The width of the small CNN's dense layer.
+            dropout: Before the head.
+        """
+
         dataset: Literal["fashion_mnist", "images"] = "fashion_mnist"
-        classes: int | None = Field(None, ge=2)  # None: as many as the training data names
-        size: int = Field(224, ge=16)  # of the model's input, but for the CNN on Fashion-MNIST
-        augment: bool = True  # image files only
-        antialias: bool = True  # False scales image files faster
-        white: float | None = Field(None, gt=0)  # the stored value of white, to keep deep images
-        held_out: int | None = Field(None, ge=0)  # training images, for validation
-        backbone: str | None = None  # None: the small CNN
+        classes: int | None = Field(None, ge=2)
+        size: int = Field(224, ge=16)
+        augment: bool = True
+        antialias: bool = True
+        white: float | None = Field(None, gt=0)
+        held_out: int | None = Field(None, ge=0)
+        backbone: str | None = None
         pretrained: bool = False
         frozen: bool = False
         cache_features: bool = False
-        channels: list[PositiveInt] = Field([16, 32], max_length=4)  # of each convolution
+        channels: list[PositiveInt] = Field([16, 32], max_length=4)
         hidden: PositiveInt = 128
         dropout: float = Field(0.25, ge=0, lt=1)
 

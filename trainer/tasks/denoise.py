@@ -20,17 +20,47 @@ _SPLIT = re.compile(rf"(.+?)(?:-({'|'.join(get_args(Noise))}))?(?:-(\d+(?:\.\d+)
 
 
 class Denoise(Task):
+    """A tanh CNN for each colour, with 872,067 parameters in all at the default size.
+
+    Training takes random crops and new noise every time; evaluation takes whole images and always
+    the same noise. A split's name may end in a kind of noise, a level or both, as in
+    `test-salt_and_pepper-0.2`; `test-0` adds none.
+
+    It scores `psnr`, `noisy_psnr` and their difference, `psnr_gain`, and draws `reference`,
+    `distorted` and `cleaned`. `predict` writes PNGs.
+
+    Differences from the original: each image's PSNR is averaged, where that pools the batch. Its
+    motion blur, STL-10 reader and classifier are left out.
+    """
+
     class Params(Task.Params):
+        """Hyperparameters.
+
+        Attributes:
+            noise: `uniform` adds from 0 to the level, `salt_and_pepper` strikes that share of the
+                values, and `mixed` draws one of the three kinds for each image.
+            level: For pixels from 0 to 1. `[low, high]` draws one for each image.
+            crop: The side of a training crop.
+            width: Channels of the hidden layers.
+            depth: The number of hidden layers.
+            kernel: The side of their kernels.
+            per_channel: A network for each colour. Otherwise one network sees all three.
+            init_std: Of the kernels; null is Glorot's initialisation.
+            clip_loss: Clip the output before the loss, so pixels out of range get no gradient.
+            samples: For a split without a path, use eleven photographs from scikit-image: seven to
+                train on, turned and with their colours swapped, two to validate and two to test.
+        """
+
         noise: Noise = "gaussian"
-        level: list[Level] = Field([0.1], min_length=1, max_length=2)  # or a range to draw from
+        level: list[Level] = Field([0.1], min_length=1, max_length=2)
         crop: PositiveInt = 64
         width: PositiveInt = 48
-        depth: PositiveInt = 6  # hidden layers
+        depth: PositiveInt = 6
         kernel: PositiveInt = 5
-        per_channel: bool = True  # a network for each colour
-        init_std: PositiveFloat | None = 0.01  # None: Glorot
-        clip_loss: bool = True  # pixels outside 0..1 then get no gradient
-        samples: bool = False  # without paths.data, use the sample photographs
+        per_channel: bool = True
+        init_std: PositiveFloat | None = 0.01
+        clip_loss: bool = True
+        samples: bool = False
 
         @field_validator("level", mode="before")
         @classmethod

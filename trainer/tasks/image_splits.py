@@ -24,7 +24,11 @@ _RECORD_KEYS = {"image": ("image/encoded", "image"), "label": ("image/class/labe
 
 
 def locate(paths: Mapping[str, Path], split: str) -> Path | None:
-    """`paths.<split>`, or else the folder, list, table or shards of that name in `paths.data`."""
+    """`paths.<split>`, or else the folder, list, table or shards of that name in `paths.data`.
+
+    A list takes the place of a folder. Shards that lie in `paths.data` itself are told apart by
+    the split in their names, as those of TensorFlow Datasets are.
+    """
     if split in paths:
         return paths[split]
     if "data" not in paths and split != "train":

@@ -15,7 +15,14 @@ from ringleader.trainer.tasks.audiovisual.clips import PREDICT_SPLIT, ClipParams
 
 
 class Action(ClipTask):
+    """`predict` gives `label` and `probabilities`. See also `ClipTask`.
+
+    To train only the new layers, pass `init_from.path=RUN init_from.freeze=backbone`.
+    """
+
     class Params(ClipParams):
+        """Those of `ClipParams`, and the head's `classes`, `dropout` and `label_smoothing`."""
+
         classes: int = Field(101, ge=2)
         dropout: float = Field(0.5, ge=0, lt=1)
         label_smoothing: float = Field(0, ge=0, lt=1)

@@ -14,8 +14,16 @@ from ringleader.trainer.tasks.audiovisual.clips import ClipParams, draw
 
 
 class Alignment(ClipTask):
+    """`predict` gives `aligned`, and its `activation` map. See also `ClipTask`.
+
+    Differences from the original: aligned and shifted sound go through the network as one batch,
+    not as two passes in random order. The first 30,000 steps on every fourth frame are left out.
+    """
+
     class Params(ClipParams):
-        min_shift: PositiveInt = 65  # in frames
+        """Those of `ClipParams`, and `min_shift`: the least shift of the sound, in frames."""
+
+        min_shift: PositiveInt = 65
 
     def build(self) -> None:
         self.backbone = make_backbone(self.params)

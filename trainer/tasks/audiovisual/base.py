@@ -21,6 +21,25 @@ class Features(NamedTuple):
 
 
 class ClipTask(Task):
+    """A backbone that fuses video and stereo sound, after Owens and Efros (ECCV 2018).
+
+    `paths.data` holds a folder of TFRecord files for each split (train/, validation/, test/), or a
+    list of them (train.txt). Clips in predict/, for `predict --split predict`, need no label and
+    are not mixed. A record has these fields:
+        im, or im_0 and im_1: A JPEG of square frames, one below another. The published records have
+            149, or twice 151, of 256 x 256.
+        sound: Interleaved stereo int16.
+        label: From 0; for actions only.
+        num_frames: Optional. The frames after these are padding.
+
+    Training takes a random window, a random 7/8 crop and a flip. Evaluation takes the middle, and
+    for alignment a fixed random pair of windows.
+
+    The shipped configs' global batches (three GPUs' worth) and gradient clipping, and all training
+    settings for actions, are this project's choice. Sound is pooled to the video's length by an
+    adaptive pool, where the original has a fractional one.
+    """
+
     backbone: dict[str, keras.Model]
 
     def frames_needed(self) -> int:

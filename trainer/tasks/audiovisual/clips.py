@@ -13,6 +13,19 @@ PREDICT_SPLIT = "predict"
 
 
 class ClipParams(Task.Params):
+    """Hyperparameters of all three tasks. `width` and `shallow` must be those of `init_from`.
+
+    Attributes:
+        frames: The window's length.
+        size: The side to which the crop is scaled.
+        fps: Of the records; nothing is resampled.
+        sample_rate: Of the records.
+        width: Channels of the first layers; all others scale with it.
+        shallow: One convolution for each strided residual block, and none for the others.
+        bn_momentum: Lower it for runs of less than tens of thousands of steps.
+        synthetic: Train on so many generated clips, in place of `paths.data`.
+    """
+
     frames: PositiveInt = 125
     size: PositiveInt = 224
     fps: float = Field(29.97, gt=0, le=1000)
@@ -20,7 +33,7 @@ class ClipParams(Task.Params):
     width: int = Field(64, ge=2, multiple_of=2)
     shallow: bool = False
     bn_momentum: float = Field(0.9997, ge=0, lt=1)
-    synthetic: int | None = Field(None, ge=2, le=1_000_000)  # generated clips to train on
+    synthetic: int | None = Field(None, ge=2, le=1_000_000)
 
     @property
     def samples_per_frame(self) -> float:

@@ -21,12 +21,32 @@ _PHASE_WEIGHT = 0.01
 
 
 class Separation(ClipTask):
+    """`predict` writes a mono WAV file for each of the two sources. See also `ClipTask`.
+
+    The scores `sdr_*` are scale-invariant ratios in dB, and `sdr_gain` is the mean gain of both
+    sources over the mixture.
+
+    Differences from the original: a clip is mixed with a random other clip of its split, not of its
+    batch. The U-Net predicts spectrograms directly, as published, but the sounds are made by
+    sharing each bin of the mixture in proportion to the two predicted powers.
+    """
+
     class Params(ClipParams):
+        """Hyperparameters, besides those of `ClipParams`.
+
+        Attributes:
+            window: Of the Fourier transform, in samples.
+            hop: Of the Fourier transform, in samples.
+            levels: The U-Net's depth.
+            gan_weight: Above 0, adds the objective `discriminator` beside `separator`.
+            audio_only: Use no video; the cheaper assignment of the two sources counts.
+        """
+
         frames: PositiveInt = 63
-        window: int = Field(1344, ge=4)  # of the Fourier transform, in samples
+        window: int = Field(1344, ge=4)
         hop: PositiveInt = 336
-        levels: int = Field(9, ge=5)  # of the U-Net
-        gan_weight: float = Field(0, ge=0)  # 0: no discriminator
+        levels: int = Field(9, ge=5)
+        gan_weight: float = Field(0, ge=0)
         audio_only: bool = False
 
         @model_validator(mode="after")

@@ -20,19 +20,65 @@ _IMAGES_OF_EACH_NUMBER = {"train": 5000, "validation": 100, "test": 1000}
 
 
 class Capsules(Task):
+    """CapsNet, after Sabour, Frosst and Hinton (2017).
+
+    It has two convolutions, class capsules found by dynamic routing, a margin loss, and a decoder
+    that redraws the image from one capsule: 8,141,840 parameters at the default size, or 6,804,224
+    without the decoder.
+
+    `paths.data` holds train-images-idx3-ubyte, train-labels-idx1-ubyte and the two t10k- files,
+    plain or gzipped, with images of 28 x 28. Without it, the task reads Fashion-MNIST.
+
+    The multi-object splits `overlaid` (added and clipped) and `tiled` (side by side, at half width)
+    each have 10,000 images of two different classes. A class counts as found when its capsule is
+    longer than 0.5. `objects_precision`, `_recall`, `_f05`, `_f1` and `_f2` are means over the
+    classes, and `accuracy` is the share of objects among the two longest capsules.
+
+    For fine-tuning, set `new_classes`. `init_from` then loads the layers `convolution`, `primary`
+    and `classes`, or those that you choose, as in `init_from={path: RUN, include: [convolution,
+    primary], freeze: convolution}`.
+
+    Differences from capsule-tf: its pickled arrays and CIFAR-10 are not read. Composite images are
+    drawn as they are needed, so training sees new ones in every epoch. The added layer starts at a
+    standard deviation of 0.1 and its votes are multiplied by `new_classes / classes`, which makes
+    up for sharing ten inputs among 90 outputs.
+    """
+
     class Params(Task.Params):
+        """Hyperparameters.
+
+        Attributes:
+            channels: Of the first convolution.
+            kernel: Of the two convolutions.
+            strides: Of the two convolutions.
+            primary: Primary capsules of 8 values at each position.
+            classes: The number of class capsules.
+            new_classes: Capsules in a further routed layer, which has a decoder of its own.
+            capsule_size: Values in a class capsule.
+            stddev: Of the class capsules' first weights.
+            rounds: Of routing.
+            decoder: Its hidden layers.
+            reconstruction: The decoder's loss.
+            reconstruction_weight: 0 leaves out the decoder and the pictures.
+            top_k: Each gives a metric, such as `top_5`.
+            held_out: The last training images, used for validation.
+            numbers: Train on the numbers 10 to 99, tiled from two digits: 5,000 training, 100
+                validation and 1,000 test images of each. It needs `new_classes: 90`. For classes of
+                your own, leave it off and put their IDX files in `paths.data`.
+        """
+
         channels: PositiveInt = 256
         kernel: PositiveInt = 9
         strides: tuple[PositiveInt, PositiveInt] = (1, 2)
-        primary: PositiveInt = 32  # capsules at each position
+        primary: PositiveInt = 32
         classes: PositiveInt = 10
-        new_classes: NonNegativeInt = 0  # a further routed layer, with a decoder of its own
+        new_classes: NonNegativeInt = 0
         capsule_size: PositiveInt = 16
         stddev: PositiveFloat = 0.01
         rounds: PositiveInt = 3
         decoder: list[PositiveInt] = Field([512, 1024])
         reconstruction: Literal["mse", "cross_entropy"] = "mse"
-        reconstruction_weight: float = Field(0.392, ge=0)  # 0 leaves the decoder out
+        reconstruction_weight: float = Field(0.392, ge=0)
         top_k: list[PositiveInt] = Field([2, 5])
         held_out: NonNegativeInt = 5000
         numbers: bool = False

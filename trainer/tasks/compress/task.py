@@ -37,20 +37,63 @@ class Coded:
 
 
 class Compress(Task):
+    """Learned image compression, after Mentzer et al. (CVPR 2018).
+
+    An autoencoder's latent is masked by an importance map and rounded to learned centres. A masked
+    3-D context model, on an optimizer of its own, prices each symbol in bits. Training takes random
+    crops, and evaluation whole images.
+
+    It scores `bpp`, `psnr` and `ms_ssim`, whose window shrinks for small images. It draws `input`,
+    `output` and `heatmap`, with histograms of the `centres` and the `latent`. `predict` writes each
+    decoded image as a PNG, and its bpp in predictions.csv.
+
+    `<codec>_psnr_gain` and `<codec>_ms_ssim_gain` say how far the split's mean score lies above a
+    codec's mean curve, at the split's mean bpp. Curves span 0.1 to 1.4 bpp, where more than 99% of
+    the images reach; elsewhere the gain is NaN. For a codec that `codecs` does not offer,
+    `paths.<split>_curves` names a folder, or a folder of folders, called after the codec. It has an
+    <image>_out.csv for each image, with no header and the columns quality, bpp, SSIM, MS-SSIM and
+    PSNR.
+
+    Differences from the original: the hinge on the rate applies to each image and not to the
+    batch's mean, so the mean settles below the target. The context model's logits have no ReLU. The
+    rate is the model's estimate, and no bit stream is written. The six epochs of the shipped config
+    are this project's choice.
+    """
+
     class Params(Task.Params):
-        channels: PositiveInt = 32  # of the latent
+        """Hyperparameters.
+
+        Attributes:
+            channels: Of the latent, which has an eighth of the image's height and width.
+            centres: The values to which the latent is rounded.
+            target_entropy: Bits for each symbol. The nominal bpp is `channels` times this over 64.
+            rate_weight: Of the entropy above the target.
+            distortion: 5000 * (1 - MS-SSIM), the MSE of pixels from 0 to 255, or 100 - PSNR.
+            width: The trunk's channels.
+            groups: The trunk's groups of residual units.
+            units: Residual units in each group.
+            context_width: The context model's channels.
+            weight_decay: Of the autoencoder's kernels alone.
+            crop: The side of a training crop.
+            codecs: To compare with. Pillow measures them, JPEG with full chroma and without its
+                header.
+            samples: For a split without a path, use eleven photographs from scikit-image: seven to
+                train on, turned and with their colours swapped, two to validate and two to test.
+        """
+
+        channels: PositiveInt = 32
         centres: int = Field(6, ge=2)
-        target_entropy: NonNegativeFloat = 0.4  # bits for each symbol
+        target_entropy: NonNegativeFloat = 0.4
         rate_weight: NonNegativeFloat = 500
         distortion: Literal["ms_ssim", "mse", "psnr"] = "ms_ssim"
         width: int = Field(128, ge=2)
         groups: NonNegativeInt = 5
-        units: PositiveInt = 3  # in each group
+        units: PositiveInt = 3
         context_width: PositiveInt = 24
-        weight_decay: NonNegativeFloat = 0.005  # of the autoencoder's kernels alone
+        weight_decay: NonNegativeFloat = 0.005
         crop: PositiveInt = 160
-        codecs: list[Literal["jpeg", "webp"]] = Field([])  # to compare with
-        samples: bool = False  # without paths.data, use the sample photographs
+        codecs: list[Literal["jpeg", "webp"]] = Field([])
+        samples: bool = False
 
     def build(self) -> None:
         p = self.params

@@ -19,6 +19,21 @@ _SLOPE = 0.1
 
 
 class NetworkParams(Task.Params):
+    """The architecture. Its four variants have the parameter counts that tfoptflow publishes.
+
+    Those are 4,705,064 plain, 6,774,064 residual, 9,374,274 dense, and 14,079,050 with both.
+
+    Attributes:
+        channels: Of each pyramid level, from level 1 at half size.
+        finest_level: The last level that estimates flow.
+        search_range: The cost volume's reach, in a level's pixels.
+        estimator: The channels of its convolutions.
+        context: Those of the context network; [] for none. Dilations double, and the last is 1.
+        dense: Each estimator layer also passes on its input.
+        residual: A context network at every level, not only the finest.
+        normalize: Centre and scale the features before the cost volume.
+    """
+
     channels: list[PositiveInt] = Field([16, 32, 64, 96, 128, 196], min_length=1)
     finest_level: PositiveInt = 2
     search_range: PositiveInt = 4

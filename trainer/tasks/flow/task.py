@@ -22,7 +22,45 @@ _SINTEL_SPLITS = {f"sintel-{name}": name for name in folders.SINTEL_PASSES}
 
 
 class Flow(Task):
+    """PWC-Net, after Sun, Yang, Liu and Kautz (2018). Frames of any size are padded.
+
+    Data:
+        FlyingChairs: `paths.data` has data/NNNNN_img1.ppm, _img2.ppm and _flow.flo, and
+            FlyingChairs_train_val.txt beside data/.
+        Sintel: training/{clean,final}/SCENE/frame_NNNN.png and training/flow/SCENE/frame_NNNN.flo.
+            Fine-tuning reads both passes from `paths.data`, and validates on the 1st, 9th and 17th
+            scene. The splits `sintel-clean` and `sintel-final` have every scene of `paths.sintel`.
+        The split `frames`: PNG, PPM or JPEG images in any sub-folders of `paths.frames`. Each is
+            paired with the next in its folder, and 9.png comes before 10.png.
+
+    `epe` is the mean end-point error in pixels, and `zero_flow_epe` that of predicting no motion.
+    Unknown flow (NaN, or above 1e9) counts in neither, nor in the loss. `predict` writes a numbered
+    .flo for each pair, and predictions.csv names each one's first frame. A .flo may have 2**27
+    pixels.
+
+    The picture `frames` has frame 1, frame 2, and frame 2 warped back by the estimate. `flows` has
+    the true flow and the estimate: the hue is the direction, white is no motion, and black is
+    unknown.
+
+    Differences from tfoptflow: the robust power is taken for each example, not of the batch's mean.
+    Weight decay leaves out the biases. The flow's upsamplers start as bilinear doubling. Sintel is
+    split by scene, so that none is in both splits. FlyingThings3D and KITTI are not read.
+    `normalize`, which the small config turns on, is an addition.
+    """
+
     class Params(NetworkParams):
+        """Hyperparameters, besides those of `NetworkParams`.
+
+        Attributes:
+            loss: `robust` is (L1 + 0.01) ** 0.4 at each level.
+            level_weights: Of each level's loss, coarsest first.
+            dataset: `photographs` are scikit-image's, under synthetic affine motion.
+            crop: Height and width in training.
+            augment: Each half of the time: two flips, and a shift of frame 2 and a zoom, both of up
+                to 5%.
+            workers: Processes that read files, for each rank.
+        """
+
         loss: Literal["multiscale", "robust"] = "multiscale"
         level_weights: list[NonNegativeFloat] = Field([0.32, 0.08, 0.02, 0.01, 0.005])
         dataset: Literal["chairs", "sintel", "photographs"] = "chairs"
