@@ -49,14 +49,15 @@ def evaluate(
     overrides: Overrides = None,
     checkpoint: Choice = None,
     split: Annotated[
-        str | None, Option(metavar="NAME", help="The data to score.", show_default="validation")
+        str | None,
+        Option(metavar="NAME", help="Any split that the task knows.", show_default="validation"),
     ] = None,
-    all_: Annotated[bool, Option("--all", help="Score every checkpoint.")] = False,
+    all_: Annotated[bool, Option("--all", help="Evaluate every checkpoint.")] = False,
     every: Annotated[
-        int | None, Option(metavar="K", min=1, help="Score every K-th checkpoint and the last.")
+        int | None, Option(metavar="K", min=1, help="Evaluate every K-th checkpoint and the last.")
     ] = None,
     watch: Annotated[
-        bool, Option("--watch", help="Score checkpoints as they come, until the run ends.")
+        bool, Option("--watch", help="Evaluate checkpoints as they come, until the run ends.")
     ] = False,
     per_example: Annotated[
         bool, Option("--per-example", help="Also write a CSV with a row for each example.")
@@ -64,13 +65,18 @@ def evaluate(
     name: Annotated[
         str | None,
         Option(
-            "--name", metavar="NAME", help="The folder in evaluations/.", show_default="the split"
+            "--name",
+            metavar="NAME",
+            help="The folder in evaluations/.",
+            show_default="the split, with a hash if overrides change the data",
         ),
     ] = None,
-    reset: Annotated[bool, Option("--reset", help="Set the earlier scores aside first.")] = False,
+    reset: Annotated[
+        bool, Option("--reset", help="Move the earlier scores to set-aside/, and evaluate again.")
+    ] = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Score a run's checkpoints, also while it trains."""
+    """Evaluate a run's checkpoints, also while it trains."""
     if all_ or watch:
         every = every or 1
     if every and checkpoint:

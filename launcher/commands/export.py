@@ -45,7 +45,7 @@ def export(
         str | None, Option(metavar="NAME", help="The data that shows the inputs' shapes.")
     ] = None,
 ) -> None:
-    """Save a checkpoint as a SavedModel or a .keras file."""
+    """Export a checkpoint for inference, as a SavedModel or a .keras file."""
     run, checkpoint = RunFolder.existing(path), checkpoint or "latest"
     job = job_for(run, overrides or [])
     given = None if out is None else Path(os.path.abspath(os.path.expanduser(out)))
@@ -74,7 +74,7 @@ def export(
         partial.rename(target)
     for note in answer.notes:
         tell(note)
-    average = "the moving average of " if answer.averaged else ""
+    average = "the EMA weights of " if answer.averaged else ""
     say(f"exported {average}step {answer.step} to {short(target)}")
     say(table((_keras_rows if as_keras else _saved_model_rows)(json.dumps(str(target)), answer)))
 

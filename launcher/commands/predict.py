@@ -45,7 +45,7 @@ def predict(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Write a checkpoint's predictions, in the order of the input."""
+    """Run batch inference with a checkpoint, and write the predictions in input order."""
     run, checkpoint = RunFolder.existing(path), checkpoint or "latest"
     job = job_for(run, [*(overrides or ()), *target.overrides()])
     config = job.loaded.config

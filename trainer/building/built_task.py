@@ -66,7 +66,8 @@ class BuiltTask:
         if self.synchronised and self.accumulates:
             raise loaded.document.error(
                 ("train", "max_micro_batch"),
-                "synchronised batch norm needs the whole batch at once, so it cannot accumulate",
+                "gradient accumulation cannot be combined with synchronised batch normalisation, "
+                "which needs the whole batch at once",
             )
         self.state = State(inventory.weights)
         freezing = Freezing(loaded, inventory)

@@ -73,7 +73,9 @@ def _fed_back(key: str, built: BuiltTask) -> str:
     # Spectral normalisation, for one, assigns to a kernel.
     trained = built.inventory.weights[key].trainable
     remedy = (
-        "do not accumulate, or update it" if trained else "update it in a WholeBatch's function or"
+        "avoid gradient accumulation, or update it"
+        if trained
+        else "update it in a WholeBatch's function or"
     )
     return (
         f"loss() both updates and uses {key}, once for each rank and micro-batch, so {_HARM}; "

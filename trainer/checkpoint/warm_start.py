@@ -62,7 +62,7 @@ def warm_start(
     step = stored.step if settings.step and stored.step else 0
     averaged = isinstance(stored, CheckpointReader) and stored.averaged
     say(
-        f"starting from {'the moving average in ' if averaged else ''}{stored.title}, "
+        f"starting from {'the EMA weights in ' if averaged else ''}{stored.title}, "
         f"at step {step}, with {'its' if settings.optimizer else 'a fresh'} optimizer"
     )
     ours = {name: tuple(weight.shape) for name, weight in inventory.weights.items()}

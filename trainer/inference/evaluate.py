@@ -142,7 +142,7 @@ def evaluate(
         results.expect(describe_data(config, split) | {"examples": built.feed.count})
         queue = CheckpointQueue(run, config, results, selection, watch)
         part = f"the first {scorer.count:,} of " if scorer.count < built.feed.count else ""
-        average = ", with the moving average" if config.train.moving_average else ""
+        average = ", with the EMA weights" if config.train.moving_average else ""
         opening = f"scoring {part}{built.feed.count:,} {split} examples{average}"
         for text in scoring_warnings(scorer):
             warn(text)

@@ -60,7 +60,7 @@ def predict(
 
     with closing(open_chosen(run, config, choice)) as checkpoint:
         built.load(checkpoint)
-    average = "the moving average of " if checkpoint.averaged else ""
+    average = "the EMA weights of " if checkpoint.averaged else ""
     opening = f"predicting {count:,} {split} examples with {average}step {checkpoint.step}"
     print(*changed_source(run, config), opening, sep="\n")
     target = out or folder.path / run.checkpoint(checkpoint.step).name
