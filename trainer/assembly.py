@@ -91,8 +91,8 @@ def assemble(loaded: Loaded, runtime: Runtime, claim: Claim) -> Training:
         config.train, controller.progress, examples
     ):
         claim.warn(
-            f"the rate is 0 after the schedule's span of {config.train.schedule.span}, so the "
-            f"rest of train.length ({config.train.length}) learns nothing; lengthen "
+            f"the learning rate is 0 after the schedule's span of {config.train.schedule.span}, "
+            f"so the rest of train.length ({config.train.length}) learns nothing; lengthen "
             "train.schedule.span, with `resume --amend` if the run has begun"
         )
     batches = training_batches(built, runtime, saved.position, saved.step, controller.tolerance)

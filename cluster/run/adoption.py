@@ -30,7 +30,7 @@ def adopt(folder: RunFolder, warn: Callable[[str], None]) -> int | None:
                     adopted = step
         except DamagedRecord as error:
             place = shutil.move(rescue.path, folder.new_set_aside("rescue"))
-            warn(f"{error}; this rescued state is not used, and was moved to {place}")
+            warn(f"{error}; this emergency checkpoint is not used, and was moved to {place}")
         else:
             shutil.rmtree(rescue.path, ignore_errors=True)
     return adopted

@@ -36,9 +36,9 @@ def mend_record(folder: RunFolder, config: Config, warn: Warn) -> RunRecord:
         problem += f", and was moved to {folder.move_aside(folder.record, 'damaged')}"
     if folder.checkpoint_steps():
         checked = (
-            "the mathematics matches the run's saved config, but the example counts are unchecked"
+            "the settings match the run's saved config, but the example counts are unchecked"
             if run
-            else "nothing is left to check the mathematics or the example counts against"
+            else "nothing is left to check the settings or the example counts against"
         )
         warn(f"{problem}; {checked}")
         (run or own).write(folder.record)

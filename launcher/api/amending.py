@@ -58,7 +58,9 @@ class Amending:
             return None
         before = self._config()
         if before.task == SCRIPT:
-            raise UsageError("only a task's run can be amended; a script sets its rate and batch")
+            raise UsageError(
+                "only a task's run can be amended; a script sets its own hyperparameters"
+            )
         config = self._config(*words)
         if self._course is None:
             raise UsageError(
@@ -97,7 +99,8 @@ class Amending:
                 if key.endswith(".optimizer") and key not in was
             ]
             raise UsageError(
-                "only the rate, schedule, clipping, decay and batch size can be amended, and not:\n"
+                "only the learning rate, schedule, gradient clipping, weight decay and batch size "
+                "can be amended, and not:\n"
                 + "".join(f"  {line}\n" for line in difference(one, other))
                 + "".join(whole)
                 + self._new_run(config, words)
@@ -124,8 +127,8 @@ class Amending:
         examples = run.examples.get("train") if run else None
         if examples and config.train.is_spent(start.step, Fraction(start.position, examples)):
             raise UsageError(
-                f"the rate is 0 after the schedule's span of {config.train.schedule.span}, so the "
-                f"run would learn nothing from step {start.step} on; also amend "
+                f"the learning rate is 0 after the schedule's span of {config.train.schedule.span},"
+                f" so the run would learn nothing from step {start.step} on; also amend "
                 "train.schedule.span to a longer one, or train.schedule.name to constant"
             )
         draws = start.values.get("sampling", {}).get("draws", "")  # whose wording is frozen

@@ -31,7 +31,7 @@ _MAX_LINE = 1 << 20
 
 
 def status(run: RunPath, as_json: AsJson = False) -> None:
-    """Show a run's state, scores and, if it failed, the verdict."""
+    """Show a run's state, metrics and, if it failed, the rank at fault and the cause."""
     found = control.status(RunFolder.existing(run))
     for warning in found.get("warnings", ()):
         tell(f"warning: {warning}")
@@ -40,8 +40,10 @@ def status(run: RunPath, as_json: AsJson = False) -> None:
 
 def logs(
     run: RunPath,
-    follow: Annotated[bool, typer.Option("-f", "--follow", help="Until the run ends.")] = False,
-    rank: Annotated[int, typer.Option("--rank", min=0, help="Whose output.")] = 0,
+    follow: Annotated[
+        bool, typer.Option("-f", "--follow", help="Keep printing until the run ends.")
+    ] = False,
+    rank: Annotated[int, typer.Option("--rank", min=0, help="The rank whose log to show.")] = 0,
 ) -> None:
     """Show one rank's full output."""
     folder = RunFolder.existing(run)
@@ -81,14 +83,14 @@ def stop(
     run: RunPath,
     wait: Annotated[bool, typer.Option(help="Return only when the job has ended.")] = True,
 ) -> None:
-    """Have a run save and end. It can be resumed, but will not continue by itself."""
+    """Save a checkpoint and end the job. The run can be resumed, but is not requeued."""
     control.stop(RunFolder.existing(run), wait)
 
 
 def runs(
     root: Annotated[Path | None, typer.Argument(help="Where to look.", show_default="runs")] = None,
     as_json: AsJson = False,
-    sizes: Annotated[bool, typer.Option("--sizes", help="Show what each takes on disk.")] = False,
+    sizes: Annotated[bool, typer.Option("--sizes", help="Show each run's disk usage.")] = False,
     mean_over: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY,...", help="Average runs that differ only in these settings."),

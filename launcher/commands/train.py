@@ -41,7 +41,7 @@ def _training_command(purpose: str, queued: bool) -> Command:
         dry_run: DryRun = False,
         smoke: Annotated[
             bool,
-            typer.Option("--smoke", help="Try it all for a few steps, in a throwaway folder."),
+            typer.Option("--smoke", help="Smoke test: a few steps, in a temporary run folder."),
         ] = False,
     ) -> None:
         target = replace(target, submit=queued)
@@ -53,14 +53,17 @@ def _training_command(purpose: str, queued: bool) -> Command:
         job = replace(training_job(config, overrides, run_dir), fresh=fresh)
         raise typer.Exit(run_job(job, target, dry_run))
 
-    own_command = "In place of CONFIG, `-- COMMAND ...` starts any Horovod or MPI program."
+    own_command = "In place of CONFIG, `-- COMMAND ...` starts any Horovod, MPI or PyTorch program."
     train.__doc__ = f"{purpose}\n\n{own_command}"
     return placed(SLURM if queued else LOCAL | HOROVODRUN)(train)
 
 
-run = _training_command("Train here, through mpirun. The same command again resumes.", queued=False)
+run = _training_command(
+    "Train on this host, over ssh or in the current allocation. The same command again resumes.",
+    queued=False,
+)
 submit = _training_command(
-    "Train as a Slurm job, which continues by itself after a time limit.", queued=True
+    "Train as a Slurm job, which requeues itself after a time limit or preemption.", queued=True
 )
 
 
@@ -71,20 +74,24 @@ def resume(
     overrides: Overrides = None,
     start: Annotated[
         str | None,
-        typer.Option("--from", metavar="STEP|best", help="Go back; later work is set aside."),
+        typer.Option(
+            "--from",
+            metavar="STEP|best",
+            help="Roll back to this checkpoint; later ones are set aside.",
+        ),
     ] = None,
     amend: Annotated[
         list[str] | None,
         typer.Option(
             metavar="key=value",
-            help="Change the rate, schedule, clipping, decay or batch size from this step on. "
-            "May be repeated.",
+            help="Change a hyperparameter from this step on: the learning rate, schedule, gradient "
+            "clipping, weight decay or batch size. May be repeated.",
             autocompletion=completion.keys,
         ),
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Go on with a run, where it last ran unless told otherwise."""
+    """Resume a run from its last checkpoint, by default on the hosts or cluster it last used."""
     job, target = resumed_job(
         RunFolder.existing(run), overrides or [], target, start, dry_run, amendments=amend or []
     )

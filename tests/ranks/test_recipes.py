@@ -135,8 +135,8 @@ def test_patience_leaves_out_the_validation_at_the_end_of_a_shorter_length(runs)
 
 
 def test_steps_after_the_rate_has_fallen_to_0_draw_a_warning(runs):
-    assert "the rate is 0 after the schedule's span of 3 epochs" in runs["linear"].said
-    assert "the rate is 0" not in runs["fine-tuned"].said
+    assert "learning rate is 0 after the schedule's span of 3 epochs" in runs["linear"].said
+    assert "learning rate is 0" not in runs["fine-tuned"].said
 
 
 def test_a_rescue_after_the_thaw_has_the_statistics_and_the_plateau(tmp_path):

@@ -108,7 +108,7 @@ def test_a_damaged_rescue_is_set_aside_for_the_last_checkpoint(trainings, rescue
     tensors = rescued / "state.safetensors"
     tensors.write_bytes(tensors.read_bytes()[:-1] + b"?")
     result = trainings.assert_ends_unbroken(run, 7)
-    assert "this rescued state is not used" in result.stdout
+    assert "this emergency checkpoint is not used" in result.stdout
     assert list(run.path.glob("set-aside/*-rescue/*/checkpoints/step-000000010"))
     assert run.status()["steps_redone"] == 3
 

@@ -146,7 +146,8 @@ def test_a_command_that_raises_a_usage_error_late_keeps_its_results_and_its_log(
 def test_a_command_is_refused_the_folder_of_a_training_run(tmp_path):
     run = shutil.copytree(FIXTURES / "format-1", tmp_path / "run")
     before = contents(run)
-    assert "mathematics" in ringleader("run", "--run-dir", run, "--", "true").expect(2).stderr
+    refused = ringleader("run", "--run-dir", run, "--", "true").expect(2)
+    assert "its settings changed" in refused.stderr
     assert contents(run) == before
 
 
