@@ -134,6 +134,7 @@ Switch = Annotated[bool | Literal["auto"], BeforeValidator(_one_message_for_thre
 Free = Annotated[Any, AfterValidator(_plain)]
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_a_truth_value)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_a_truth_value)]
 

@@ -17,6 +17,7 @@ from ringleader.configs.fields import (
     Free,
     Interval,
     Megabytes,
+    Number,
     Offset,
     OneOrMany,
     OrEmpty,
@@ -144,6 +145,7 @@ class Validate(Section):
     patience: Count | None = setting(
         None, "Early stopping, after this many validations without improvement."
     )
+    target: Number | None = setting(None, "Stop early once `metric` has reached this value.")
     batch_size: Count | None = setting(
         None, "Global, also for tests. By default `train.batch_size`."
     )

@@ -66,10 +66,10 @@ def refuse_unless_latest(
             if (saved := read_config(folder).config) and saved.train.length != config.train.length:
                 words.insert(0, f"train.length={config.train.length}")
             offer += (
-                "\nTo go on in this run with the change:\n"
+                "\nTo continue this run with the change:\n"
                 f"  ringleader resume {path} {shlex.join([*words, *typed])}"
             )
-    refuse_changes(folder, "mathematics", difference(*comparable(course.latest, own)), offer)
+    refuse_changes(folder, "settings", difference(*comparable(course.latest, own)), offer)
 
 
 def amended_by(folder: RunFolder, course: Course, config: Config, step: int, at: int) -> Course:
@@ -117,7 +117,7 @@ def has_no_step_left(run: RunRecord, config: Config, at: Manifest) -> bool:
     if "train" in run.examples:
         done["epochs"] = Fraction(at.position, run.examples["train"])
     long_enough = done.get(length.unit, 0) >= length.amount
-    return long_enough or ScoreHistory(at.values).out_of_patience(config.validation)
+    return long_enough or ScoreHistory(at.values).ends_the_run(config.validation)
 
 
 def is_complete(folder: RunFolder, config: Config) -> bool:

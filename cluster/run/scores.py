@@ -19,6 +19,11 @@ def rank_key(rule: Validate, step: int, scores: Mapping[str, float]) -> tuple[fl
     return None if math.isnan(value) else (_SIGNS[rule.mode] * value, step)
 
 
+def meets_target(rule: Validate, value: float) -> bool:
+    """A NaN never does."""
+    return rule.target is not None and _SIGNS[rule.mode] * (value - rule.target) <= 0
+
+
 class _Score(NamedTuple):
     value: float
     step: int
@@ -70,6 +75,16 @@ class ScoreHistory:
         if math.isnan(series.last.value):
             return None
         return bisect_left(series.leaders[rule.mode], series.last.signed(rule.mode))
+
+    def ends_the_run(self, rule: Validate) -> bool:
+        return self.reached_target(rule) or self.out_of_patience(rule)
+
+    def reached_target(self, rule: Validate) -> bool:
+        """Whether any score so far has."""
+        if (series := self._series.get(rule.metric)) is None:
+            return False
+        best = [score.signed(rule.mode) for score in series.leaders[rule.mode][:1]]
+        return any(meets_target(rule, score.value) for score in (*best, series.last))
 
     def out_of_patience(self, rule: Validate) -> bool:
         series = self._series.get(rule.metric)

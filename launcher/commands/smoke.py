@@ -51,6 +51,7 @@ def shortened(config: Config) -> list[str]:
     settings |= {
         "train.length": STEPS,
         "log.every": 1,
+        "validate.target": "null",
         "validate.examples": min(few, config.validation.examples or few),
         "test.examples": min(few, config.test.examples or few),
         "resources.max_restarts": 0,

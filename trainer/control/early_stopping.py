@@ -1,4 +1,4 @@
-"""The validation scores so far: how each ranks, whether patience has run out, and plateaus."""
+"""The validation scores so far: how each ranks, whether they end the run early, and plateaus."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ class EarlyStopping:
         self._saved_plateaus = saved.get("plateaus", {})
         self._plateaus: Mapping[str, Plateau] = {}
         self._progress: TrainingProgress | None = None
-        self.triggered = self._history.out_of_patience(rule)
+        self.triggered = self._history.ends_the_run(rule)
 
     def drive(self, plateaus: Mapping[str, Plateau], progress: TrainingProgress) -> None:
         """These, by objective, go on from their saved state, and hear of the scores to come."""
@@ -29,6 +29,8 @@ class EarlyStopping:
 
     @property
     def reason(self) -> str:
+        if self._history.reached_target(self._rule):
+            return f"{self._rule.metric} reached the target of {self._rule.target:g}"
         return f"early stopping after {self._rule.patience} validations without a new best"
 
     def add(self, step: int, scores: Row, at_end: bool = False) -> int | None:
@@ -44,7 +46,7 @@ class EarlyStopping:
         if regular:
             for plateau in self._plateaus.values():
                 plateau.add(step, scores[metric] * (1 if self._rule.mode == "min" else -1))
-        self.triggered = self._history.out_of_patience(self._rule)
+        self.triggered = self._history.ends_the_run(self._rule)
         return self._history.place(self._rule)
 
     def state(self) -> dict[str, Any]:

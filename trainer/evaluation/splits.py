@@ -46,5 +46,10 @@ def make_splits(
             hint = suggestion(rule.metric, [*means, *whole])
             raise loaded.document.error(("validate", "metric"), f"no such metric; {hint}")
     elif rule.patience:
-        raise loaded.document.error(("validate", "patience"), "nothing is validated")
+        raise loaded.document.error(
+            ("validate", "patience"), "early stopping needs validation, but nothing is validated"
+        )
+    elif rule.target is not None:
+        problem = "nothing is validated; give the task a validation split, or set validate.splits"
+        raise loaded.document.error(("validate", "target"), problem)
     return splits
