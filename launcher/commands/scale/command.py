@@ -1,6 +1,7 @@
-"""Running the unmeasured jobs of a scaling study, in turn or through a queue."""
+"""Running the jobs that a scaling study lacks, in turn or through a queue."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +9,10 @@ import typer
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import TrainRequest
+from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
 from ringleader.cluster.supervision.verdict import describe
+from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.configs.units import counted
 from ringleader.launcher.api import control
@@ -25,10 +28,17 @@ from ringleader.launcher.commands.options import (
     placed,
     without,
 )
+from ringleader.launcher.commands.scale.efficiency import Efficiency
 from ringleader.launcher.commands.scale.plan import Mode, Study, Trial, parse_sizes
+from ringleader.launcher.commands.scale.to_target import running
+from ringleader.launcher.commands.scale.to_target.design import DEFAULT_SEEDS, Design
+from ringleader.launcher.commands.scale.to_target.estimates import time_to_target
+from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, Training, Trainings
 from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
 from ringleader.launcher.target import Target
+
+_to_target = partial(typer.Option, rich_help_panel="Time to a target")
 
 
 @placed(without(ANYWHERE, "ranks", "nodes", "after"))
@@ -40,77 +50,152 @@ def scale(
     ],
     overrides: Overrides = None,
     mode: Annotated[
-        Mode, typer.Option(case_sensitive=False, help="Keep each rank's batch, or the global one.")
-    ] = Mode.WEAK,
+        Mode | None,
+        typer.Option(
+            case_sensitive=False,
+            show_default="weak",
+            help="Weak scaling keeps each rank's batch, strong scaling the global batch.",
+        ),
+    ] = None,
     steps: Annotated[int, typer.Option(min=1, help="Timed steps in each job.")] = 50,
     warmup: Annotated[int, typer.Option(min=1, help="Steps before them.")] = 10,
     repeats: Annotated[int, typer.Option(min=1, max=100, help="Jobs for each count.")] = 3,
+    efficiency: Efficiency = None,
+    score: Annotated[
+        str | None,
+        _to_target(
+            "--target",
+            metavar="METRIC=VALUE",
+            help="Also train to this validation score, such as accuracy=0.9, at several batch "
+            "sizes, and find the time and cost to it for each rank count.",
+        ),
+    ] = None,
+    batch_sizes: Annotated[
+        str | None,
+        _to_target(
+            metavar="128,512,2048",
+            help="The global batch sizes to train at.",
+            show_default="4 or 5 that span the study's",
+        ),
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        _to_target(
+            min=1, max=100, help="Trainings at each batch size.", show_default=str(DEFAULT_SEEDS)
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The study's folder.", show_default="in runs")
     ] = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Measure how a config scales. The same command again does what is missing."""
+    """Measure how a config scales. The same command again does what is missing.
+
+    In place of CONFIG, `-- python train.py` times the first fit of a Keras script that uses
+    RunCallback.
+    """
+    if score is None and (batch_sizes is not None or seeds):
+        raise UsageError("--batch-sizes and --seeds need --target, such as --target accuracy=0.9")
     source = (config, *(overrides or ()), *target.overrides())
     loaded = load(config, source[1:])
-    loaded.check_task_file()
     study = Study(loaded, source, target, parse_sizes(sizes), mode, warmup, steps, repeats, out)
-    raise typer.Exit(_run(study, fresh, dry_run))
+    design = None if score is None else Design.of(study, score, batch_sizes, seeds)
+    raise typer.Exit(_run(study, design, efficiency, fresh, dry_run))
 
 
-def _run(study: Study, fresh: bool, dry_run: bool) -> Exit:
+def _run(
+    study: Study, design: Design | None, efficiency: float | None, fresh: bool, dry_run: bool
+) -> Exit:
     trials = study.trials()
     study.refuse_if_foreign()
     if not fresh:
         study.refuse_other_terms()
+    if design and not fresh:
+        design.refuse_other_scoring(study)
+    trainings = Trainings(study, design, trials[0]) if design else None
     due = [trial for trial in trials if fresh or trial.measurement is None]
+    to_train = (trainings.runs if fresh else trainings.unfinished()) if trainings else []
+    cost = running.cost(trainings, to_train, timed=not fresh) if trainings else []
     if dry_run:
-        _show(study, due)
+        _show(study, due, cost)
+        if trainings and to_train:
+            say(running.render(trainings, to_train))
         return Exit.FINISHED
-    if fresh:
-        for trial in trials:
-            control.refuse_if_active(trial.job.folder)
+    for line in cost:
+        tell(line)
     waiting = [trial for trial in due if not control.is_active(trial.job.folder)]
-    # The smallest and the largest job are the ones that a host or a site may refuse.
-    by_size = {trial.ranks: trial for trial in waiting}
-    for ranks in sorted({min(by_size), max(by_size)}) if waiting else ():
-        backend_for(by_size[ranks].target).check(by_size[ranks].job)
-    if waiting and study.target.queued:
-        training = replace(waiting[0].job, request=TrainRequest(), fresh=True)
-        backend_for(waiting[0].target).check(training)
+    idle = [run for run in to_train if not control.is_active(run.job.folder)]
+    _check(study, trials, waiting, fresh)
+    if trainings and idle:
+        running.check(trainings, idle, fresh)
     if fresh and (old := study.set_aside()):
         say(f"the old study is now {short(old)}")
 
     tell(f"{len(trials)} jobs: {len(trials) - len(due)} measured, {len(due)} to do")
-    code = _queued(study, due, waiting) if study.target.queued else _in_turn(study, due)
-    if any(trial.measurement for trial in trials):
-        from ringleader.launcher.commands.scale.output import publish
-
-        say(f"\n{publish(study, trials)}")
-    if code != Exit.USAGE and not all(trial.measurement for trial in trials):
+    if study.target.queued:
+        _submit(study, waiting)
+        for run in idle:
+            _tell_if_unfinished(run)
+        if trainings:
+            running.submit(trainings, idle)
+        code = _wait(due, to_train) if study.target.wait else Exit.FINISHED
+    else:
+        code = _in_turn(study, due)
+        if trainings and code in (Exit.FINISHED, Exit.FAILED) and trials[0].measurement:
+            if due and idle:
+                tell(running.bound(trainings, idle, timed=True))
+            code = running.in_turn(trainings, idle) or code
+    _publish(study, trials, efficiency)
+    lacking = not all(trial.measurement for trial in trials)
+    if code != Exit.USAGE and (lacking or (trainings and trainings.unfinished())):
         say("\nthe same command again collects the results, and does only what is missing")
     return code
 
 
-def _show(study: Study, due: list[Trial]) -> None:
+def _check(study: Study, trials: list[Trial], waiting: list[Trial], fresh: bool) -> None:
+    if fresh:
+        trained = map(RunFolder, sorted(study.folder.glob(f"{FOLDER}/batch-*")))
+        for folder in (*(trial.job.folder for trial in trials), *trained):
+            control.refuse_if_active(folder)
+    # The smallest and the largest job are the ones that a host or a site may refuse.
+    by_size = {trial.ranks: trial for trial in waiting}
+    for ranks in sorted({min(by_size), max(by_size)}) if waiting else ():
+        backend_for(by_size[ranks].target).check(by_size[ranks].job)
+    if waiting and study.target.queued and not study.of_script:
+        training = replace(waiting[0].job, request=TrainRequest(), fresh=True)
+        backend_for(waiting[0].target).check(training)
+
+
+def _publish(study: Study, trials: list[Trial], efficiency: float | None) -> None:
+    """With the study's last target, so that a command without --target drops no result."""
+    if any(trial.measurement for trial in trials):
+        from ringleader.launcher.commands.scale.output import publish
+
+        design = Design.last_of(study)
+        target = partial(time_to_target, Trainings(study, design, trials[0])) if design else None
+        say(f"\n{publish(study, trials, efficiency, target)}")
+
+
+def _show(study: Study, due: list[Trial], more: list[str]) -> None:
     """Comments, and then each size's command or script."""
     sizes = {trial.ranks: trial for trial in reversed(due)}
     rows, hours = [["ranks", "batch", "jobs"]], [0.0, 0.0]
     for ranks, trial in sorted(sizes.items()):
         jobs = sum(other.ranks == ranks for other in due)
-        rows.append([str(ranks), str(study.batch_size(ranks)), str(jobs)])
+        batch = "the script's" if study.of_script else str(study.batch_size(ranks))
+        rows.append([str(ranks), batch, str(jobs)])
         if trial.target.queued:
             quote = scheduler_for(trial.target).quote(trial.job, jobs)
             rows[0][3:] = ["nodes", "cost"]
             rows[-1] += [str(quote.nodes), quote.cost]
             node_hours = (quote.seconds or 0) / 3600 * quote.nodes * jobs
             hours = [hours[0] + node_hours * quote.gpus_per_node, hours[1] + node_hours]
-    lines = [f"{study.mode} scaling, {study.warmup} + {study.steps} steps in each job"]
+    lines = [f"{study.title}, {study.warmup} + {study.steps} steps in each job"]
     lines += table(rows).splitlines()
     if study.target.queued:
         lines.append(f"in all at most {hours[0]:,.2f} GPU-hours and {hours[1]:,.2f} node-hours")
-    say("\n".join(f"# {line}" for line in lines))
+    say("\n".join(f"# {line}" for line in (*lines, *more)))
     for _, trial in sorted(sizes.items()):
         run_job(trial.job, trial.target, dry_run=True)
 
@@ -138,33 +223,52 @@ def _in_turn(study: Study, due: list[Trial]) -> Exit:
     return Exit.FAILED if failed else Exit.FINISHED
 
 
-def _queued(study: Study, due: list[Trial], waiting: list[Trial]) -> Exit:
+def _submit(study: Study, waiting: list[Trial]) -> None:
     study.record_terms()
     for trial in waiting:
         _tell_of_failure(trial)
         say(f"\n{_label(trial)}:")
         run_job(trial.job, trial.target)
-    if not study.target.wait:
-        return Exit.FINISHED
+
+
+def _wait(due: list[Trial], to_train: list[Training]) -> Exit:
     try:
         for trial in due:
-            watch = control.Watch(trial.job.folder)
-            while watch.is_active():
-                watch.pause()
+            _wait_for(trial.job.folder)
             _tell_of_failure(trial)
+        for run in to_train:
+            _wait_for(run.job.folder)
+            _tell_if_unfinished(run)
     except KeyboardInterrupt:
-        for trial in reversed(due):
-            if control.is_active(trial.job.folder):
-                control.stop(trial.job.folder, wait=False)
+        for job in reversed([*(x.job for x in due), *(x.job for x in to_train)]):
+            if control.is_active(job.folder):
+                control.stop(job.folder, wait=False)
         return Exit.STOPPED
-    return Exit.FINISHED if all(trial.measurement for trial in due) else Exit.FAILED
+    done = all(trial.measurement for trial in due) and all(run.is_over() for run in to_train)
+    return Exit.FINISHED if done else Exit.FAILED
+
+
+def _wait_for(folder: RunFolder) -> None:
+    watch = control.Watch(folder)
+    while watch.is_active():
+        watch.pause()
 
 
 def _tell_of_failure(trial: Trial) -> None:
     if trial.job.folder.is_run() and not trial.measurement:
-        status = control.status(trial.job.folder)
-        reason = status["stop_reason"] or "it ended without a measurement"
-        tell(f"{_label(trial)}: {describe(Failure(**f)) if (f := status['failure']) else reason}")
+        tell(f"{_label(trial)}: {_why_it_ended(trial.job.folder, 'a measurement')}")
+
+
+def _tell_if_unfinished(run: Training) -> None:
+    if run.job.folder.is_run() and not run.is_over():
+        tell(f"{run.label}: {_why_it_ended(run.job.folder, 'a result')}")
+
+
+def _why_it_ended(folder: RunFolder, lacking: str) -> str:
+    status = control.status(folder)
+    if failure := status["failure"]:
+        return describe(Failure(**failure))
+    return status["stop_reason"] or f"it ended without {lacking}"
 
 
 def _label(trial: Trial) -> str:
