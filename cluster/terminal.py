@@ -16,3 +16,8 @@ def printable(text: str) -> str:
     """Of a line that is drawn again and again, as a progress bar is, the last form stays."""
     lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     return _CONTROLS.sub("", "\n".join(lines))
+
+
+def readable(value: float) -> str:
+    """Four digits, or all of a large number's whole digits in place of an exponent."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -16,6 +16,8 @@ from ringleader.cluster.run.records import Failure
 from ringleader.cluster.run.tables import POSITION_COLUMNS
 from ringleader.cluster.supervision.status import NO_ANSWER, Activity, read_status
 from ringleader.cluster.supervision.verdict import Outcome, describe
+from ringleader.cluster.terminal import readable
+from ringleader.launcher import gpu_text
 from ringleader.launcher.messages import say, table, tell
 
 
@@ -55,6 +57,7 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
 def result(folder: RunFolder) -> str:
     status = read_status(folder, Activity("over"))
     rows = [*_fit(status), *_amendments(status), *_scores(status)]
+    rows += gpu_text.status_rows(status["gpus"], each=False)
     rows.append(("run folder", short(folder.path)))
     if status["metrics"]:
         rows.append(("report", f"{program('ringleader')} report {short(folder.path)}"))
@@ -83,9 +86,12 @@ def status_text(status: dict[str, Any]) -> str:
         *_amendments(status),
         ("speed", speed and f"{speed:,.0f} examples/s"),
         *_scores(status),
+        *gpu_text.status_rows(status["gpus"], each=True),
         *_account(status),
     ]
     text = table(row for row in rows if row[1] not in (None, ""))
+    if status["gpus"] and status["gpus"]["warning"]:
+        text += f"\nwarning: {status['gpus']['warning']}"
     return f"{text}\n{describe(Failure(**status['failure']))}" if status["failure"] else text
 
 
@@ -149,7 +155,7 @@ def _scores(status: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _score(name: str, value: float | None) -> str:
-    return f"{name} {'not finite' if value is None else format(value, '.4g')}"
+    return f"{name} {'not finite' if value is None else readable(value)}"
 
 
 def _aside(text: str | None) -> str:

@@ -16,6 +16,7 @@ import psutil
 from ringleader.cluster import cgroups, processes, protocol
 from ringleader.cluster.guard import diagnosis
 from ringleader.cluster.guard.connections import open_deposit
+from ringleader.cluster.guard.gpu_monitor import GpuMonitor
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.output import RankOutput
 from ringleader.cluster.guard.policy import RankPolicy
@@ -94,6 +95,8 @@ class Guard:
         """Run `rank_main` in a child process. Returns the code for this process to exit with."""
         processes.adopt_orphans()
         self._child = psutil.Process(self._fork(rank_main))
+        program = self._child.pid if self._policy.is_command else None
+        self._gpus = GpuMonitor(self._folder, self._started, self._heartbeat, program)
         self._record = RankRecord(
             rank=self._started.rank,
             size=self._started.size,
@@ -115,6 +118,7 @@ class Guard:
             # mpirun answers any other code with a page of warnings. The launcher reads records.
             return 0 if self._started.by_launcher else ending
         finally:
+            self._gpus.close()
             processes.kill_descendants()
 
     def _fork(self, rank_main: Callable[[Heartbeat], NoReturn]) -> int:
@@ -166,6 +170,8 @@ class Guard:
             self._watchdog.tick(now - then, self._child.status() == psutil.STATUS_STOPPED)
             then = now
             self._take_requests(now)
+            if warning := self._gpus.warning():
+                self._output.warn(warning)
             if (ending := self._heartbeat.ending) is None:
                 if self._is_stuck(now):
                     return self._of_stall()
@@ -249,6 +255,7 @@ class Guard:
         self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
         if self._heartbeat.rescues:
             self._await_rescue(failure)
+        self._gpus.close()
         # From now on, the launcher or the batch script may end the ranks.
         with suppress(OSError):
             self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from ringleader.cluster import protocol
+from ringleader.cluster.guard.gpu_samples import GpuSamples
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.records import WORK, Failure, Library
 from ringleader.cluster.shared_memory import memory_file
@@ -34,6 +35,7 @@ class Heartbeat(ctypes.Structure):
         ("alarmed", ctypes.c_bool),  # from the guard: the launch has failed
         ("terminated", ctypes.c_bool),  # from the guard: it has had SIGTERM
         ("deposit", ctypes.c_uint64),  # the inode of a socket that the rank has inherited
+        ("gpu", GpuSamples),
         ("_phase", ctypes.c_char * 64),
         ("_library", ctypes.c_char * 16),
         ("_stop", ctypes.c_int),
@@ -60,6 +62,7 @@ class Heartbeat(ctypes.Structure):
     alarmed: bool
     terminated: bool
     deposit: int
+    gpu: GpuSamples
 
     @classmethod
     def create(cls) -> "Heartbeat":

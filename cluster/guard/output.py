@@ -60,6 +60,10 @@ class RankOutput:
         """Add the guard's own words to the log."""
         self._write_log(f"{text}\n".encode(errors="replace"))
 
+    def warn(self, text: str) -> None:
+        """The guard's own words, to wherever the rank's standard output goes."""
+        self._write_log(self._pass_on(f"warning: {text}\n".encode(errors="replace"), shown=True))
+
     def tail(self, lines: int = 20) -> str:
         return "".join(list(self.recent)[-lines:])[-6000:]
 

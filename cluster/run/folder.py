@@ -135,6 +135,9 @@ class RunFolder:
     def rank_record(self, launch: str, rank: int) -> Path:
         return self.launches / launch / f"rank-{rank}.json"
 
+    def gpu_record(self, launch: str, rank: int) -> Path:
+        return self.launches / launch / "gpus" / f"rank-{rank}.json"
+
     def failure_record(self, launch: str, rank: int) -> Path:
         return self.failures / f"{launch}.rank-{rank}.json"
 

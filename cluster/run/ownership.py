@@ -32,7 +32,7 @@ _TABLE_OF_SPLIT = {"train": "train-scores"}
 _PREPARATIONS = re.compile(
     r"config\.yaml|lease|jobs/order|job\.sbatch|code/(current|(\d{8}-\d{6}-\w+|slurm-\w+)/.+)"
     r"|jobs/(\d{8}-\d{6}-\w+|slurm-\w+)\.[^/]+|failures/[^/]+\.rank-\d+\.json"
-    r"|logs/(slurm\.log|rank-\d+\.log|launches/[^/]+/(rank-\d+\.json|(rescue|staging)/[^/]+))"
+    r"|logs/(slurm\.log|rank-\d+\.log|launches/[^/]+/(rank-\d+\.json|(gpus|rescue|staging)/[^/]+))"
     r"|logs/launches/[^/]+/master-address|logs/xla/[0-9a-f]{16}-[^/]+\.pb"
 )
 

@@ -154,6 +154,48 @@ class RankRecord(Record):
     unheard: list[int] = []  # whom it could not reach when it gave up; rank 0 calls them all
 
 
+class GpuUse(Record):
+    """One GPU's figures from NVML, over some span. What is not known is None."""
+
+    uuid: str  # ranks that share a GPU have the same
+    name: str | None = None
+    utilization: float | None = None  # the share of the time in which a kernel ran, 0 to 1
+    memory_bytes: int | None = None  # the most that was in use, by any process
+    memory_total_bytes: int | None = None
+    watts: float | None = None  # the mean
+
+
+class GpuRecord(GpuUse):
+    """One GPU in one launch."""
+
+    host: str
+    ranks: list[int]
+    of_training: bool  # the utilisation is of training steps, and not of a program's whole life
+    seconds: float = 0.0  # over which the utilisation is the mean
+    energy_joules: float | None = None
+
+
+class RankGpus(Record):
+    """What a guard's monitor has seen so far. A user's program may use several GPUs."""
+
+    size: int  # the launch's ranks
+    energy_complete: bool = False  # it was read up to the rank's end
+    gpus: list[GpuRecord]
+
+
+class GpuSummary(Record):
+    """A launch's GPUs, each counted once."""
+
+    count: int
+    idle: int = 0
+    utilization: float | None = None
+    memory_bytes: int | None = None  # of the fullest
+    memory_total_bytes: int | None = None
+    energy_joules: float | None = None
+    energy_complete: bool = False  # or else the launch used more than that
+    devices: list[GpuRecord] = []  # all of a few, or the least busy of many
+
+
 class JobRecord(Record):
     """One `run` or `submit`."""
 
@@ -222,3 +264,4 @@ class LaunchSummary(Record):
     seconds: float
     step: int = 0  # the furthest that any rank got
     timesheet: dict[str, float] = {}  # that rank's
+    gpus: GpuSummary | None = None

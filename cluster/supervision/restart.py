@@ -62,7 +62,7 @@ def next_action(
     if stop_reason(folder, job) or not _may_go_on(last, outcome):
         return Decision(Next.END, outcome)
     if not (outcome.failure or _asks_to_continue(last) or (scheduler and scheduler.event)):
-        unasked = "gave no time warning and did not pre-empt it"
+        unasked = "gave no time warning and did not preempt it"
         return Decision(Next.END, outcome, f"{scheduler.name} {unasked}" if scheduler else None)
 
     history, allowed = read_history(folder), resources.max_restarts

@@ -18,6 +18,7 @@ from ringleader.cluster.run.saved_config import read_config
 from ringleader.cluster.run.stop_requests import stop_reason
 from ringleader.cluster.run.tables import last_row
 from ringleader.cluster.supervision.accounting import account_for
+from ringleader.cluster.supervision.gpu_use import gpu_status
 from ringleader.cluster.supervision.verdict import Outcome, outcome_of
 
 State = Literal["pending", "running", "stopped", "finished", "failed"]
@@ -151,6 +152,7 @@ def read_status(folder: RunFolder, activity: Activity) -> dict[str, Any]:
         "goodput": account.goodput,
         "seconds": account.seconds,
         "queue_seconds": account.queue_seconds,
+        "gpus": gpu_status(folder, history.launches),
         "git_commit": next((job.git_commit for job in reversed(jobs) if job.git_commit), None),
         "failure": failure.model_dump(exclude={"role", "library"}) if failure else None,
         "warnings": warnings,

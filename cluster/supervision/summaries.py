@@ -8,6 +8,7 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.history import Launch, RankRecords, read_launches
 from ringleader.cluster.run.records import AttemptRecord, LaunchSummary, RankRecord
 from ringleader.cluster.run.stop_requests import stop_reason
+from ringleader.cluster.supervision.gpu_use import summarise_gpus
 from ringleader.cluster.supervision.verdict import judge, outcome_of
 
 
@@ -52,4 +53,5 @@ def _summarise(folder: RunFolder, launch: Launch) -> LaunchSummary:
         seconds=launch.seconds,
         step=furthest.step if furthest else 0,
         timesheet=furthest.timesheet if furthest else {},
+        gpus=summarise_gpus(folder, launch.id),
     )

@@ -134,7 +134,7 @@ def test_long_work_raises_no_alarm_and_a_slow_rank_is_named(tmp_path):
     )
     slowly = {"FAULT": "slow 1", "LONG": str(TIMEOUT + 1), "SCORING_PACE": "0.5"}
     result = ringleader("run", config, "-n", 2, "--run-dir", run, env=slowly).expect(0)
-    assert f"rank 1 on {os.uname().nodename} is slow" in result.stdout
+    assert f"rank 1 on {os.uname().nodename} is a straggler" in result.stdout
 
 
 def test_a_full_disk_is_named_and_harms_no_checkpoint(tmp_path, small_disk, numpy_ranks):

@@ -65,8 +65,10 @@ def start_runtime(world: World, train: Train, threads: int | None = None) -> Run
         tf.config.set_visible_devices(gpus[number], "GPU")
         tf.config.experimental.set_memory_growth(gpus[number], True)
         # Another vendor's GPU is known only by its place.
-        place_on_host = f"{offer.host} {offer.devices} {number}"
-        identity = offer.gpus[number].uuid if len(offer.gpus) == len(gpus) else place_on_host
+        identity = f"{offer.host} {offer.devices} {number}"
+        if len(offer.gpus) == len(gpus):
+            identity = offer.gpus[number].uuid
+            world.heartbeat.gpu.taken = identity.encode()
     refuse_shared_gpus(world.all_gather(identity), [offer.host for offer in offers])
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     # A lone thread would finish the backward pass before it handed any gradient to Horovod.

@@ -14,7 +14,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import AttemptRecord
 from ringleader.cluster.run.tables import Row
-from ringleader.cluster.terminal import printable
+from ringleader.cluster.terminal import printable, readable
 from ringleader.cluster.write_queue import WAIT_SECONDS, WriteQueue
 from ringleader.configs.units import counted, in_words
 from ringleader.trainer.tracking.timing import Throughput, rate_column
@@ -47,7 +47,7 @@ def _print(text: str, stream: TextIO) -> None:
 
 
 def format_scores(scores: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4g}" for name, value in scores.items())
+    return "  ".join(f"{name} {readable(value)}" for name, value in scores.items())
 
 
 class Announcer(Tracker):

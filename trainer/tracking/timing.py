@@ -196,6 +196,7 @@ class Stragglers:
             if self._windows[rank] == SLOW_WINDOWS and rank not in self._named:
                 self._named.add(rank)
                 yield (
-                    f"rank {rank} on {self._hosts[rank]} is slow: it takes {own * 1e3:.0f} ms a "
-                    f"step where the others take {usual * 1e3:.0f} ms, and they wait for it"
+                    f"rank {rank} on {self._hosts[rank]} is a straggler: it takes "
+                    f"{own * 1e3:.0f} ms a step where the others take {usual * 1e3:.0f} ms, and "
+                    "they wait for it"
                 )

@@ -25,6 +25,7 @@ from ringleader.launcher.commands.report.attempts import (
     step_shares,
 )
 from ringleader.launcher.commands.report.embedding import Sheet, excerpt, image, sheet
+from ringleader.launcher.commands.report.gpus import GpuSection, read_gpus
 from ringleader.launcher.summary import score_names
 
 _ROWS = 5000  # of each table, evenly spread
@@ -98,6 +99,10 @@ class RunPage:
     @property
     def step_time(self) -> list[TimeShare]:
         return step_shares(self.records) if self.status["seconds"] else []
+
+    @property
+    def gpus(self) -> GpuSection | None:
+        return read_gpus(self.status["gpus"]) if self.status["gpus"] else None
 
     @property
     def seconds(self) -> float:

@@ -128,7 +128,7 @@ def test_a_straggler_is_named_once_after_three_slow_windows_in_a_row():
     stragglers = Stragglers(["a", "b", "c"])
     found = [list(stragglers.warnings([0.1, x, 0.1])) for x in (0.3, 0.1, 0.3, 0.3, 0.3, 0.3)]
     assert list(map(len, found)) == [0, 0, 0, 0, 1, 0]
-    assert found[4][0].startswith("rank 1 on b is slow: it takes 300 ms")
+    assert found[4][0].startswith("rank 1 on b is a straggler: it takes 300 ms")
 
 
 def test_the_console_tells_the_time_left_from_this_attempts_own_pace(capsys):
