@@ -105,7 +105,8 @@ class Handover:
                 answer = replace(answer, release=self.later)
             else:
                 waiting = (call.id,) * self.requeued + self.later
-                answer = replace(answer, updates=tuple((x, "ReservationName=") for x in waiting))
+                updates = [(one, "ReservationName=") for one in waiting]
+                answer = replace(answer, updates=(*answer.updates, *updates))
         return self.with_mail(answer, False)
 
     def with_mail(self, answer: ScriptAnswer, wanted: bool) -> ScriptAnswer:

@@ -47,11 +47,11 @@ class Stage:
         for earlier in after:
             pipeline.enlist(job.folder, earlier.folder)
 
-    def report(self, moment, seen=RUNNING, *replies, link=0, warned=""):
+    def report(self, moment, seen=RUNNING, *replies, link=0, warned="", **more):
         own = self.ids[link]
         told = {"run-dir": self.folder.path, "code": "", "launch": f"job.{own}-0-1", "id": own}
         told |= {"seen": seen, "warned": warned, "seconds": 0, "continuation": self.by}
-        told |= {"ranks": 1, "margin": 120, "kind": "train"}
+        told |= {"ranks": 1, "margin": 120, "kind": "train"} | more
         words = [f"--{name}={value}" for name, value in told.items()]
         call = ScriptCall.parse(
             ["--protocol=2", moment, *words, *(f"--reply={x}" for x in replies)]
@@ -65,9 +65,9 @@ class Stage:
         rank.write(self.folder.rank_record(f"job.{self.ids[0]}-0-1", 0))
         return self
 
-    def be_replaced(self, new):
+    def be_replaced(self, new, **more):
         self.train(Exit.INTERRUPTED)
-        return self.report("end", RUNNING, REFUSED, f"submit:0:{new}", warned="yes")
+        return self.report("end", RUNNING, REFUSED, f"submit:0:{new}", warned="yes", **more)
 
 
 def script(*after, name="later", **options):
@@ -141,6 +141,14 @@ def test_a_new_job_takes_the_old_ones_place_in_a_group():
     Stage("last", "2", "3", after=[first, other], after_any=True)
     update = "scontrol update JobId=2 Dependency=afterany:1_0:7_0:1_1"
     assert first.be_replaced(7) == ["75", update]
+
+
+def test_a_new_job_takes_the_old_ones_place_also_as_their_reservation_ends():
+    first = Stage("first", "1")
+    Stage("second", "2", after=[first])
+    answer = first.be_replaced(7, reservation="ReservationName=r EndTime=1 Flags=SPEC_NODES")
+    assert "scontrol update JobId=7 ReservationName=" in answer
+    assert "scontrol update JobId=2 Dependency=afterany:1:7" in answer
 
 
 def test_a_job_that_starts_too_soon_waits_again_in_whatever_way_it_can():
