@@ -6,10 +6,12 @@ It finds the points in the search's own folder, so later edits of the config do 
 import base64
 import hashlib
 import json
+import logging
 import os
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,7 +30,7 @@ from ringleader.launcher.backends.registry import backend_for
 from ringleader.launcher.commands.sweep.grid import Point
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.job import Job, job_of_config
-from ringleader.launcher.messages import say
+from ringleader.launcher.messages import log, say
 from ringleader.launcher.target import Target
 
 _MODULE = "ringleader.launcher.commands.sweep.next_rung"  # queued jobs name it, so it never moves
@@ -79,6 +81,21 @@ def is_active(points: Sequence[Point]) -> bool:
     return bool(waiting)
 
 
+@contextmanager
+def _without_cautions() -> Iterator[None]:
+    """The follow-up has the points' site and resources, of which the user has just been told."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith(("warning: ", "note: "))
+
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)
+
+
+@_without_cautions()
 def rehearse(points: Sequence[Point], target: Target) -> None:
     """A refusal of the follow-up should come before the first rung is queued."""
     try:
@@ -90,6 +107,7 @@ def rehearse(points: Sequence[Point], target: Target) -> None:
         ) from None
 
 
+@_without_cautions()
 def queue(
     points: Sequence[Point], queued: Sequence[Point], target: Target, limit: int, tried: int
 ) -> None:

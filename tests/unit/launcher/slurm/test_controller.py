@@ -15,9 +15,10 @@ from ringleader.launcher import outage, slurm_variables
 from ringleader.launcher.api import control
 from ringleader.launcher.api.launch import launch
 from ringleader.launcher.backends import polling
-from ringleader.launcher.backends.slurm import commands, entries
+from ringleader.launcher.backends.slurm import commands, entries, preflight
 from ringleader.launcher.backends.slurm.backend import Slurm
 from ringleader.launcher.backends.slurm.script import signals
+from ringleader.launcher.cli.app import make_app
 from ringleader.launcher.jobs.job import training_job
 from ringleader.launcher.starters import allocation
 from ringleader.launcher.summary import status_text
@@ -75,6 +76,22 @@ def test_only_slurms_word_makes_a_job_over(slurm, tmp_path, squeue, sacct, state
     slurm(squeue=squeue, sacct=sacct)
     found = entries.activity(RunFolder(tmp_path), record_of("7"))
     assert (found.state, found.job_id, found.slurm_state) == (state, "7", slurm_state)
+
+
+def test_a_halving_search_warns_once_of_what_all_its_jobs_share(slurm, monkeypatch, capsys):
+    monkeypatch.setattr(preflight, "check_task", lambda *_: None)
+    slurm(
+        sinfo="echo 'cpu*|8|1:8:1|64000|(null)|(null)|c1'",
+        scontrol="echo 'SelectTypeParameters = CR_CORE_MEMORY'; echo 'DefMemPerNode = 512'",
+        srun="echo pmix; echo pmi2",
+        sbatch="echo 7",
+        squeue="printf '%s|PENDING|9:00|None\\n' 7 7_0 7_1",
+    )
+    words = ("sweep", "quickstart", "seed=1,2", "train.length=30", "validate.every=10")
+    make_app(words[:1])((*words, "--halving", "--time=10"), standalone_mode=False)
+    said = capsys.readouterr()
+    assert "the search goes on by itself" in said.out
+    assert said.err.count("resources.memory asks for more") == 1
 
 
 def test_on_no_answer_a_run_keeps_its_folder_and_can_be_stopped(slurm):
