@@ -47,6 +47,15 @@ def kill_descendants() -> None:
         psutil.wait_procs(descendants, timeout=1)
 
 
+def kill_tree(pid: int) -> None:
+    """A child of this process, and all that descends from it."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        for process in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.Error):
+                process.kill()
+
+
 def is_alive(pid: int, started: float) -> bool:
     """Whether this very process runs, and not a later one with its number."""
     try:

@@ -45,6 +45,10 @@ class Progress(NamedTuple):
     text: str = ""
 
 
+def abridged(items: Sequence[str], most: int) -> list[str]:
+    return [*items[:most], f"and {len(items) - most} more"] if items[most:] else list(items)
+
+
 def table(rows: Iterable[Sequence[object]]) -> str:
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -4,7 +4,7 @@ import json
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.saved_config import last_accepted
 from ringleader.configs.command import script_place
 from ringleader.configs.errors import UsageError, suggestion
+from ringleader.configs.keys import flattened
 from ringleader.configs.schema import Config
 from ringleader.configs.task_name import TaskName
 from ringleader.launcher.messages import table, tell
@@ -98,15 +99,7 @@ def _settings(config: Config) -> dict[str, Any]:
     values["task"] = TaskName.parse(config.task).identity
     if config.command and (place := script_place(config.command)) is not None:
         values["command"][place] = Path(config.command[place]).name
-    return dict(_flat(values, ""))
-
-
-def _flat(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
+    return flattened(values)
 
 
 def _is_among(key: str, keys: Sequence[str]) -> bool:

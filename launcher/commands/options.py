@@ -103,6 +103,7 @@ HOROVODRUN = {
     ),
     "start_timeout": _horovod(
         int | None,
+        metavar="SECONDS",
         min=1,
         help="How many seconds to wait for each host. The default is 20 over ssh, and 60 in a "
         "PBS, LSF or Grid Engine job.",
@@ -138,6 +139,7 @@ SLURM = {
     "ranks_per_node": _slurm(
         int | None,
         "--ranks-per-node",
+        metavar="N",
         min=1,
         help="Training processes per node. The default is one per GPU.",
     ),
@@ -152,7 +154,9 @@ SLURM = {
     "sbatch_args": _slurm(
         list[str] | None,
         "--sbatch-arg",
-        help="An extra sbatch option, as in --sbatch-arg=--exclusive. May be repeated.",
+        metavar="OPTION",
+        help="An extra sbatch option, as in --sbatch-arg=--exclusive. May be repeated. "
+        "`resume` remembers it.",
     ),
     "after": _slurm(
         list[str] | None,

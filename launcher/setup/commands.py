@@ -1,6 +1,5 @@
 """Running the programs that set-up needs, with their output kept in a log."""
 
-import contextlib
 import importlib.util
 import re
 import shlex
@@ -10,8 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import psutil
-
+from ringleader.cluster.processes import kill_tree
 from ringleader.configs.errors import UsageError, WorkError
 
 # -P: a folder named horovod in the working directory must not pass for the package.
@@ -79,7 +77,7 @@ def run(
 
         def give_up() -> None:
             lines.append(f"error: no result after {timeout:g} s\n")
-            _kill_tree(process.pid)
+            kill_tree(process.pid)
 
         timer = threading.Timer(timeout or 0, give_up)
         try:
@@ -93,7 +91,7 @@ def run(
                     on_line(line)
             process.wait()
         except BaseException:
-            _kill_tree(process.pid)
+            kill_tree(process.pid)
             raise
         finally:
             timer.cancel()
@@ -101,11 +99,3 @@ def run(
     if process.returncode:
         raise SetupError(f"{purpose} failed:\n{telling_lines(output)}\nThe whole log is in {log}")
     return output
-
-
-def _kill_tree(pid: int) -> None:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(pid)
-        for process in [parent, *parent.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()

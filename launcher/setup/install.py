@@ -7,9 +7,6 @@ from pathlib import Path
 
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.setup import installed
-from ringleader.launcher.setup.installed import has_silent_keras_fault
-
-__all__ = ["ensure", "has_silent_keras_fault", "setup"]
 
 
 def setup(

@@ -9,17 +9,16 @@ from typing import Any, Self
 
 from ringleader.cluster.hosts import Hosts, distribute, parse_hosts, read_hostfile
 from ringleader.configs.errors import UsageError
+from ringleader.configs.units import counted
 from ringleader.launcher.gpus import count_gpus, refuse_shared_gpus
 from ringleader.launcher.jobs.job import Job
-from ringleader.launcher.messages import tell
+from ringleader.launcher.messages import abridged, tell
 from ringleader.launcher.starters import allocation, mpi
 from ringleader.launcher.starters.line import SrunLine, StartLine, on_this_host
 from ringleader.launcher.starters.other_job import InOtherJob
 from ringleader.launcher.starters.schedulers import SchedulerJob, current_job
 from ringleader.launcher.starters.ssh import ANSWER_SECONDS, OverSsh, is_this_host
 from ringleader.launcher.target import Flags
-
-_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -152,9 +151,6 @@ def _in_job(
     else:
         destination = InOtherJob.planned(job, flags, ranks, named)
         slots = destination.slots
-    shown = [f"{host}:{count}" for host, count in slots.items()]
-    if shown[_SHOWN:]:
-        shown[_SHOWN:] = [f"and {len(shown) - _SHOWN} more"]
-    ranks = destination.ranks
-    tell(f"{job.name}: {ranks} rank{'s' * (ranks > 1)} on {', '.join(shown)}")
+    shown = abridged([f"{host}:{count}" for host, count in slots.items()], 8)
+    tell(f"{job.name}: {counted(destination.ranks, 'rank')} on {', '.join(shown)}")
     return destination

@@ -8,6 +8,11 @@ from dataclasses import dataclass
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.probe import probe
 
+GET_MPI = (
+    "load your site's MPI (`module load openmpi`) or install one "
+    "(`apt install openmpi-bin libopenmpi-dev`)"
+)
+
 
 @dataclass(frozen=True)
 class Mpirun:
@@ -36,10 +41,7 @@ class Mpirun:
 def find_mpirun() -> Mpirun:
     path = shutil.which("mpirun") or shutil.which("mpiexec")
     if path is None:
-        raise UsageError(
-            "there is no mpirun on PATH; load your site's MPI (`module load openmpi`) "
-            "or install one (`apt install openmpi-bin libopenmpi-dev`)"
-        )
+        raise UsageError(f"there is no mpirun on PATH; {GET_MPI}")
     answer = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
     return described(path, (answer.stdout or answer.stderr).strip())
 

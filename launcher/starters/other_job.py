@@ -9,13 +9,11 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import psutil
-
 from ringleader.cluster.hosts import distribute
+from ringleader.cluster.processes import kill_tree
 from ringleader.cluster.supervision.failing_hosts import slots_without
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.gpus import count_gpus, refuse_shared_gpus
@@ -136,10 +134,7 @@ def _run(command: list[str], seconds: int) -> tuple[str, str]:
             return "", f"no answer within {seconds} s (--start-timeout)"
         finally:
             if mpirun.poll() is None:  # each ssh of its would outlive it
-                for child in psutil.Process(mpirun.pid).children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
-                mpirun.kill()
+                kill_tree(mpirun.pid)
 
 
 def _refuse_others_gpus(job: SchedulerJob, seen: Mapping[str, int]) -> None:

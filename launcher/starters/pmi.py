@@ -29,7 +29,7 @@ _SCRIPT = "\n".join(
         "esac",
     ]
 )
-_SLURMS_OWN = ("none", "pmi2", "pmix", "cray_shasta")
+SLURMS_OWN = ("none", "pmi2", "pmix", "cray_shasta")
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def choose(offered: Offer, used: Library, no_mpirun: str | None = None) -> Choic
         passed_over = f"SLURM_MPI_TYPE={asked} is ignored, since {why}"
     speaks, default = used.speaks, offered.default or "none"
     # A plugin of the site's own is made for the site's MPI. So is an MPI without an mpirun.
-    trusted = _family(default) not in _SLURMS_OWN or speaks is None or _family(default) in speaks
+    trusted = _family(default) not in SLURMS_OWN or speaks is None or _family(default) in speaks
     if default != "none" and trusted and offered.has(default):
         return Choice(default, f"{listed}; {default} is the site's default", passed_over)
     # Every Slurm offers cray_shasta, so that says nothing of the MPI.

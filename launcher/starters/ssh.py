@@ -21,12 +21,12 @@ from ringleader.cluster.supervision.failing_hosts import slots_without
 from ringleader.configs.errors import UsageError
 from ringleader.launcher import gpus
 from ringleader.launcher.jobs.job import Job
+from ringleader.launcher.messages import abridged
 from ringleader.launcher.starters import mpi
 from ringleader.launcher.starters.line import StartLine, over_ssh
 
 ANSWER_SECONDS = 20
 _AT_ONCE = 64
-_SHOWN = 10
 _MARK = "ringleader-probe:"
 # What describes this host, this login or this shell. mpirun passes on its own variables itself.
 _NOT_FORWARDED = re.compile(
@@ -68,9 +68,8 @@ def needs_of(job: Job) -> Iterator[dict[str, str]]:
 
 
 def refuse_hosts(problems: Mapping[str, str]) -> None:
-    if lines := [f"  {host}: {problem}" for host, problem in problems.items()]:
-        more = [f"  and {len(lines) - _SHOWN} more"] if lines[_SHOWN:] else []
-        raise UsageError("\n".join(["ranks cannot start on:", *lines[:_SHOWN], *more]))
+    if lines := [f"{host}: {problem}" for host, problem in problems.items()]:
+        raise UsageError("\n  ".join(["ranks cannot start on:", *abridged(lines, 10)]))
 
 
 def _ssh(port: int | None, seconds: int) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ringleader.launcher.setup import install
+from ringleader.launcher.setup import installed
 from ringleader.launcher.starters import line, mpi
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "horovod"
@@ -90,4 +90,4 @@ def test_what_cannot_work_fails_and_names_the_way_out(results, recipe):
 
 
 def test_our_build_is_not_taken_for_a_faulty_one():
-    assert install.has_silent_keras_fault() is False
+    assert installed.has_silent_keras_fault() is False

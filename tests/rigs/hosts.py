@@ -261,11 +261,6 @@ class Switch:
         for owner, device in self._ends(host):
             owner.admin("tc", "qdisc", "replace", "dev", device, "root", *bucket)
 
-    def unlimit(self, host):
-        for owner, device in self._ends(host):
-            if "tbf" in owner.admin("tc", "qdisc", "show", "dev", device):
-                owner.admin("tc", "qdisc", "delete", "dev", device, "root")
-
     def _ends(self, host):
         # A queue only shapes what leaves a device, so each direction needs its own.
         return [(host, INTERFACE), (self._hub, host.name)]

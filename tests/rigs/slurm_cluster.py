@@ -264,9 +264,6 @@ class Cluster:
         """Limit each direction of the node's link to `rate`, in tc's units: "100mbit"."""
         self._switch.limit(self._host(node), rate)
 
-    def unlimit_bandwidth(self, node):
-        self._switch.unlimit(self._host(node))
-
     def queue(self):
         """The jobs that have yet to end. Outside an array, `array` is the job's own id."""
         lines = self.admin("squeue", "-h", "-r", "-o", "%i %F %r").splitlines()

@@ -23,9 +23,6 @@ from ringleader.launcher.messages import tell
 from ringleader.launcher.setup import installed
 from ringleader.launcher.starters import mpi, pmi
 
-# For a script that is printed where there is no Slurm.
-_USUAL_TYPES = ("none", "pmi2", "pmix", "cray_shasta")
-
 
 class Planner:
     """It asks each question once, however many points a sweep has."""
@@ -71,7 +68,8 @@ class Planner:
         if prefix is not None:
             library = self._library(prefix, where)
         default = survey.settings.get("MpiDefault", "").strip("()").replace("null", "")
-        offer = pmi.Offer(_USUAL_TYPES if survey.silence and not types else types, default)
+        # A script may be printed where there is no Slurm.
+        offer = pmi.Offer(pmi.SLURMS_OWN if survey.silence and not types else types, default)
         choice = pmi.choose(offer, library, _why_not_mpirun(site))
         chosen = {"pmi": choice.pmi} if choice.pmi else {"kind": "mpirun"}
         site = site.model_copy(update={"launcher": launcher.model_copy(update=chosen)})
@@ -89,11 +87,9 @@ def _prefix(request: Request, inside: bool) -> tuple[str, ...] | None:
     site, shell = request.site, Shell(request)
     if site.out_of_reach:
         return None
-    last = " ".join(["exec", *(shell.container() if inside else ()), '"$@"'])
     # Its output goes nowhere, since a daemon that a step starts would hold a pipe open.
     setup = ["{", ":", *shell.setup(), "} >/dev/null 2>&1"]
-    script = "\n".join(['run="$PWD"', *setup, last])
-    return ("bash", *["-l"] * site.login_shell, "-c", script, "bash")
+    return tuple(shell.on_login_node(setup, shell.container() if inside else []))
 
 
 def _library(prefix: Sequence[str], directory: Path | None) -> pmi.Library:

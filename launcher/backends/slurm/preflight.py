@@ -118,10 +118,8 @@ def _has_hooks(site: Site) -> bool:
 def _site_interpreter(request: Request, marked: bool = False) -> Interpreter:
     """The ranks' Python on this node, behind the site's modules, variables and container."""
     shell = Shell(replace(request, site=_with_image(request), guards_outside=False), marked)
-    # The run folder may not exist yet, and a container refuses to bind what is missing.
-    script = "\n".join(['run="$PWD"', *shell.setup(), f'exec {shell.python()} "$@"'])
-    login = ["-l"] if request.site.login_shell else []
-    return lambda arguments: ["bash", *login, "-c", script, "bash", *arguments]
+    start = shell.on_login_node(shell.setup(), [shell.python()])
+    return lambda arguments: [*start, *arguments]
 
 
 def _with_image(request: Request) -> Site:

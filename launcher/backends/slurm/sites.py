@@ -25,6 +25,7 @@ from ringleader.configs.reading.validation import validate
 from ringleader.launcher.messages import tell
 
 GENERIC = "generic"
+LONGEST_CHAIN = 100
 
 
 class SiteError(UsageError):
@@ -140,7 +141,7 @@ class Continuation(Section):
     by: Annotated[Literal["requeue", "chain", "none"], AnyCase] = "requeue"
     signal: Annotated[Literal["USR1", "USR2", "HUP", "URG"], BeforeValidator(_as_signal)] = "USR1"
     lead_time: Seconds | None = None
-    jobs: Annotated[Count, Field(le=100)] = 4  # the length of a chain
+    jobs: Annotated[Count, Field(le=LONGEST_CHAIN)] = 4  # the length of a chain
 
 
 class Site(Section):

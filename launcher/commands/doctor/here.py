@@ -15,10 +15,6 @@ from ringleader.launcher.starters import mpi, pmi
 
 REINSTALL = "reinstall Ringleader with pip, best in a new virtual environment"
 SET_UP_AGAIN = "run `ringleader setup --force`, with the MPI that you train with on PATH"
-_GET_MPI = (
-    "load your site's MPI (`module load openmpi`) or install one "
-    "(`apt install openmpi-bin libopenmpi-dev`)"
-)
 _SUITABLE_MPI = "load an MPI that was built for this Slurm, or set launcher.pmi in the site profile"
 _BESIDE = "make a new environment, and install Ringleader in it with scripts/install_beside.py"
 
@@ -119,7 +115,7 @@ def _mpi() -> Finding:
     try:
         mpirun = mpi.find_mpirun()
     except UsageError:
-        return Finding("MPI", "problem", "there is no mpirun on PATH", _GET_MPI)
+        return Finding("MPI", "problem", "there is no mpirun on PATH", mpi.GET_MPI)
     if installed.package_folder("mpi4py") is None:
         return Finding("MPI", "problem", "mpi4py is not installed", "run `pip install mpi4py`")
     return Finding("MPI", "ok", f"{mpirun.version} at {mpirun.path}")

@@ -9,6 +9,7 @@ from ringleader.cluster.run.records import Failure
 from ringleader.configs.units import counted
 from ringleader.launcher.commands.doctor.findings import Finding, Subject
 from ringleader.launcher.commands.doctor.here import REINSTALL, SET_UP_AGAIN
+from ringleader.launcher.messages import abridged
 
 _SLOW_BYTES_PER_SECOND = 150e6  # a little more than gigabit Ethernet carries
 _INTERFACE = (
@@ -153,5 +154,4 @@ def _speed(found: Examination) -> list[Finding]:
 
 
 def _hosts(ranks: list[RankView]) -> str:
-    names = list(dict.fromkeys(rank.host for rank in ranks))
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+    return ", ".join(abridged(list(dict.fromkeys(rank.host for rank in ranks)), 4))

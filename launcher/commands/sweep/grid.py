@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
+from ringleader.configs.keys import is_mathematics
 from ringleader.configs.loader import resolved_text
-from ringleader.configs.schema import MATHEMATICS, Config
 from ringleader.launcher.commands.sweep.ranges import Axis, Range, draw, refuse_range_in_list
 from ringleader.launcher.jobs.job import Job, training_job
 from ringleader.launcher.target import as_overrides
@@ -119,13 +119,7 @@ def _grid(axes: dict[str, Axis]) -> Iterable[tuple[str, ...]]:
 
 def _decides_folder(key: str) -> bool:
     """Whether every value of the setting gives `run` another folder."""
-    first, _, rest = key.partition(".")
-    if first in ("name", "task", "params", "command"):
-        return True
-    if not (info := Config.model_fields.get(first)):
-        return False
-    inner = getattr(info.annotation, "model_fields", {}).get(rest.partition(".")[0])
-    return MATHEMATICS in (*info.metadata, *(inner.metadata if inner else ()))
+    return key.partition(".")[0] in ("name", "task", "command") or is_mathematics(key)
 
 
 def _refuse_repeats(points: list[Point], identity: Callable[[Job], str]) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from ringleader.cluster.files import cache_folder, locked
 from ringleader.configs.errors import WorkError
+from ringleader.configs.units import counted
 from ringleader.launcher.commands.sync.source import SourceRun, digest
 from ringleader.launcher.commands.sync.tracker import Copy, Mark, TrackerClient
 
@@ -57,7 +58,7 @@ class Mirror:
         copy.note(after)
         texts = sum(picture.is_text for picture in pictures)
         counts = {"row": len(rows), "picture": len(pictures) - texts, "text": texts}
-        sent = ", ".join(f"{n:,} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
+        sent = ", ".join(counted(n, what) for what, n in counts.items() if n)
         return "; ".join([*news, f"sent {sent or 'its state'}"])
 
     @property

@@ -16,7 +16,8 @@ from ringleader.cluster.run.records import AttemptRecord
 from ringleader.cluster.run.saved_config import read_config
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row, read_rows
 from ringleader.configs.errors import UsageError
-from ringleader.configs.schema import MATHEMATICS, Config
+from ringleader.configs.keys import flattened
+from ringleader.configs.schema import Config
 from ringleader.configs.task_name import SCRIPT
 
 LIVE = ("pending", "running")
@@ -119,7 +120,9 @@ class SourceRun:
         return int(self.tables["train"][-1]["step"]) if "train" in self.tables else -1
 
     def _settings(self, chosen: bool) -> dict[str, Any]:
-        return _flat(self.config.model_dump(mode="json", by_alias=True, exclude_defaults=chosen))
+        return flattened(
+            self.config.model_dump(mode="json", by_alias=True, exclude_defaults=chosen)
+        )
 
     def _course(self, step: int) -> str:
         return digest([x for x in self.outcome.get("amendments", []) if x["step"] < step])
@@ -138,18 +141,6 @@ class SourceRun:
             picture_step=picture_step,
             pictures=sum(picture.step <= picture_step for picture in self.pictures),
         )
-
-
-def is_fixed(key: str) -> bool:
-    """Whether a setting is of the mathematics, which no resume changes in config.yaml."""
-    section: Any = Config
-    for part in key.split("."):
-        if not (info := getattr(section, "model_fields", {}).get(part)):
-            return False
-        if MATHEMATICS in info.metadata or part == "params":
-            return True
-        section = info.annotation
-    return False
 
 
 def _without_timings(row: Row) -> list[tuple[str, float]]:
@@ -200,17 +191,11 @@ def _outcome(status: dict[str, Any], fit: int, attempts: list[AttemptRecord]) ->
     else:
         state = "finished" if attempts[-1].exit == Exit.FINISHED else "stopped"
         outcome |= {"state": state, "step": attempts[-1].step}
-    return {name: value for name, value in _flat(outcome).items() if value not in (None, "", [])}
+    return {
+        name: value for name, value in flattened(outcome).items() if value not in (None, "", [])
+    }
 
 
 def _pictures(folder: RunFolder) -> list[Picture]:
     paths = [x for x in folder.pictures.glob("step-*/[!.]*") if x.suffix in (".png", ".txt")]
     return sorted(Picture(step, path) for path in paths for step in steps_among([path.parent.name]))
-
-
-def _flat(data: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in data.items():
-        is_section = isinstance(value, dict)
-        flat |= _flat(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
-    return flat

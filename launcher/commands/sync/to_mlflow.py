@@ -16,8 +16,9 @@ from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
 from ringleader.configs.errors import UsageError
+from ringleader.configs.keys import is_mathematics
 from ringleader.configs.loader import resolved_text
-from ringleader.launcher.commands.sync.source import LIVE, Picture, SourceRun, digest, is_fixed
+from ringleader.launcher.commands.sync.source import LIVE, Picture, SourceRun, digest
 from ringleader.launcher.commands.sync.tracker import (
     DEFAULT_PROJECT,
     SUPERSEDED,
@@ -119,7 +120,7 @@ class _MlflowRun:
     def describe(self, source: SourceRun) -> None:
         self._client.log_text(self.id, resolved_text(source.config), "config.yaml")
         params = _params(source)
-        free = {f"config.{x}": value for x, value in source.chosen.items() if not is_fixed(x)}
+        free = {f"config.{x}": value for x, value in source.chosen.items() if not is_mathematics(x)}
         tags = {_name(_OURS + x): _text(value) for x, value in (source.outcome | free).items()}
         self._client.log_batch(
             self.id,
@@ -172,7 +173,7 @@ def _time(source: SourceRun, row: Row) -> int:
 
 
 def _params(source: SourceRun) -> dict[str, str]:
-    return {_name(x): _text(value) for x, value in source.settings.items() if is_fixed(x)}
+    return {_name(x): _text(value) for x, value in source.settings.items() if is_mathematics(x)}
 
 
 def _metric(split: str, column: str) -> str | None:

@@ -35,7 +35,7 @@ def environment(tmp_path):
 def test_ensure_loads_nothing_heavy_when_horovod_is_there(environment):
     environment.copy_horovod()
     heavy = {"tensorflow", "keras", "horovod", "mpi4py", "rich", "psutil"}
-    code = "install.ensure(print); install.has_silent_keras_fault(); import sys\n"
+    code = "install.ensure(print); installed.has_silent_keras_fault(); import sys\n"
     assert environment.run(f"{code}print({heavy} & set(sys.modules))") == "set()\n"
 
 
@@ -64,7 +64,7 @@ def test_an_environment_without_pip_is_told_how_to_get_it(tmp_path):
 
 
 def test_an_unpatched_horovod_beside_keras_3_has_the_silent_fault(environment):
-    ask = "print(install.has_silent_keras_fault())"
+    ask = "print(installed.has_silent_keras_fault())"
     assert environment.run(ask) == "None\n"
     environment.copy_horovod()
     assert environment.run(ask) == "False\n"

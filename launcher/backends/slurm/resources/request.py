@@ -16,12 +16,11 @@ from ringleader.launcher.backends.slurm.resources.candidates import Candidates
 from ringleader.launcher.backends.slurm.resources.sizing import Share, Sizing
 from ringleader.launcher.backends.slurm.resources.survey import Survey
 from ringleader.launcher.backends.slurm.sbatch_options import as_lines, typed_lines, values
-from ringleader.launcher.backends.slurm.sites import Limits, Site
+from ringleader.launcher.backends.slurm.sites import LONGEST_CHAIN, Limits, Site
 from ringleader.launcher.starters.mpi import Mpirun
 from ringleader.launcher.starters.pmi import Choice
 
 _MAX_LEAD_SECONDS = 65535  # Slurm keeps it in 16 bits
-_MAX_LINKS = 100
 # Slurm looks at time limits this often, and so warns up to this much early.
 WARNING_JITTER_SECONDS = 30
 
@@ -83,7 +82,7 @@ class Request:
         """How many jobs are queued at once."""
         if self.site.continuation.by != "chain":
             return 1
-        most = min(_MAX_LINKS, self.site.limits.max_jobs or _MAX_LINKS)
+        most = min(LONGEST_CHAIN, self.site.limits.max_jobs or LONGEST_CHAIN)
         if self.budget is None or self.time is None:
             return min(most, self.site.continuation.jobs)
         if self.budget <= self.time:

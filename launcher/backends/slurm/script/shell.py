@@ -29,6 +29,12 @@ class Shell:
             lines.append(f'export {name}={self.word(value)}"${{{name}:+:${name}}}"')
         return lines + [f"unset {name}" for name in environment.unset]
 
+    def on_login_node(self, setup: list[str], words: list[str]) -> list[str]:
+        """A command that runs the `setup` lines, and then `words` with its own arguments."""
+        # The run folder may not exist yet, and a container refuses to bind what is missing.
+        script = "\n".join(['run="$PWD"', *setup, " ".join(["exec", *words, '"$@"'])])
+        return ["bash", *["-l"] * self._site.login_shell, "-c", script, "bash"]
+
     def hooks(self) -> list[str]:
         hooks, nodes = self._site.hooks, self._request.nodes
         lines = [or_exit(line) for line in hooks.job]
