@@ -16,6 +16,7 @@ class Subset(Source):
         self._chosen = _indices(chosen, whole.count)
         self.count, self.classes, self.varying = len(self._chosen), whole.classes, whole.varying
         self.opaque, self.paired, self.unpacks = whole.opaque, whole.paired, whole.unpacks
+        self.in_memory = whole.in_memory
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
         return self._whole.read(self._in_whole(indices), seeds)

@@ -102,6 +102,15 @@ def test_a_subset_keeps_the_chosen_items(items, expected):
     assert scored(Data.from_arrays(np.arange(10)).subset(items)).tolist() == expected
 
 
+def test_a_subset_of_arrays_is_copied_directly_into_the_batches_that_a_pipeline_gives():
+    arrays = {"x": np.random.default_rng(0).random((10, 3)), "name": list("abcdefghij")}
+    data = Data.from_arrays(arrays).subset([8, 1, 5, 2, 7])
+    assert Feed(data, "train", 0, True).only_copies
+    found, piped = trained_on(data, 4, 3), trained_on(data.map(lambda row, _: row), 4, 3)
+    for name in arrays:
+        np.testing.assert_array_equal(found[name], piped[name], strict=True)
+
+
 @pytest.mark.parametrize("each", [1, 4])
 @pytest.mark.parametrize("odd", [{"x": [1, 2]}, {"x": 0.5}, {"y": 1}, None, {"x": [[1], []]}])
 def test_an_item_unlike_the_others_is_named(odd, each):
