@@ -4,13 +4,21 @@ import ast
 import sys
 from collections.abc import Callable
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorflow.python.autograph.core import converter
 from tensorflow.python.autograph.core.ag_ctx import ControlStatusCtx, Status
 from tensorflow.python.autograph.impl import api
 
 _OPTIONS = converter.ConversionOptions(recursive=True, user_requested=False, optional_features=None)
+
+Function = TypeVar("Function")
+
+
+def unconverted(function: Function) -> Function:
+    """For our own graph code. AutoGraph would take up to a second to rewrite all that it calls."""
+    marked: Function = api.do_not_convert(function)
+    return marked
 
 
 def call_converted(function: Callable[..., Any], *arguments: Any) -> Any:

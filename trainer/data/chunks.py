@@ -11,6 +11,7 @@ from itertools import tee
 import numpy as np
 import tensorflow as tf
 
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.data.order import Order, Positions, Seeds
 from ringleader.trainer.data.sources.source import Field, Nest, Source, map_nest
 
@@ -48,7 +49,7 @@ class Chunks:
             return
         held, largest, examples = list[Chunk](), 0, 0
         for chunk in chunks:
-            own = sum(array.nbytes for array in _arrays(chunk[0]))
+            own = sum(array.nbytes for array in tf.nest.flatten(chunk[0]))
             if held and max(largest, own) * (len(held) + 1) > _BUNDLE_BYTES:
                 yield self._bundle(held)
                 held, largest = [], 0
@@ -84,7 +85,7 @@ class Chunks:
 
         if not self.source.varying:
             return bundles.unbatch()
-        return bundles.unbatch().map(tf.autograph.experimental.do_not_convert(item))
+        return bundles.unbatch().map(unconverted(item))
 
     def _bundle(self, chunks: list[Chunk]) -> Chunk:
         """An array that varies becomes the start of a row, and its shape."""
@@ -124,9 +125,3 @@ class Chunks:
         if (found := self.source.layout(items)) != self.model[1]:
             raise self.source.mismatch(int(indices[0]), found, *self.model)
         return items
-
-
-def _arrays(items: Nest) -> list[np.ndarray]:
-    found: list[np.ndarray] = []
-    map_nest(found.append, items)
-    return found

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import DataError
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.compat.keras_tracing import layers_called
 from ringleader.trainer.data.causes import causes
 from ringleader.trainer.data.chunks import Chunks
@@ -34,9 +35,6 @@ from ringleader.trainer.data.sources.stream import Stream, with_own_type
 
 _PREFETCH = 2
 _BURST, _BURST_BYTES = 16, 4 << 20
-_as_written: Callable[[Callable[..., Nest]], Callable[..., Nest]] = (
-    tf.autograph.experimental.do_not_convert
-)
 
 
 @dataclass(frozen=True)
@@ -251,17 +249,17 @@ class Feed:
             with layers_called(layers):
                 return apply_maps(maps, item, seed, done)
 
-        @_as_written
+        @unconverted
         def map_item(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> Nest:
             item = apply(data._item_maps, item, seeds[0], 0)
             return item if data._copies == 1 else (item, seeds, wanted)
 
-        @_as_written
+        @unconverted
         def copies(item: Nest, seeds: tf.Tensor, wanted: tf.Tensor) -> tf.data.Dataset:
             kept = tf.data.Dataset.from_tensor_slices(tf.boolean_mask(seeds, wanted))
             return tf.data.Dataset.zip(tf.data.Dataset.from_tensors(item).repeat(), kept)
 
-        @_as_written
+        @unconverted
         def map_copy(item: Nest, seed: tf.Tensor) -> Nest:
             return apply(data._example_maps, item, seed, seeded_count(data._item_maps))
 

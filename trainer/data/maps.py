@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_tracing
-from ringleader.trainer.compat.autograph import call_converted
+from ringleader.trainer.compat.autograph import call_converted, unconverted
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.tracing import STATEFUL_DRAWS, operation_types
 
@@ -37,11 +37,11 @@ def on_both(transform: Transform) -> Transform:
     if isinstance(transform, Unseeded):
         return Unseeded(lambda pair: tuple(map(transform.function, pair)))
 
+    @unconverted
     def both(pair: Nest, seed: tf.Tensor) -> Nest:
         return call_map(transform, pair[0], seed), call_map(transform, pair[1], seed[::-1])
 
-    converts_its_parts: Transform = tf.autograph.experimental.do_not_convert(both)
-    return converts_its_parts
+    return both
 
 
 def call_map(transform: Transform, example: Nest, seed: tf.Tensor) -> Nest:

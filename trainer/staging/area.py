@@ -12,6 +12,7 @@ from ringleader.cluster.files import try_lock
 from ringleader.cluster.protocol import job_of
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError
+from ringleader.trainer.data.files.cache import digest
 from ringleader.trainer.staging import copies
 from ringleader.trainer.staging.disk import ADVICE, LocalDisk
 from ringleader.trainer.staging.meter import Meter
@@ -25,9 +26,9 @@ class StagingArea:
         self.disk, self._launch = disk, launch
         self._end = folder.job_end(job_of(launch))
         self._of_user = f"ringleader-stage-{os.getuid()}-"
-        self._of_run = f"{self._of_user}{copies.digest(str(folder.path))}-"
+        self._of_run = f"{self._of_user}{digest(str(folder.path))}-"
         # The same on every node, for a program that sends its ranks the names of files.
-        self.path = disk.path / f"{self._of_run}{copies.digest(job_of(launch))[:8]}"
+        self.path = disk.path / f"{self._of_run}{digest(job_of(launch))[:8]}"
         self._held: int | None = None
 
     def hold(self) -> None:
@@ -38,7 +39,7 @@ class StagingArea:
                 self._held = _lock(self.path, fcntl.LOCK_SH)
         with suppress(FileExistsError):
             os.symlink(self._end, self.path / _END)
-        mark, host = self.path / f"host-{copies.digest(self._launch)}", socket.gethostname()
+        mark, host = self.path / f"host-{digest(self._launch)}", socket.gethostname()
         with suppress(FileExistsError):
             os.symlink(host, mark)
         if (other := os.readlink(mark)) != host:

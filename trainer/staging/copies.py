@@ -21,7 +21,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.staged import TAR_SUFFIX, StagedPath
 from ringleader.configs.units import counted, in_words
 from ringleader.trainer.data.files import folder_order
-from ringleader.trainer.data.files.cache import BESIDE
+from ringleader.trainer.data.files.cache import BESIDE, digest
 from ringleader.trainer.data.files.listing import is_hidden
 from ringleader.trainer.data.files.origins import MIRROR, Place
 from ringleader.trainer.data.retrying import retried
@@ -172,13 +172,6 @@ def remove(folder: Path, keep_in: Path, meter: Meter) -> None:
             flush=True,
         )
     shutil.rmtree(folder)
-
-
-def digest(*texts: str) -> str:
-    hashed = xxhash.xxh3_64()
-    for text in texts:
-        hashed.update(os.fsencode(text))
-    return hashed.hexdigest()
 
 
 def _is_written(mirror: str, entry: os.DirEntry[str], made: dict[int, int]) -> bool:

@@ -37,7 +37,7 @@ def derived(
 ) -> Path:
     """What `write` makes of `source` as it is now. A kept file must pass `sound` to be used."""
     status = source.stat()
-    stem = f"{source.name[:40]}.{_digest(f'{source.name}/{kind}')}"
+    stem = f"{source.name[:40]}.{digest(f'{source.name}/{kind}')}"
     name = f"{stem}.{status.st_size}-{status.st_mtime_ns}"
     original, copy = Path(unstaged(str(source))), copy_holding(source)
     own = original.parent / BESIDE
@@ -68,11 +68,11 @@ def derived(
     if not copy:
         return kept([*[own] * beside, *_caches(original)], write)
     # It is read as often as the data is, and so belongs on the same disk.
-    return kept([copy / "derived" / _digest(str(source.parent))], fetch if beside else write)
+    return kept([copy / "derived" / digest(str(source.parent))], fetch if beside else write)
 
 
 def _caches(source: Path) -> Iterator[Path]:
-    key = _digest(os.path.abspath(source.parent))
+    key = digest(os.path.abspath(source.parent))
     with suppress(RuntimeError):  # a container may have no home at all
         yield cache_folder("data", key)
     # A compute node's home may be read-only or absent. Another user's folder is not to be trusted.
@@ -108,5 +108,8 @@ def _usable(path: Path, sound: Callable[[Path], bool]) -> bool:
         return False
 
 
-def _digest(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(os.fsencode(text))
+def digest(*texts: str) -> str:
+    hashed = xxhash.xxh3_64()
+    for text in texts:
+        hashed.update(os.fsencode(text))
+    return hashed.hexdigest()

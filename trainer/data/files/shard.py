@@ -5,19 +5,16 @@ The index holds the offset of each record and then the file's size, each as 8 by
 """
 
 import os
-import resource
 import struct
-import weakref
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import google_crc32c
 
 from ringleader.configs.errors import DataError
-from ringleader.trainer.data.files.cache import derived
 from ringleader.trainer.data.files.formats import refuse_other_format
+from ringleader.trainer.data.files.indexed import IndexedFile, index_of, opened
 from ringleader.trainer.data.retrying import retrying
 
 MAX_RECORD_BYTES = (2 << 30) - 1  # the most that a protocol buffer holds
@@ -26,65 +23,39 @@ _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 _FRAME = _HEADER.size + _FOOTER.size
 _OFFSET, _SPAN = struct.Struct("<Q"), struct.Struct("<QQ")
 _COMPRESSED = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
-# Each takes two descriptors, and MPI needs its share of the process's limit.
-_OPEN_SHARDS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 2048)
 
 
-@dataclass(frozen=True)
-class Shard:
-    path: Path
-    index: Path
-    count: int
-    size: int
-
+class Shard(IndexedFile):
     @classmethod
     @retrying
     def indexed(cls, path: Path) -> "Shard":
         try:
             size = path.stat().st_size
-            index = derived(path, "index", partial(_scan, path), partial(_ends_at, size), True)
+            index = index_of(path, "index", _scan, partial(_ends_at, size))
             return cls(path, index, index.stat().st_size // _OFFSET.size - 1, size)
         except OSError as error:
             raise DataError(f"cannot read {path}: {error.strerror}") from None
 
     def read(self, number: int) -> bytes:
         try:
-            files = _opened(self)
+            files = opened(self)
             span = os.pread(files.index, _SPAN.size, number * _OFFSET.size)
             start, end = _SPAN.unpack(span.ljust(_SPAN.size, b"\0"))
             fits = _FRAME <= end - start <= MAX_RECORD_BYTES + _FRAME and end <= self.size
             record = os.pread(files.shard, end - start, start) if fits else b""
         except OSError as error:
-            _opened.cache_clear()  # their handles may be stale
+            opened.cache_clear()  # their handles may be stale
             error.add_note(f"while reading {self.describe(number)}")
             raise
         data = record[_HEADER.size : -_FOOTER.size]
         if _length(record[: _HEADER.size]) != len(data):
-            raise DataError(
-                f"{self.describe(number)} is not where the index says. If the shard was changed "
-                f"during the run, resume; if not, delete {self.index}"
-            )
+            raise self.moved(self.describe(number))
         if _FOOTER.unpack(record[-_FOOTER.size :])[0] != _checksum(data):
             raise _damaged(self.path, number, "its checksum is wrong")
         return data
 
     def describe(self, number: int) -> str:
         return f"{self.path}, record {number}"
-
-
-class _OpenShard:
-    """Closed once the cache has dropped them and no thread is still reading."""
-
-    def __init__(self, shard: Shard) -> None:
-        self.shard, self.index = map(self._open, (shard.path, shard.index))
-
-    def _open(self, path: Path) -> int:
-        descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        return descriptor
-
-
-_opened = lru_cache(_OPEN_SHARDS)(_OpenShard)
 
 
 def _checksum(data: bytes) -> int:
@@ -111,8 +82,6 @@ def _ends_at(size: int, index: Path) -> bool:
 
 def _scan(path: Path, index: BinaryIO) -> None:
     """Hops from header to header, so large records are never read."""
-    if not os.access(path, os.R_OK):
-        raise DataError(f"cannot read {path}: Permission denied")
     with path.open("rb") as file:
         size, offset, number = os.fstat(file.fileno()).st_size, 0, 0
         while offset < size:

@@ -5,14 +5,11 @@ each example's .cls as a number, the keys' text, a summary as JSON, and last the
 """
 
 import os
-import resource
 import struct
 import tarfile
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,8 +18,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from ringleader.configs.errors import DataError
-from ringleader.trainer.data.files.cache import derived
 from ringleader.trainer.data.files.formats import refuse_other_format
+from ringleader.trainer.data.files.indexed import Descriptors, IndexedFile, index_of, opened
 from ringleader.trainer.data.files.tar_members import Member, examples_in
 from ringleader.trainer.data.retrying import retrying
 
@@ -32,8 +29,6 @@ DOTS = "a key ends at the first dot of a file's name"
 
 _CELL, _LENGTH = struct.Struct("<QII"), struct.Struct("<Q")
 _LABEL, _NO_LABEL = struct.Struct("<q"), -(1 << 63)
-# Each takes two descriptors, and MPI needs its share of the process's limit.
-_OPEN_SHARDS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 2048)
 
 
 class _Summary(BaseModel):
@@ -42,18 +37,14 @@ class _Summary(BaseModel):
 
 
 @dataclass(frozen=True, eq=False)
-class TarShard:
-    path: Path
-    index: Path
-    count: int
-    size: int
+class TarShard(IndexedFile):
     extensions: dict[str, int]
 
     @classmethod
     @retrying
     def indexed(cls, path: Path) -> "TarShard":
         try:
-            index = derived(path, "tar index", partial(_write_index, path), _is_whole, True)
+            index = index_of(path, "tar index", _write_index, _is_whole)
             summary = _summary(index)
             return cls(path, index, summary.count, path.stat().st_size, summary.extensions)
         except OSError as error:
@@ -84,56 +75,35 @@ class TarShard:
         """For each field, the extension and content of the first of its columns that is filled."""
         width, found = (1 + len(self.extensions)) * _CELL.size, []
         try:
-            files = _opened(self)
+            files = opened(self)
             row = os.pread(files.index, width, number * width).ljust(width, b"\0")
             for columns in fields:
                 for extension, column in columns:
-                    start, size, checksum = _CELL.unpack_from(row, column * _CELL.size)
+                    start, *rest = _CELL.unpack_from(row, column * _CELL.size)
                     if start:
-                        found.append((extension, files.content(column, start, size, checksum)))
+                        found.append((extension, self._content(files, column, start, *rest)))
                         break
         except OSError as error:
-            _opened.cache_clear()  # their handles may be stale
+            opened.cache_clear()  # their handles may be stale
             error.add_note(f"while reading {self.path}")
             raise
         if len(found) < len(fields):
-            raise _moved(self)
+            raise self.moved(f"a member of {self.path}")
         return found
 
     def key(self, number: int) -> str:
         return self.read(number, [[(KEY, 0)]])[0][1].decode(errors="replace")
 
-
-class _OpenTar:
-    """Closed once the cache has dropped them and no thread is still reading."""
-
-    def __init__(self, shard: TarShard) -> None:
-        self._shard = shard
-        self.tar, self.index = map(self._open, (shard.path, shard.index))
-
-    def content(self, column: int, start: int, size: int, checksum: int) -> bytes:
+    def _content(
+        self, files: Descriptors, column: int, start: int, size: int, checksum: int
+    ) -> bytes:
         if not column:
-            return os.pread(self.index, size, start)
-        member = os.pread(self.tar, tarfile.BLOCKSIZE + size, start - tarfile.BLOCKSIZE)
+            return os.pread(files.index, size, start)
+        member = os.pread(files.shard, tarfile.BLOCKSIZE + size, start - tarfile.BLOCKSIZE)
         header, content = member[: tarfile.BLOCKSIZE], member[tarfile.BLOCKSIZE :]
         if len(content) != size or google_crc32c.value(header) != checksum:
-            raise _moved(self._shard)
+            raise self.moved(f"a member of {self.path}")
         return content
-
-    def _open(self, path: Path) -> int:
-        descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        return descriptor
-
-
-_opened = lru_cache(_OPEN_SHARDS)(_OpenTar)
-
-
-def _moved(shard: TarShard) -> DataError:
-    return DataError(
-        f"a member of {shard.path} is not where the index says. If the shard was changed during "
-        f"the run, resume; if not, delete {shard.index}"
-    )
 
 
 def _summary(index: Path) -> _Summary:
@@ -151,8 +121,6 @@ def _is_whole(index: Path) -> bool:
 
 
 def _write_index(path: Path, index: BinaryIO) -> None:
-    if not os.access(path, os.R_OK):
-        raise DataError(f"cannot read {path}: Permission denied")
     refuse_other_format(path, "a WebDataset shard", "tar")
     examples = examples_in(path)
     extensions = Counter(extension for _, cells in examples for extension in cells)

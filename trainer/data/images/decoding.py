@@ -6,12 +6,12 @@ of what a crop leaves out. Pillow decodes the rest.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
-from ringleader.trainer.compat.autograph import call_converted
+from ringleader.trainer.compat.autograph import call_converted, unconverted
 from ringleader.trainer.data.faults import DECODER
 from ringleader.trainer.data.images import pillow
 from ringleader.trainer.data.images.crops import Crop, proportional_crop
@@ -32,16 +32,8 @@ _MARGIN = 4  # pixels; at a cut, colour would be interpolated as at the image's 
 _REDUCTIONS = (1, 2, 4, 8)  # at which libjpeg can decode
 _LUMA = (19595, 38470, 7471)  # ITU-R 601 in 65536ths, as Pillow has it
 
-Function = TypeVar("Function")
 
-
-def _as_written(function: Function) -> Function:
-    """AutoGraph would take a second to rewrite all that it calls."""
-    marked: Function = tf.autograph.experimental.do_not_convert(function)
-    return marked
-
-
-@_as_written
+@unconverted
 def decode_image(
     encoded: tf.Tensor,
     size: Size = None,

@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from ringleader.configs.errors import DataError, UsageError
 from ringleader.trainer.data.files.catalogue import IMAGE
-from ringleader.trainer.data.files.formats import refuse_other_format
 from ringleader.trainer.data.files.listing import find_files, walk
 from ringleader.trainer.data.files.shard import MAX_RECORD_BYTES, Shard
 from ringleader.trainer.data.packing.images import ImageFiles, Settings, Sizes
@@ -69,11 +68,7 @@ def _items(source: Path, settings: Settings) -> ImageFiles | Recordings:
                 f"away, or name the recordings as '{source}/**/*{Path(names[0]).suffix}'"
             )
         return Recordings([source / name for name in names], settings)
-    images = ImageFiles(source, settings)
-    if not images.count:
-        refuse_other_format(source, "images or recordings")
-        raise UsageError(f"{source} is neither a folder, a .txt list, a .csv table nor a .h5 file")
-    return images
+    return ImageFiles(source, settings)
 
 
 def _record(items: ImageFiles | Recordings, index: int) -> tuple[bytes, Sizes]:

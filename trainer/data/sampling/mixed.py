@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError, DataError
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.data.digests import note_branch
 from ringleader.trainer.data.maps import Transform, apply_maps
 from ringleader.trainer.data.order import Order, Positions, Seeds
@@ -61,7 +62,7 @@ class Mixed(Source):
             yield str(each.count).encode()
             yield from each.fingerprint()
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    @unconverted
     def examples(self, item: Nest, seed: tf.Tensor) -> Nest:
         which, slots = item
         outer, first = tf.compat.v1.get_default_graph(), list[Nest]()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.data.sources.source import Nest
 
 Shapes = list[list[int]]  # of an example's tensors, in the order of tf.nest.flatten
@@ -39,7 +40,7 @@ def padded_batches(examples: tf.data.Dataset, size: int, multiple: int) -> tf.da
         padded = tf.pad(tensor, more[:, None] * [0, 1], constant_values=blank)
         return tf.ensure_shape(padded, tensor.shape)
 
-    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    @unconverted
     def each_rounded_up(*parts: Nest) -> Nest:
         return tf.nest.pack_sequence_as(
             examples.element_spec, list(map(rounded_up, tf.nest.flatten(parts)))

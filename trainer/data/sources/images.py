@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import islice
 
@@ -13,14 +12,7 @@ from ringleader.trainer.data.files.catalogue import Catalogue
 from ringleader.trainer.data.images.pillow import read_file, to_rgb
 from ringleader.trainer.data.order import Positions, Seeds
 from ringleader.trainer.data.sources.reader import Reader
-from ringleader.trainer.data.sources.source import (
-    Nest,
-    Request,
-    Source,
-    ahead,
-    for_tensorflow,
-    stamp,
-)
+from ringleader.trainer.data.sources.source import Nest, Request, Source, for_tensorflow, stamp
 
 _THREADS = 8  # they hide a file server's latency; more would contend for the GIL
 _BYTES_AHEAD = 256 << 20
@@ -62,8 +54,7 @@ class EncodedImages(_Catalogued):
             yield (first := self.read(*request))
             depth = min(_BYTES_AHEAD // sum(map(len, first["image"])), self._threads)
             del first
-            pool = ThreadPoolExecutor(self._threads, "files")  # its threads end when it is dropped
-            yield from ahead(pool, lambda each: self.read(*each), requests, max(depth, 1))
+            yield from self._read_in_threads(requests, self._threads, max(depth, 1))
 
 
 class ScaledImages(_Catalogued, Reader):
@@ -83,8 +74,7 @@ class ScaledImages(_Catalogued, Reader):
         threads = min(len(os.sched_getaffinity(0)), _THREADS)
         if self._worker_count or threads == 1:
             return super().read_each(requests)
-        pool = ThreadPoolExecutor(threads, "images")  # Pillow decodes and scales without the GIL
-        return ahead(pool, lambda request: self.read(*request), requests, threads)
+        return self._read_in_threads(requests, threads, threads)  # Pillow works without the GIL
 
     def _decode(self, index: int, rng: np.random.Generator) -> Nest:
         path = self._catalogue.path(index)

@@ -40,12 +40,7 @@ class PackManifest(BaseModel):
 
 class Packed:
     def __init__(
-        self,
-        folder: Path,
-        fields: Sequence[str] | None,
-        size: Size,
-        dtype: Any = "uint8",
-        decode: bool = True,
+        self, folder: Path, fields: Sequence[str] | None, size: Size, dtype: Any, decode: bool
     ) -> None:
         self._manifest = manifest = _read_manifest(folder)
         sides, kind = checked_decoding(size, 3, dtype, decode)

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -86,6 +86,12 @@ class Source(ABC):
             f"{self.describe(index)} is {found}, but {self.describe(other)} is {expected}; items "
             "need the same fields and types, and the same shapes unless you pass varying=True"
         )
+
+    def _read_in_threads(
+        self, requests: Iterable[Request], threads: int, depth: int
+    ) -> Iterator[Nest]:
+        pool = ThreadPoolExecutor(threads, type(self).__name__)  # they end when it is dropped
+        return ahead(pool, lambda request: self.read(*request), requests, depth)
 
 
 def as_bytes(array: np.ndarray) -> bytes:

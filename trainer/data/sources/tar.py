@@ -6,7 +6,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +18,17 @@ from ringleader.trainer.data.files.origins import PLACES
 from ringleader.trainer.data.files.tar_index import DOTS, KEY, TarShard
 from ringleader.trainer.data.files.tar_members import MAX_MEMBER_BYTES, integer
 from ringleader.trainer.data.order import Positions, Seeds
-from ringleader.trainer.data.sources.source import (
-    Field,
-    Nest,
-    Request,
-    Source,
-    ahead,
-    as_array,
-    for_tensorflow,
-    map_nest,
-    stamp,
-)
+from ringleader.trainer.data.sources.sharded import Sharded
+from ringleader.trainer.data.sources.source import Field, Nest, as_array, for_tensorflow, map_nest
 
 # Compressed shards match too, so that they are refused and not passed over.
 TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz)$", re.IGNORECASE)
 IMAGE_FIELD = "jpg;jpeg;png;webp;bmp;gif;tif;tiff;ppm;pgm"
 
 _INTEGERS = {"cls", "cls2", "index", "inx", "id"}  # as WebDataset decodes them
-_THREADS = 4
-# Threads hide a file server's latency, but for smaller examples they only contend for the GIL.
-_THREADED_BYTES = 16 << 10
 
 
-class Tars(Source):
-    opaque = False
-
+class Tars(Sharded):
     def __init__(
         self,
         files: Files,
@@ -59,8 +44,7 @@ class Tars(Source):
         self._fields = self._chosen(fields)
         self._columns = [list(map(shard.columns, self._fields.values())) for shard in self._shards]
         self._kept = [self._complete(shard, skip_incomplete) for shard in self._shards]
-        self._starts = np.cumsum([0, *map(len, self._kept)])
-        self.count = int(self._starts[-1])
+        super().__init__(self._shards, map(len, self._kept))
         self.varying = varying
 
     def read(self, indices: Positions, seeds: Seeds) -> Nest:
@@ -69,12 +53,6 @@ class Tars(Source):
             name: self._stacked(name, values, indices)
             for name, values in zip(self._fields, zip(*items, strict=True), strict=True)
         }
-
-    def read_each(self, requests: Iterable[Request]) -> Iterator[Nest]:
-        if sum(shard.size for shard in self._shards) < _THREADED_BYTES * self.count:
-            return super().read_each(requests)
-        pool = ThreadPoolExecutor(_THREADS, "tars")  # its threads end when it is dropped
-        return ahead(pool, lambda request: self.read(*request), requests, _THREADS)
 
     def describe(self, index: int) -> str:
         return self._where(*next(self._locate(np.array([index]))))
@@ -88,7 +66,7 @@ class Tars(Source):
 
     def fingerprint(self) -> Iterator[bytes]:
         yield repr(self._fields).encode()
-        yield from (stamp(shard.path) for shard in self._shards)
+        yield from super().fingerprint()
 
     def _chosen(self, fields: Sequence[str] | Mapping[str, str] | None) -> dict[str, list[str]]:
         """Each field's extensions, of which an example's first counts."""
@@ -138,11 +116,8 @@ class Tars(Source):
         return np.flatnonzero(np.all(list(having.values()), axis=0))
 
     def _locate(self, indices: Positions) -> Iterator[tuple[int, int]]:
-        places = np.searchsorted(self._starts, indices, "right") - 1
-        for place, row in zip(
-            places.tolist(), (indices - self._starts[places]).tolist(), strict=True
-        ):
-            yield place, int(self._kept[place][row])
+        """An example's number in its shard also counts those that were left out."""
+        return ((place, int(self._kept[place][row])) for place, row in super()._locate(indices))
 
     def _where(self, place: int, number: int) -> str:
         shard = self._shards[place]

@@ -22,7 +22,6 @@ class ImageFinder:
 
     def __init__(self, source: Path, root: Path | None) -> None:
         self.root = source.parent if root is None else root
-        self._source = source
         self._matcher = listing.PathMatcher(source, self.root)
         self._flat: dict[str, Index] = {}
         self._deep: dict[str, Index] = {}
