@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ringleader.cluster.protocol import ANSWER_MARK
 from ringleader.cluster.run.json_record import FORMAT, Record
+from ringleader.cluster.run.records import GpuUse
 from ringleader.configs.errors import ApiError, DataError, UsageError
 
 AnswerT = TypeVar("AnswerT")
@@ -74,27 +75,34 @@ class RankTimes(Record):
     host: str
     step: float
     input: float
-    compute: float  # the gradients
-    exchange: float  # from there until the sums have arrived
+    compute: float | None = None  # the gradients; a script's step has no parts that could be timed
+    exchange: float | None = None  # from there until the sums have arrived
     host_bytes: int  # peak resident memory
     device_bytes: int | None
     shares: bool  # its core or GPU with another rank
+    processor: str | None = None
+    gpu: GpuUse | None = None  # over the timed steps
 
 
 class Measurement(Record):
     """What one job of a scaling study measured. Times are seconds for one step."""
 
     format: int = FORMAT
-    batch_size: int
-    examples: int  # in an epoch
+    batch_size: int  # global
+    examples: int | None  # in an epoch
     device: str
     library: str
     threads: int
     xla: bool
-    gradient_bytes: int  # as they travel
-    messages: int
+    gradient_bytes: int | None  # as they travel
+    messages: int | None
     ranks: list[RankTimes]
     all_reduce: dict[int, float]  # seconds, by the message's bytes
+    steps: int | None = None  # that were timed
+    versions: dict[str, str] = {}
+    parameters: int | None = None  # trainable ones
+    untimed_callbacks: list[str] = []  # a script's, of those that act at every step
+    new_shapes: int = 0  # a script's timed steps that may have been compiled first
 
 
 def as_line(answer: Any) -> str:

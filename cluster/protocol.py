@@ -42,6 +42,8 @@ SHARE_GPUS = "RINGLEADER_SHARE_GPUS"
 HEARTBEAT = "RINGLEADER_PULSE"
 # Set for a user's own command: its run folder.
 RUN_DIR = "RINGLEADER_RUN_DIR"
+# Set for a script in a scaling study: its warm-up steps and timed steps, as in "10,50".
+MEASURE = "RINGLEADER_MEASURE"
 # With a name of `paths` after it, in capitals: where the command finds that, staged or not.
 PATH_PREFIX = "RINGLEADER_PATH_"
 # Added to a rank's arguments: do nothing but remove the job's staged data from this node.

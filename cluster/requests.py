@@ -27,6 +27,7 @@ class Kind(StrEnum):
     EVALUATE = auto()
     PREDICT = auto()
     MEASURE = auto()
+    MEASURE_SCRIPT = auto()
     EXAMINE = auto()
     CHECK = auto()
     PARAMS = auto()
@@ -117,6 +118,13 @@ class MeasureRequest(RankRequest):
 
 
 @dataclass(frozen=True)
+class MeasureScriptRequest(CommandRequest, MeasureRequest):
+    """The same for the first `fit` of the config's command."""
+
+    kind = Kind.MEASURE_SCRIPT
+
+
+@dataclass(frozen=True)
 class ExamineRequest(RankRequest):
     """Start as training does, and tell the doctor what was found."""
 
@@ -171,7 +179,8 @@ class PackQuestion(Question[PackAnswer]):
 
 
 REQUESTS = {
-    request.kind: request for request in (*RankRequest.__subclasses__(), *Question.__subclasses__())
+    request.kind: request
+    for request in (*RankRequest.__subclasses__(), MeasureScriptRequest, *Question.__subclasses__())
 }
 
 

@@ -15,13 +15,14 @@ from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.policy import RankPolicy
 from ringleader.cluster.placement import Placement, Started, place_alone
 from ringleader.cluster.program.command import become_command
-from ringleader.cluster.program.policy import ProgramPolicy
+from ringleader.cluster.program.policy import MeasuredScriptPolicy, ProgramPolicy
 from ringleader.cluster.protocol import TETHER, UNSTAGE, Exit, job_of
 from ringleader.cluster.requests import (
     CheckQuestion,
     CommandRequest,
     ExportQuestion,
     Kind,
+    MeasureScriptRequest,
     PredictRequest,
     Question,
     TrainerRequest,
@@ -108,7 +109,11 @@ def _as_launched(
 def _guarded(request: TrainerRequest, loaded: Loaded, folder: RunFolder, started: Started) -> int:
     config, policy = loaded.config, RankPolicy()
     if isinstance(request, CommandRequest):
-        policy = ProgramPolicy(folder, config.resources.save_margin)
+        grace = config.resources.save_margin
+        if isinstance(request, MeasureScriptRequest):
+            policy = MeasuredScriptPolicy(folder, grace, config.watchdog.startup_timeout)
+        else:
+            policy = ProgramPolicy(folder, grace)
         rank_main = partial(_command, request, config, folder, place_alone())
     else:
         own_work = partial(_work, request, loaded, folder)

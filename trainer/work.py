@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from dataclasses import fields
 
 from ringleader.cluster.answers import ExportAnswer, PackAnswer
-from ringleader.cluster.placement import RankResources, narrowed
 from ringleader.cluster.processes import die_with
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import (
@@ -24,6 +23,7 @@ from ringleader.cluster.run.lease import Lease
 from ringleader.configs.loader import Loaded, load
 from ringleader.trainer import task_process
 from ringleader.trainer.distributed.world import World
+from ringleader.trainer.measuring.job import MeasuringJob
 from ringleader.trainer.process.runtime import start_runtime
 
 
@@ -57,16 +57,12 @@ def predict(request: PredictRequest, loaded: Loaded, folder: RunFolder, world: W
 
 
 def measure(request: MeasureRequest, loaded: Loaded, folder: RunFolder, world: World) -> None:
-    offers = world.all_gather(RankResources.read())
-    if cores := loaded.config.resources.cpus_per_rank:
-        narrowed(world.rank, offers, cores).bind()
+    job = MeasuringJob(world, loaded.config, folder, request.warmup, request.steps)
     runtime = start_runtime(world, loaded.config.train)
-    from ringleader.trainer.measuring import measure
+    from ringleader.trainer.measuring.task import measure
 
     task_process.begin(folder.path)
-    found = measure(loaded, runtime, offers, request.warmup, request.steps)
-    if world.rank == 0:
-        found.write(folder.measurement)
+    measure(loaded, runtime, job)
 
 
 def export(question: ExportQuestion) -> ExportAnswer:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,7 +16,7 @@ from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Placement
 from ringleader.cluster.program import torchrun
 from ringleader.cluster.program.source import ProgramSource
-from ringleader.cluster.requests import CommandRequest
+from ringleader.cluster.requests import CommandRequest, MeasureScriptRequest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
 from ringleader.cluster.tuning import tune
@@ -41,7 +42,13 @@ def become_command(
     staged: Mapping[str, Path],
     heartbeat: Heartbeat,
 ) -> NoReturn:
-    placement.bind()
+    if isinstance(request, MeasureScriptRequest):
+        os.environ[protocol.MEASURE] = f"{request.warmup},{request.steps}"
+        # The script takes its cores, once it can ask the other ranks for theirs.
+        threads = min(placement.threads, config.resources.cpus_per_rank or placement.threads)
+        placement = replace(placement, threads=threads)
+    else:
+        placement.bind()
     tune(config, any_program=True)
     defaults = dict.fromkeys(_THREAD_COUNTS, str(placement.threads)) | {
         "TF_NUM_INTEROP_THREADS": str(min(placement.threads, 2)),

@@ -23,6 +23,11 @@ _WARNINGS = (signal.SIGUSR1, signal.SIGTERM)
 # Only what passes every signal on has a handler for these, as a container's runtime does.
 _SELDOM_CAUGHT = {signal.SIGVTALRM, signal.SIGXCPU}
 
+NEEDS_CALLBACK = (
+    "`scale` times a Keras script that calls trainer.distribute(model), and then "
+    "model.fit(..., callbacks=[trainer.RunCallback()])"
+)
+
 
 class ProgramPolicy(RankPolicy):
     is_command = shows_errors = exits_after_failure = True
@@ -73,6 +78,41 @@ class ProgramPolicy(RankPolicy):
             self._sent.add(number)
             with suppress(psutil.Error):
                 child.send_signal(number)
+
+
+class MeasuredScriptPolicy(ProgramPolicy):
+    """For a script in a scaling study. Nothing of its command may run after the timed steps."""
+
+    exits_after_failure = False
+
+    def __init__(self, folder: RunFolder, grace: float, startup_timeout: float) -> None:
+        super().__init__(folder, grace)
+        self._startup_timeout = startup_timeout
+        self._unwatched_since = time.monotonic()
+        self._ended_early = False
+
+    def relay(self, heartbeat: Heartbeat, child: psutil.Process, terminated: bool) -> None:
+        super().relay(heartbeat, child, terminated)
+        now = time.monotonic()
+        if heartbeat.watched:  # as its staging and its fit are
+            self._unwatched_since = now
+        elif heartbeat.ending is not None:  # and it has left MPI
+            self._send(child, signal.SIGKILL)
+        elif now - self._unwatched_since > self._startup_timeout:
+            cause = "the script has not come to a fit within watchdog.startup_timeout"
+            heartbeat.report(Failure(kind="config", cause=f"{cause}; {NEEDS_CALLBACK}"))
+
+    def ending(self, code: int, heartbeat: Heartbeat) -> Exit | None:
+        if heartbeat.ending is not None:
+            return heartbeat.ending
+        ending = super().ending(code, heartbeat)
+        self._ended_early = ending == Exit.FINISHED
+        return None if self._ended_early else ending
+
+    def complete(self, failure: Failure, heartbeat: Heartbeat, tail: str) -> None:
+        if self._ended_early:
+            failure.kind, failure.cause = "config", f"the script ran no fit; {NEEDS_CALLBACK}"
+        super().complete(failure, heartbeat, tail)
 
 
 def _heard_signals(process: psutil.Process) -> set[int]:

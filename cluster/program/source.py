@@ -1,4 +1,8 @@
-"""What a user's program is, as far as its words and its own files tell. Nothing of it is run."""
+"""What a user's program is, as far as its words and its own files tell. Nothing of it is run.
+
+It reads the command, the scripts that this names, and the user's own modules that those import, up
+to 200 files. It does not look into installed packages.
+"""
 
 import os
 import re
@@ -34,15 +38,17 @@ _VARIABLE = re.compile(
 class ProgramSource:
     shell: str  # the command line, and the shell scripts that it names
     python: str  # the Python files that those name, and the user's modules that they import
+    files: tuple[Path, ...] = ()  # where both come from
 
     @classmethod
     def read(cls, command: Sequence[str], folders: Sequence[Path]) -> Self:
         """Names are looked for beside the file that has them, and then in `folders`."""
-        shell, python = [shlex.join(command)], []
+        shell, python, read = [shlex.join(command)], [], []
         names = [*(word for word in command if "/" in word), *_NAMED.findall(shell[0])]
         paths = list(dict.fromkeys(_files(names, folders)))
         for path in paths:  # which grows
-            text = _text(path)
+            if text := _text(path):
+                read.append(path)
             if path.suffix == ".py":
                 python.append(text)
                 names = list(_imported(text))
@@ -53,7 +59,7 @@ class ProgramSource:
             for found in _files(names, [path.parent, script.parent, *folders]):
                 if found not in paths and len(paths) < _MOST_FILES:
                     paths.append(found)
-        return cls("\n".join([*shell, ""]), "\n".join(python))
+        return cls("\n".join([*shell, ""]), "\n".join(python), tuple(read))
 
     def imports(self, *packages: str) -> bool:
         starts = tuple(f"{package}." for package in packages)

@@ -1,4 +1,9 @@
-"""The variables that torchrun gives its workers, by which most frameworks find their place."""
+"""The variables that torchrun gives its workers, by which most frameworks find their place.
+
+Rank 0 takes a free port at each start. The address is 127.0.0.1 on one host. On several it is rank
+0's on the interface that GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME names in full, or else its host
+name.
+"""
 
 import os
 import random

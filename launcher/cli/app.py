@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Collection
 from pkgutil import resolve_name
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +13,7 @@ from ringleader.cluster.protocol import Exit
 from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher import program_start
 from ringleader.launcher.cli import command_line
-from ringleader.launcher.commands import options
+from ringleader.launcher.cli.help_text import PlainCommand
 from ringleader.launcher.console import is_terminal, show, show_messages
 
 # By the panel of --help: each command's name, and the module of launcher/commands that defines it.
@@ -45,7 +45,7 @@ def make_app(words: Collection[str] = ()) -> typer.Typer:
     """If `words` name a command, the app has only that, and the others' imports are saved."""
     app = typer.Typer(
         name="ringleader",
-        help="Train a TensorFlow model on many GPUs and nodes from one YAML file.",
+        help="Multi-GPU and multi-node distributed training for TensorFlow and Keras.",
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -56,7 +56,7 @@ def make_app(words: Collection[str] = ()) -> typer.Typer:
     known = [(name, panel) for panel, names in COMMANDS.items() for name in names]
     for name, panel in [pair for pair in known if pair[0] in words] or known:
         module = f"ringleader.launcher.commands.{COMMANDS[panel][name]}"
-        app.command(name, rich_help_panel=panel)(resolve_name(f"{module}:{name}"))
+        app.command(name, cls=PlainCommand, rich_help_panel=panel)(resolve_name(f"{module}:{name}"))
     return app
 
 
@@ -76,11 +76,14 @@ def _root(
     show_messages()
 
 
-def _arguments() -> list[str]:
+def _arguments(app: typer.Typer) -> list[str]:
     name, *words = sys.argv[1:] or [""]
-    if name not in ("run", "submit") or {"-h", "--help"} & set(words[:1]):
+    if name not in ("run", "submit", "scale") or {"-h", "--help"} & set(words[:1]):
         return sys.argv[1:]
-    return [name, *command_line.rewrite(words, options.names_with_a_value())]
+    group: Any = typer.main.get_command(app)
+    options = [x for x in group.commands[name].params if x.param_type_name == "option"]
+    with_value = {flag for option in options if not option.is_flag for flag in option.opts}
+    return [name, *command_line.rewrite(words, with_value)]
 
 
 def main() -> None:
@@ -89,7 +92,8 @@ def main() -> None:
         # A batch job's locale may be ASCII, and a file's name need not be valid in any.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        make_app(sys.argv[1:2])(_arguments())
+        app = make_app(sys.argv[1:2])
+        app(_arguments(app))
     except (UsageError, WorkError, OSError) as error:
         show(f"error: {error}", sys.stderr)
         bad_path = isinstance(error, OSError) and error.errno in _BAD_PATH

@@ -1,4 +1,4 @@
-"""Finding a user's own command among the arguments of `run` and `submit`, before they are parsed.
+"""Finding a user's own command among the unparsed arguments of `run`, `submit` and `scale`.
 
 It may follow `--` or, as with horovodrun, the options directly. It becomes the setting `command`.
 """

@@ -188,15 +188,6 @@ def without(options: dict[str, SharedOption], *names: str) -> dict[str, SharedOp
     return {name: option for name, option in options.items() if name not in names}
 
 
-def names_with_a_value() -> set[str]:
-    """The options of `run` and `submit` that take the next word as their value."""
-    names = {"--run-dir"}
-    for field, option in (ANYWHERE | HOROVODRUN).items():
-        if option.default is None:
-            names.update(option.names or [f"--{field.replace('_', '-')}"])
-    return names
-
-
 def placed(options: dict[str, SharedOption]) -> Callable[[Command], Command]:
     """Give a command these placement options. It receives them as one argument, `target`."""
 

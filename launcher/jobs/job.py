@@ -60,7 +60,7 @@ class Job:
 
     @property
     def is_lasting_run(self) -> bool:
-        return (self.trains or self.is_command) and not self.throwaway
+        return type(self.request) in (TrainRequest, CommandRequest) and not self.throwaway
 
     def command(self, config: Path | None = None, code: Path | None = None) -> list[str]:
         """The interpreter's arguments, with `config` in place of what the user typed."""

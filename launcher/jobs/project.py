@@ -67,7 +67,7 @@ def find_project(config: Config, directory: Path, folder: RunFolder) -> Project:
             break
     project.copied[source] = str(project.place(source))
     project.task_file = project.place(source) if task.is_file else None
-    for entry in dict.fromkeys([directory, *_own_import_folders()]):
+    for entry in dict.fromkeys([directory, *own_import_folders()]):
         if project.place(entry) is None:
             project.roots[entry] = f"imports-{len(project.roots)}"
             _collect(project, entry, left | set(project.roots), packages_only=True)
@@ -101,7 +101,7 @@ def _roots_around(home: Path, directory: Path) -> list[Path]:
     ]
 
 
-def _own_import_folders() -> list[Path]:
+def own_import_folders() -> list[Path]:
     """What PYTHONPATH and editable installs add to the import path."""
     added = sys.path if sys.flags.safe_path else sys.path[1:]  # the first is the program's folder
     entries = [Path(entry).resolve() for entry in added if os.path.isdir(entry)]

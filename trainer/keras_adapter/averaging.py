@@ -54,6 +54,11 @@ class Averager:
         if self._size > 1 and runtime.on_gpu:
             keep_updates_identical()
 
+    @property
+    def message_bytes(self) -> list[int]:
+        """Of the dense gradients that were traced last. One rank has none."""
+        return self._for_gradients.message_bytes
+
     def weigh(self, share: float | None) -> None:
         """None gives every rank the same weight."""
         weight = 1 / self._size if share is None else share

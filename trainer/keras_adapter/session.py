@@ -23,6 +23,7 @@ from ringleader.trainer.distributed.rendezvous import Rendezvous
 from ringleader.trainer.distributed.roll_call import RollCall
 from ringleader.trainer.distributed.world import Alone, World
 from ringleader.trainer.keras_adapter.checks.agreement import Agreement, Note
+from ringleader.trainer.measuring.job import MeasuringJob
 from ringleader.trainer.process.runtime import Runtime, plain_runtime, start_runtime
 from ringleader.trainer.process.xla_cache import turn_on_xla_cache
 
@@ -42,6 +43,7 @@ class Session:
         self.world = runtime.world
         self.loaded = loaded
         self.folder = folder
+        self.measuring: MeasuringJob | None = None  # in a scaling study
         self.rendezvous = Rendezvous(self.world)
         self.roll_call = RollCall(self.world)
         self.finished_fits: Counter[RunFolder] = Counter()
@@ -103,11 +105,16 @@ def begin() -> Session | None:
     if folder:
         turn_on_xla_cache()
     config, started, heartbeat = loaded.config, Started.read(), Heartbeat.attach()
-    if started.size == 1 and not any(name in os.environ for name in _STARTER_SIGNS):
+    steps = os.environ.get(protocol.MEASURE)
+    if started.size == 1 and not (steps or any(name in os.environ for name in _STARTER_SIGNS)):
         _session = Session(plain_runtime(Alone(heartbeat, started)), loaded, folder)
     else:
         world = World(heartbeat, started, config)
+        job = None
+        if folder and steps:
+            job = MeasuringJob(world, config, folder, *map(int, steps.split(",")))
         _session = Session(start_runtime(world, config.train), loaded, folder)
+        _session.measuring = job
         atexit.register(_session.end)
         from ringleader.trainer.process.devices import check_devices
 

@@ -19,10 +19,23 @@ _HARM = "so the shards may overlap and leave examples out"
 
 
 def shard(data: Any) -> Any:
-    """Every `size()`-th element, starting at `rank()`.
+    """This rank's shard of the data: every `size()`-th element, starting at `rank()`.
 
-    `data` is a tf.data.Dataset, an array, a list of items such as file names, or a tuple, list or
-    dict of arrays. It must be in the same order on every rank, so shuffle afterwards.
+    `data` is a tf.data.Dataset, an array, a list, or a tuple, list or dict of arrays. Shard file
+    names where you can, so that a rank reads only its own files.
+
+    The data and its order must be the same on every rank, so shuffle afterwards. After an unseeded
+    split or shuffle, or with the order of `os.listdir` or a set, the shards overlap and validation
+    rows get trained on. So the ranks compare their data, and warn at the next step:
+    - Arrays, data frames and lists are compared by content; very large ones by an even sample, and
+      a very large dict or set only by its length.
+    - A Dataset is compared by its arrays, file names and seeds, without being read. An unseeded
+      `shuffle`, or `deterministic=False`, is reported at once.
+    - With a generator, a Python function, a random `filter` or a shuffle in `interleave`, its first
+      64 elements are compared too. One field that agrees, such as the label, is enough.
+
+    A seeded `shuffle` has a new order on each pass. If only one rank reads such a dataset before
+    `shard`, that rank's order moves on, and no check notices.
     """
     session, site = current(), CallSite.here()
     session.has_sharded = True

@@ -16,7 +16,10 @@ Batch = TypeVar("Batch")
 
 
 def broadcast(*objects: Any) -> None:
-    """Give every rank rank 0's values of these models, optimizers, variables, or lists of them."""
+    """Give every rank rank 0's values of these models, optimizers, variables, or lists of them.
+
+    Models must be built. Call it before the training loop, outside any tf.function.
+    """
     session, named = current(), {str(number): item for number, item in enumerate(objects)}
     if not tf.executing_eagerly():
         raise ApiError("call trainer.broadcast before the loop, outside any tf.function")
@@ -37,7 +40,20 @@ def broadcast(*objects: Any) -> None:
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def average_gradients(gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-    """Each variable's mean gradient over the ranks. None stays None, and sparse stays sparse."""
+    """Each variable's mean gradient over the ranks. None stays None, and sparse stays sparse.
+
+    It works eagerly, or in a tf.function without `jit_compile`. Arithmetic such as `lr * gradient`
+    works on a sparse result too.
+
+    Keras's optimizers and gradient clipping square each embedding lookup before they add them up.
+    So the ranks gather all lookups, and the traffic grows with the tokens of the global batch.
+    Under `distribute`, SGD without a norm to clip, and gradient accumulation, exchange only the
+    rows' sums. On GPUs the lookups are added exactly, so that the replicas keep the same bits.
+
+    A lookup that is made once for the whole batch, as of positions, counts once. Eagerly, or in a
+    nested tf.function, that is recognised only for the indices 0, 1, 2 and so on, and it never is
+    in a table that examples also look up. Such a gradient has the right sum, but other squares.
+    """
     gradients, variables = list(gradients), list(variables)
     if len(gradients) != len(variables):
         raise ApiError(
@@ -59,7 +75,8 @@ def average(value: Any) -> Any:
 def lockstep(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Batches until every rank's have ended, with averages weighted by each rank's batch size.
 
-    A rank that has run out gets its last batch again, at no weight.
+    A rank that has run out gets its last batch again, at no weight. Without `lockstep`, all ranks
+    have the same weight, and must take the same number of steps.
     """
     session = current()
     try:

@@ -1,33 +1,33 @@
 """The jobs of a scaling study, and the folder that lets it be continued."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ringleader.cluster.answers import Measurement
 from ringleader.cluster.hosts import distribute
 from ringleader.cluster.placement import RankResources, place
-from ringleader.cluster.requests import MeasureRequest
+from ringleader.cluster.requests import MeasureRequest, MeasureScriptRequest
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import FORMAT, Record
 from ringleader.cluster.run.ownership import in_the_way, refuse_unless_ours
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.loader import Loaded, load
+from ringleader.launcher.api.control import is_active
 from ringleader.launcher.api.preparation import set_aside
 from ringleader.launcher.backends.registry import scheduler_for
+from ringleader.launcher.commands.scale import scripts
+from ringleader.launcher.commands.scale.scripts import Mode
 from ringleader.launcher.jobs.job import Job
 from ringleader.launcher.starters.choice import listed_hosts
 from ringleader.launcher.target import Target
 
-
-class Mode(StrEnum):
-    WEAK = "weak"
-    STRONG = "strong"
-
+__all__ = ["Mode", "Study", "Terms", "Trial", "parse_sizes"]
 
 MAX_SIZES = 64
 MAX_RANKS = 1 << 16
@@ -68,24 +68,47 @@ class Study:
     source: tuple[str, ...]
     target: Target
     sizes: Sequence[int]
-    mode: Mode
+    asked_mode: Mode | None
     warmup: int
     steps: int
     repeats: int
     out: Path | None
 
     @property
+    def of_script(self) -> bool:
+        return bool(self.loaded.config.command)
+
+    @property
+    def mode(self) -> Mode | None:
+        """A script's follows from its measured batches, and may be unknown or neither."""
+        if self.of_script:
+            return scripts.mode_of({n: found.batch_size for n, found in self._measured().items()})
+        return self.asked_mode or Mode.WEAK
+
+    @property
+    def title(self) -> str:
+        return "the script's first fit" if self.of_script else f"{self.mode} scaling"
+
+    @property
     def folder(self) -> Path:
-        run = self.loaded.default_folder
-        return RunFolder.at(self.out or run.with_name(f"{run.name}-{self.mode}-scaling")).path
+        run, ending = self.loaded.default_folder, "" if self.of_script else f"-{self.mode}"
+        return RunFolder.at(self.out or run.with_name(f"{run.name}{ending}-scaling")).path
+
+    def notes(self) -> list[str]:
+        """What a summary of the results must begin with."""
+        return scripts.notes(self._measured(), self.asked_mode) if self.of_script else []
 
     def batch_size(self, ranks: int) -> int:
-        """Weak scaling gives each rank what it has of the config's batch at the smallest size."""
+        """A task's. Weak scaling gives each rank its share of the batch at the smallest size."""
         batch = self.loaded.config.train.batch_size
         return batch if self.mode == "strong" else math.ceil(batch / self.sizes[0]) * ranks
 
     def trials(self) -> list[Trial]:
         """The order turns around at each repeat, so that a drift in speed favours no size."""
+        if not self.of_script:
+            self.loaded.check_task_file()
+        else:
+            scripts.refuse_without_callback(self.loaded.config.command)
         placed = {ranks: self._placed(ranks) for ranks in self.sizes}
         return [
             self._trial(ranks, repeat, *placed[ranks])
@@ -104,6 +127,11 @@ class Study:
 
     def refuse_other_terms(self) -> None:
         earlier = Terms.read(self._terms_file)
+        if self.of_script and not any(
+            folder.measurement.exists() or is_active(folder)
+            for folder in map(RunFolder, self.folder.glob("jobs/*/"))
+        ):
+            return  # so that a script which was refused, or failed, can be mended
         if earlier and (changes := difference(earlier.terms, self._terms())):
             raise UsageError(
                 f"{self.folder} holds a study on other terms:\n"
@@ -116,6 +144,25 @@ class Study:
 
     def record_terms(self) -> None:
         Terms(terms=self._terms()).write(self._terms_file)
+        if changes := difference(self._digests, scripts.digests(self.loaded.config.command)):
+            raise UsageError(
+                f"the script has changed during the study ({changes[0]}), so its jobs cannot be "
+                "compared; pass --fresh to start over"
+            )
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        """Of a script's files, as the study first saw them."""
+        return scripts.digests(self.loaded.config.command)
+
+    def _measured(self) -> dict[int, Measurement]:
+        """One repeat's for each rank count."""
+        return {
+            ranks: measurement
+            for ranks in self.sizes
+            for repeat in range(self.repeats, 0, -1)
+            if (measurement := Measurement.read(RunFolder(self._path(ranks, repeat)).measurement))
+        }
 
     @property
     def _terms_file(self) -> Path:
@@ -127,11 +174,13 @@ class Study:
         if config.resources.gpu_type:  # a study of an earlier release has no such term
             resources["gpu_type"] = config.resources.gpu_type
         cores = config.resources.cpus_per_rank if target.queued else self._cores()
+        own: dict[str, Any] = {"command": shlex.join(config.command), **self._digests}
+        if not self.of_script:
+            own = {"--mode": self.mode, "batch for one rank": self.batch_size(1)}
         return mathematics(config) | {
-            "--mode": self.mode,
+            **own,
             "--steps": self.steps,
             "--warmup": self.warmup,
-            "batch for one rank": self.batch_size(1),
             "train.xla": config.train.xla,
             "train.max_micro_batch": config.train.max_micro_batch,
             "allreduce": config.allreduce.model_dump(),
@@ -148,7 +197,8 @@ class Study:
 
     def _placed(self, ranks: int) -> tuple[Target, list[str]]:
         """Where a size runs, and its overrides."""
-        overrides = [f"train.batch_size={self.batch_size(ranks)}", "resources.max_restarts=0"]
+        overrides = [] if self.of_script else [f"train.batch_size={self.batch_size(ranks)}"]
+        overrides.append("resources.max_restarts=0")
         if not self.target.queued:
             overrides.append(f"resources.cpus_per_rank={self._cores()}")
             return replace(self.target, ranks=ranks), overrides
@@ -174,11 +224,17 @@ class Study:
         return replace(self.target, submit=True, exclusive=True, wait=False), overrides
 
     def _trial(self, ranks: int, repeat: int, target: Target, overrides: list[str]) -> Trial:
-        job = self._job(overrides, self.folder / "jobs" / f"ranks-{ranks:04}-repeat-{repeat}")
-        job.loaded.check_ranks(ranks)
+        job = self._job(overrides, self._path(ranks, repeat))
+        if not self.of_script:
+            job.loaded.check_ranks(ranks)
         return Trial(ranks, repeat, job, target)
+
+    def _path(self, ranks: int, repeat: int) -> Path:
+        return self.folder / "jobs" / f"ranks-{ranks:04}-repeat-{repeat}"
 
     def _job(self, overrides: list[str], folder: Path) -> Job:
         source = (*self.source, f'name="scaling-{self.loaded.default_folder.name}"', *overrides)
-        request = MeasureRequest(self.warmup, self.steps)
+        request = (MeasureScriptRequest if self.of_script else MeasureRequest)(
+            self.warmup, self.steps
+        )
         return Job(load(source[0], source[1:]), source, RunFolder(folder), request)

@@ -58,7 +58,7 @@ def test_a_newer_launchers_request_is_refused_before_its_options_are_read(newer,
 
 
 def test_every_kind_has_a_record_and_its_work():
-    assert set(r.Kind) == set(r.REQUESTS) == {*entry.WORK, r.Kind.COMMAND}
+    assert set(r.Kind) == set(r.REQUESTS) == {*entry.WORK, r.Kind.COMMAND, r.Kind.MEASURE_SCRIPT}
 
 
 @pytest.mark.parametrize(

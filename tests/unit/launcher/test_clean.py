@@ -60,7 +60,7 @@ def freeze(run, *names):
 def run(tmp_path, monkeypatch):
     """It has finished at step 50. Step 30 is the best, and 20 is permanent."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ringleader.launcher.jobs.project._own_import_folders", list)
+    monkeypatch.setattr("ringleader.launcher.jobs.project.own_import_folders", list)
     folder = make_run(tmp_path / "runs" / "a", "validate={metric: loss, mode: min}")
     for step in list(LOSSES)[:-1]:
         save_checkpoint(folder, step, {"model/w": np.full(100, step)}, loss=LOSSES[step])

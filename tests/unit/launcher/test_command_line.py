@@ -1,12 +1,14 @@
 """What the commands answer without starting ranks."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
 
 import pytest
 
+from ringleader.launcher.cli.app import make_app
 from tests.rigs.product import FIXTURES, Run, ringleader, write_config
 
 
@@ -85,3 +87,11 @@ def test_runs_logs_status_and_stop_read_a_finished_run(finished, tmp_path):
     assert "rank 1 of 2" in ringleader("logs", run, "--rank", 1, "-f").expect(0).stdout
     assert "finished" in ringleader("status", run).expect(0).stdout
     assert "nothing to stop" in ringleader("stop", run).expect(0).stdout
+
+
+def test_help_names_values_and_lists_choices_but_shows_no_types(capsys):
+    for name in ("submit", "export"):
+        make_app([name])([name, "--help"], standalone_mode=False)
+    shown = capsys.readouterr().out
+    assert "[OPTIONS] CONFIG [key=value]...\n" in shown and "--account ACCOUNT" in shown
+    assert not re.search("<(str|int|list|bool)", shown) and "savedmodel|keras" in shown

@@ -28,6 +28,7 @@ from ringleader.trainer.keras_adapter.fit.logs import Logs
 from ringleader.trainer.keras_adapter.fit.run import FitRun
 from ringleader.trainer.keras_adapter.fit.steps import StepFunction, TrainFunction
 from ringleader.trainer.keras_adapter.fit.sync import SyncCallback
+from ringleader.trainer.keras_adapter.fit.timed import TimedFit, never_returning, refusal
 from ringleader.trainer.keras_adapter.replication import (
     broadcast_state,
     compare_replicas,
@@ -42,7 +43,59 @@ Method = Callable[..., Any]
 
 
 def distribute(model: Model) -> Model:
-    """Have all ranks train this model together, from rank 0's weights. Returns the same model."""
+    """Make a Keras 3 model's `fit`, `evaluate` and `train_on_batch` data-parallel. Returns it.
+
+    Every rank calls it, before or after `compile`. N ranks with a batch of B then compute what one
+    process does with a batch of N * B, to rounding, or a warning says why not. The learning rate is
+    not scaled. docs/existing-scripts.md lists the limits.
+
+    - All ranks start from rank 0's weights and optimizer state. Ranks that were seeded alike get
+      different dropout masks; `tf.random` is left alone. Weights and optimizers are compared after
+      the first step and after each epoch.
+    - Gradients are averaged inside `optimizer.apply`, before gradient clipping and loss scaling,
+      for every optimizer that is an attribute of the model. Sparse gradients are as described at
+      `average_gradients`.
+    - A rank whose data ends early repeats its last batch at no weight, so each example counts once.
+      With arrays from `shard`, `validation_split` cuts where Keras would cut all the data.
+    - Your own callbacks run on every rank and see the same logs, and `model.stop_training` on any
+      rank stops all. Only rank 0 shows progress and runs ModelCheckpoint, BackupAndRestore,
+      TensorBoard, CSVLogger and RemoteMonitor.
+    - `save`, `save_weights` and `export` write on rank 0, and the other ranks wait for the file.
+    - Rank 0 may call `save`, `evaluate` and `predict` alone. Its `evaluate` then scores only the
+      data that it is given, once the others have reached their next step, `evaluate`, `save` or the
+      script's end. Do not put a barrier or a joint `evaluate` directly after it.
+    - Batch norm uses each rank's own batch, unless `synchronized=True`. After each epoch all ranks
+      take rank 0's non-trainable variables, except for the states of stateful RNNs.
+
+    Losses are reduced as on the global batch, with weights, masks and `ignore_class`, also where
+    your own step calls a `keras.losses.Loss`. These cases differ, and get a warning:
+    - `reduction="sum"` outside `compile` gives the mean of the ranks' sums.
+    - A number that is no mean over examples gives the mean of the ranks' numbers: Dice, a sum or
+      masked mean written by hand, or an `activity_regularizer` in Keras 3.11. The check takes any
+      sum that is divided by a constant for a mean.
+    - A mask or sum in a nested tf.function, branch or loop is weighted by the ranks' examples.
+    - A loss that mixes examples, such as a contrastive loss, sees only its rank's batch. The check
+      looks for a matrix product of two tensors from the batch, or a learned value from the batch
+      that is broadcast to all rows. It misses a shuffle of the rows, and whatever is in a nested
+      tf.function or loop. A graph times its adjacency matrix may be a false alarm.
+
+    An epoch's metrics are those of all examples, and a batch's logs in `fit` are the ranks' mean. A
+    metric's variable is summed over the ranks if the step adds to it, so it should start from zero.
+    A running maximum or minimum stays one, and an `aggregation` of "mean" or "only_first_replica"
+    is followed. Any other metric gets a warning, except for a `Mean` that your own step gives one
+    number per batch: that counts each rank's batch once, so it is a little off with uneven batches,
+    and a statistic of pairs such as KID is that of the smaller batches.
+
+    An ordinary step has one all-reduce. On a CPU, XLA compiles a dense update by one of Keras's
+    optimizers whatever `jit_compile` says, unless `train.xla=false`. A step also needs:
+    - an all-gather before it, and reads no batch ahead, with `run_eagerly`, with a callback that
+      acts on training batches (other than the progress bar and TensorBoard), when a rank's data has
+      ended, or when a batch has a new shape;
+    - a small all-reduce for each masked or weight-normalised loss, or one in all with XLA;
+    - a second all-reduce with several optimizers or one of your own, if the step sets the
+      optimizer's attributes, or if a log reads what the update has written;
+    - an all-gather of the logs, if they are not all floating-point scalars.
+    """
     session = current()
     if is_keras_2(model):
         raise ApiError(
@@ -70,6 +123,7 @@ class _Call:
     trains: bool = False
     undisturbed: bool = False  # see JointIterator
     sync: SyncCallback | None = None  # of this `fit`, or of the one that this validates
+    timed: TimedFit | None = None  # in a scaling study
     iterator: JointIterator | None = None  # once Keras has made its own
 
 
@@ -95,12 +149,21 @@ class _DistributedModel:
         model.train_function = model.test_function = None  # an earlier fit's know no other rank
 
     def _fit(self, fit: Method, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._session.measuring:
+            return self._joint_fit(fit, args, kwargs)
+        with never_returning(self._session):
+            self._joint_fit(fit, args, kwargs)
+            raise refusal("is the model's own, and does not call Keras's")
+
+    def _joint_fit(self, fit: Method, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         session = self._session
         args, options = for_rank(session.world.rank, fit, args, kwargs)
         listed = options.get("callbacks", [])
         asking = [callback for callback in listed if isinstance(callback, RunCallback)]
         if set(session.rendezvous.all_gather("starting fit", len(asking))) not in ({0}, {1}):
             raise ApiError("give fit one RunCallback on every rank; only rank 0's writes")
+        if session.measuring and not asking:
+            raise refusal("has no RunCallback")
         if session.world.size == 1 and not asking:
             with self._during(_Call(together=False)):
                 return fit(*args, **options)
@@ -119,6 +182,8 @@ class _DistributedModel:
         # A rank that waits inside an eager step could not tell its watchdog so.
         disturbed = self._model.run_eagerly or any(map(acts_between_steps, listed))
         call.undisturbed = session.world.size > 1 and not disturbed
+        if session.measuring:
+            call.timed, listed = TimedFit(session, session.measuring, self._model, listed), []
         with ExitStack() as cleanup, self._during(call):
             return fit(*args, **options | {"callbacks": [*listed, call.sync]})
 
@@ -174,6 +239,9 @@ class _DistributedModel:
         keras_fit.slice_without_autotuning(iterator)
         call.iterator = JointIterator(self._session, model, iterator, step)
         call.iterator.undisturbed = call.undisturbed
+        if call.timed:
+            iterator.reset()  # as Keras would next
+            call.timed.run(call.iterator)
         if call.sync and (run := call.sync.run):
             call.iterator.attach(run.controller, run.between_validation_steps)
 

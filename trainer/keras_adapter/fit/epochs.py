@@ -73,6 +73,12 @@ class JointIterator:
             yield
         self._reading, self._lockstep = True, None
 
+    def train_whole(self) -> None:
+        """A pass without Keras's loop, and so without any callback."""
+        for _, _, execution in self._begin():
+            self._model.train_function(execution)
+        self.conclude()
+
     def forecast(self) -> np.ndarray:
         """Reading past the last batch would run a PyDataset's `on_epoch_end` a step early."""
         assert self._lockstep is not None

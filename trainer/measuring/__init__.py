@@ -1,0 +1,1 @@
+"""Timing training steps for a scaling study. Nothing is saved or scored."""
