@@ -2,13 +2,17 @@
 
 import ast
 import re
+from operator import attrgetter
 
 import pytest
+import typer
 import yaml
 
+from ringleader import trainer
 from ringleader.configs.loader import load, user_defaults
 from ringleader.configs.reference import settings
 from ringleader.launcher.backends.slurm.sites import load_site
+from ringleader.launcher.cli.app import make_app
 from scripts import settings_table
 from tests.rigs.product import CHECKOUT
 
@@ -80,3 +84,25 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\(docs/([\w-]+\.md)", (CHECKOUT / "README.md").read_text("utf-8"))
+    assert set(linked) == {page.name for page in (CHECKOUT / "docs").glob("*.md")}
+
+
+def test_how_do_i_names_only_settings_commands_and_methods_that_exist():
+    page = (CHECKOUT / "docs" / "how-do-i.md").read_text("utf-8")
+    uses = re.findall(r"`(.*?)`", " ".join(re.findall(r"\| ([^|]*) \|$", page, re.MULTILINE)))
+    keys = [setting.key for setting in settings()]
+    commands = typer.main.get_command(make_app()).commands
+    assert len(uses) > 30
+    for use in uses:
+        first, *rest = use.removeprefix("ringleader ").split()
+        if first.startswith("--"):
+            first, rest = ("resume" if first == "--amend" else "submit"), [first]
+        if first in commands:
+            flags = {flag for option in commands[first].params for flag in option.opts}
+            assert {word for word in rest if word.startswith("-") and word != "--"} <= flags, use
+        elif not any(f"{key}.".startswith(f"{first}.") for key in keys):
+            assert attrgetter(first)(trainer), use
