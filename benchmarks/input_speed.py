@@ -10,23 +10,23 @@ from pathlib import Path
 
 from benchmarks.jpeg_files import write_jpegs
 from benchmarks.launching import LAUNCHER, output
-from benchmarks.turns import TURNS, Command, Run, race, step_counter
+from benchmarks.turns import Command, Run, race, step_counter
 
 BATCH, FILES = 32, 2048
 _PEER, _PLAIN, _DEFAULT = "tf.data", "antialias=false", "classify's defaults"
 
 
-def main(rounds: int, turns: int = TURNS) -> None:
+def main(rounds: int) -> None:
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as scratch:
         folder, pack = Path(scratch, "folder").absolute(), Path(scratch, "pack").absolute()
         size = write_jpegs(folder, FILES)
         output([*LAUNCHER, "pack", str(folder), str(pack), "--shard-mb", "32"])
         for source in (folder, pack):
             print(f"A {source.name} of {FILES:,} JPEGs of 500x375 and {size / 1000:.0f} kB, 1 rank")
-            compare(source, turns)
+            compare(source)
 
 
-def compare(source: Path, turns: int) -> None:
+def compare(source: Path) -> None:
     task = f"task={Path(__file__).with_name('jpeg_nets.py')}:Glance"
     own = ["quickstart", task, "params.dataset=images", f"paths.train={source}", "-n1"]
     own += [f"train.batch_size={BATCH}", f"train.length={10**8}", "train.schedule.name=constant"]
@@ -41,7 +41,7 @@ def compare(source: Path, turns: int) -> None:
             f"{_PLAIN} {count}": Run([*own, "params.antialias=false"], cores=cores),
             f"{_DEFAULT} {count}": Run(own, cores=cores),
         }
-    rates = race(commands, turns)
+    rates = race(commands)
     for name in (_PEER, _PLAIN, _DEFAULT):
         line = f"  {name:<22}"
         for count in (1, 2):

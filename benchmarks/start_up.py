@@ -1,37 +1,22 @@
 """From the command to the end of the first step, on 2 ranks, beside a bare Horovod script."""
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Sequence
 
 from benchmarks.comparison import alternate, medians, verdict
-from benchmarks.launching import LAUNCHER, ON_CPU, mpirun, settings
-
-
-def until(command: Sequence[str], sign: str) -> float:
-    """Milliseconds until the command prints a line that starts with `sign`."""
-    began, seen = time.monotonic(), None
-    variables = os.environ | ON_CPU | {"PYTHONUNBUFFERED": "1"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=variables, text=True, **pipes) as process:
-        for line in process.stdout:
-            seen = seen or (time.monotonic() if line.startswith(sign) else None)
-    if process.returncode or not seen:
-        raise SystemExit(f"{' '.join(command)} failed")
-    return (seen - began) * 1000
+from benchmarks.first_step import first_step
+from benchmarks.launching import LAUNCHER, mpirun, settings
 
 
 def ringleader() -> float:
     with tempfile.TemporaryDirectory() as run:
-        return until([*LAUNCHER, "run", *settings("Cnn", 1), "-n2", "--run-dir", run], "step 1 ")
+        command = [*LAUNCHER, "run", *settings("Cnn", 1), "-n2", "--run-dir", run]
+        return first_step(command).seconds * 1000
 
 
 def bare() -> float:
     script = ["-m", "benchmarks.peers.tensorflow_loops", "horovod", "Cnn", "once"]
-    return until([*mpirun(), sys.executable, *script], "step 1 ")
+    return first_step([*mpirun(), sys.executable, *script]).seconds * 1000
 
 
 def main(rounds: int) -> None:

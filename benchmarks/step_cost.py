@@ -3,8 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,18 +19,10 @@ from ringleader.trainer.process.runtime import start_runtime
 BLOCKS, PAIRS = 10, 150
 
 
-class NoCommit:
-    tolerated = 0
-
-    def outgoing(self, *_: Any) -> list[Any]:
-        return []
-
-    def overflowed(self, _: Any) -> bool:
-        return False
-
-    @contextmanager
-    def updating(self, _: Any, loss: Any, *__: Any) -> Iterator[Any]:
-        yield loss, lambda *_: None
+def unready(step: Any) -> None:
+    """Before it is traced. It then neither sends nor keeps anything for a rescue."""
+    step.commit.expect = lambda *_: None
+    step.commit.updating = lambda _, loss, *__: nullcontext((loss, lambda *_: None))
 
 
 def main() -> None:
@@ -43,7 +34,7 @@ def main() -> None:
 
     built = build_on_ranks(loaded, runtime, print)
     ready, bare = (make_step(loaded.config, built, runtime, None, print) for _ in range(2))
-    bare.commit = NoCommit()
+    unready(bare)
     batch, order = built.first_batch(), random.Random(0)
 
     def pair() -> float:

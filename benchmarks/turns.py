@@ -162,21 +162,21 @@ class Rates:
             print(line, flush=True)
 
 
-def race(commands: Mapping[str, Command], turns: int = TURNS, turn: float = TURN) -> Rates:
+def race(commands: Mapping[str, Command]) -> Rates:
     with started(commands) as contenders:
-        return take_turns(contenders, turns, turn)
+        return _take_turns(contenders)
 
 
-def take_turns(contenders: Mapping[str, Contender], turns: int, turn: float) -> Rates:
+def _take_turns(contenders: Mapping[str, Contender]) -> Rates:
     """The order is drawn anew for each round. A first block warms up, and does not count."""
     blocks: dict[str, list[float]] = {name: [] for name in contenders}
     order = random.Random(0)
     for _ in range(1 + BLOCKS):
         before = {name: (statistics.mean(x.steps()), x.seconds) for name, x in contenders.items()}
-        for _ in range(max(1, turns // BLOCKS)):
+        for _ in range(TURNS // BLOCKS):
             for one in order.sample(list(contenders.values()), len(contenders)):
                 with one.turn():
-                    time.sleep(turn)
+                    time.sleep(TURN)
         for name, one in contenders.items():
             steps, seconds = before[name]
             blocks[name].append((statistics.mean(one.steps()) - steps) / (one.seconds - seconds))
