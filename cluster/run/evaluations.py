@@ -9,10 +9,10 @@ from typing import Any
 
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_manifests
+from ringleader.cluster.run.history import read_attempts, read_manifests
 from ringleader.cluster.run.json_record import FORMAT, Record
 from ringleader.cluster.run.ownership import in_the_way
-from ringleader.cluster.run.records import TENSORS, Manifest, RunRecord
+from ringleader.cluster.run.records import TENSORS, Manifest
 from ringleader.cluster.run.tables import as_text
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
@@ -149,8 +149,7 @@ class EvaluationResults:
 
     def _first_steps(self) -> list[int]:
         """Where each of the run's attempts began."""
-        run = RunRecord.read_if_whole(self._run.record)
-        return [attempt.first_step for attempt in run.attempts] if run else []
+        return [attempt.first_step for attempt in read_attempts(self._run)]
 
     def _current(self, starts: list[int]) -> list[CheckpointScores]:
         """By step, without those that the run is known to have gone back on."""

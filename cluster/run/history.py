@@ -4,7 +4,6 @@ Damaged records are passed over. A time is only ever compared with another of th
 """
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from ringleader.cluster.protocol import Exit, job_of
 from ringleader.cluster.run import order
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.json_record import DamagedRecord
 from ringleader.cluster.run.records import (
     MANIFEST,
     AttemptRecord,
@@ -168,11 +166,14 @@ def read_jobs(folder: RunFolder) -> list[JobRecord]:
 
 def read_manifests(folder: RunFolder) -> list[Manifest]:
     """The readable manifests, oldest first. Resuming reports the others."""
-    manifests = []
-    for step in folder.checkpoint_steps():
-        with suppress(DamagedRecord):
-            manifests.append(Manifest.read(folder.checkpoint(step) / MANIFEST))
-    return list(filter(None, manifests))
+    paths = (folder.checkpoint(step) / MANIFEST for step in folder.checkpoint_steps())
+    return list(filter(None, map(Manifest.read_if_whole, paths)))
+
+
+def read_attempts(folder: RunFolder) -> list[AttemptRecord]:
+    """Of one `fit`. There are none if run.json is missing or damaged."""
+    run = RunRecord.read_if_whole(folder.record)
+    return run.attempts if run else []
 
 
 def latest_fit(folder: RunFolder, history: History | None = None) -> tuple[int, RunFolder]:
@@ -185,8 +186,8 @@ def latest_fit(folder: RunFolder, history: History | None = None) -> tuple[int, 
 
 def _attempts_by_fit(folder: RunFolder) -> list[list[AttemptRecord]]:
     fits: list[list[AttemptRecord]] = []
-    while (run := RunRecord.read_if_whole(folder.fit(len(fits) + 1).record)) and run.attempts:
-        fits.append(run.attempts)
+    while attempts := read_attempts(folder.fit(len(fits) + 1)):
+        fits.append(attempts)
     return fits
 
 

@@ -8,7 +8,7 @@ from ringleader.cluster.files import unused
 from ringleader.cluster.run import checkpoints, lease, recovery
 from ringleader.cluster.run.course import Course, describe
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs, read_launches
+from ringleader.cluster.run.history import read_attempts, read_jobs, read_launches
 from ringleader.cluster.run.ownership import discard_if_unused
 from ringleader.cluster.run.records import RunRecord
 from ringleader.configs.errors import UsageError
@@ -31,7 +31,7 @@ class Preparation:
         job, folder = self._job, self._folder
         if job.back_to is not None:
             self._later = _go_back(folder, job.back_to)
-            self._attempts = _attempts(folder)
+            self._attempts = len(read_attempts(folder))
         if job.fresh and folder.is_run():
             self._old = set_old_run_aside(folder)
         job.make_folder()
@@ -56,16 +56,11 @@ class Preparation:
     def take_back(self) -> None:
         """What going back has set aside, unless the job got as far as restoring the state."""
         folder = self._folder
-        if self._later and not lease.owner(folder) and _attempts(folder) == self._attempts:
+        if self._later and not lease.owner(folder) and len(read_attempts(folder)) == self._attempts:
             if (record := self._later / folder.record.name).exists():
                 record.replace(folder.record)
             checkpoints.take_back(folder, self._later)
             say("the later checkpoints are back in their place")
-
-
-def _attempts(folder: RunFolder) -> int:
-    run = RunRecord.read_if_whole(folder.record)
-    return len(run.attempts) if run else 0
 
 
 def hold(folder: RunFolder) -> lease.Lease:

@@ -9,9 +9,8 @@ from ringleader.cluster.requests import TrainRequest
 from ringleader.cluster.run.adoption import adopt
 from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs
+from ringleader.cluster.run.history import read_attempts, read_jobs
 from ringleader.cluster.run.ownership import refuse_if_foreign
-from ringleader.cluster.run.records import RunRecord
 from ringleader.cluster.run.saved_config import usable_config
 from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
@@ -87,12 +86,11 @@ def _still_waiting(folder: RunFolder, target: Target) -> Target:
 
 def _as_before(folder: RunFolder, target: Target) -> tuple[Target, Path]:
     """The last job's place and working directory, unless the options name another back end."""
-    jobs, run = read_jobs(folder), RunRecord.read_if_whole(folder.record)
     before, directory = Target(), Path.cwd()
-    if run and run.attempts:
-        before = Target(ranks=run.attempts[-1].world_size)
-        directory = Path(run.attempts[-1].directory)
-    if jobs:
+    if attempts := read_attempts(folder):
+        before = Target(ranks=attempts[-1].world_size)
+        directory = Path(attempts[-1].directory)
+    if jobs := read_jobs(folder):
         before = Target(submit=backend_named(jobs[-1].backend).queues, **jobs[-1].options)
         directory = Path(jobs[-1].directory)
     if not (target.names_ranks or target.queued):

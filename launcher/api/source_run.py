@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.records import AttemptRecord, RunRecord
+from ringleader.cluster.run.history import read_attempts, read_jobs
 from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path
@@ -49,15 +48,10 @@ def _source(job: Job) -> Path | None:
 
 def _has_gone_on(earlier: RunFolder, later: RunFolder) -> bool:
     """Since the later run last took weights from it."""
-    attempts = _attempts(later)
+    attempts = read_attempts(later)
     began = [x.started for x in attempts if x.first_step == attempts[0].first_step]
-    times = [*(x.created for x in read_jobs(earlier)), *(x.updated for x in _attempts(earlier))]
+    times = [x.created for x in read_jobs(earlier)] + [x.updated for x in read_attempts(earlier)]
     return _is_at_work(earlier) or any(time > start for start in began[-1:] for time in times)
-
-
-def _attempts(folder: RunFolder) -> list[AttemptRecord]:
-    run = RunRecord.read_if_whole(folder.record)
-    return run.attempts if run else []
 
 
 def _is_at_work(folder: RunFolder) -> bool:

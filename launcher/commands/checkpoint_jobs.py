@@ -11,8 +11,7 @@ from ringleader.cluster.requests import EvaluateRequest, PredictRequest
 from ringleader.cluster.run.checkpoint_choice import choose_step
 from ringleader.cluster.run.evaluations import describe_data
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import read_jobs
-from ringleader.cluster.run.records import RunRecord
+from ringleader.cluster.run.history import read_attempts, read_jobs
 from ringleader.cluster.run.saved_config import config_file, usable_config
 from ringleader.cluster.supervision import pipeline
 from ringleader.configs.errors import UsageError
@@ -44,10 +43,8 @@ def job_for(run: RunFolder, overrides: Sequence[str]) -> Job:
     source = (str(path), *overrides, *as_overrides(anchored))
     loaded = load(path, source[1:])
     loaded.check_task_file()
-    record = RunRecord.read_if_whole(run.record)
-    earlier = [*(record.attempts if record else ()), *read_jobs(run)]
-    directories = [Path(item.directory) for item in earlier[-1:] if os.path.isdir(item.directory)]
-    directory = directories[0] if directories else Path.cwd()
+    earlier = [x.directory for x in read_jobs(run) or read_attempts(run)]
+    directory = Path(earlier[-1]) if earlier and os.path.isdir(earlier[-1]) else Path.cwd()
     return Job(loaded, source, run, directory=directory, code=frozen.path if frozen else None)
 
 

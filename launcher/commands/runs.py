@@ -33,7 +33,7 @@ _MAX_LINE = 1 << 20
 def status(run: RunPath, as_json: AsJson = False) -> None:
     """Show a run's state, metrics and, if it failed, the rank at fault and the cause."""
     found = control.status(RunFolder.existing(run))
-    for warning in found.get("warnings", ()):
+    for warning in found["warnings"]:
         tell(f"warning: {warning}")
     show(json.dumps(found, indent=2) if as_json else status_text(found))
 
@@ -162,7 +162,7 @@ def ranked_statuses(folders: Iterable[RunFolder]) -> list[dict[str, Any]]:
         except (UsageError, OSError) as error:
             tell(f"warning: {folder.path} is left out: {error}")
             continue
-        for warning in status.get("warnings", ()):
+        for warning in status["warnings"]:
             tell(f"warning: {warning}")
         task, rule = (Path(config.task).name, config.validation) if config else ("", Validate())
         value = status["best"]["value"] if status["best"] else None

@@ -22,7 +22,7 @@ def parameters(task):
     return sum(math.prod(weight.shape) for weight in weights if weight.trainable)
 
 
-def examples(data, count, first=0):
+def examples(data, count):
     """One batch of NumPy arrays, in the stored order."""
-    [batch] = Feed(data, "test", 0, shuffled=False).batches([first + np.arange(count)], count)
+    [batch] = Feed(data, "test", 0, shuffled=False).batches([np.arange(count)], count)
     return tf.nest.map_structure(np.asarray, batch)

@@ -8,16 +8,16 @@ from tests.fixtures import problem
 KERNEL, BIAS, OUT_KERNEL, OUT_BIAS = problem.first_weights()
 
 
-def batches(count, batch_size, steps, seed=0):
+def batches(count, batch_size, steps):
     """The documented order: one NumPy permutation for each epoch, end to end."""
     epochs = range(-(-steps * batch_size // count))
-    stream = np.concatenate([np.random.default_rng([seed, e]).permutation(count) for e in epochs])
+    stream = np.concatenate([np.random.default_rng([0, e]).permutation(count) for e in epochs])
     return stream[: steps * batch_size].reshape(steps, batch_size)
 
 
-def training_batches(steps, batch_size, count=103):
-    data = problem.examples("train", count)
-    for indices in batches(count, batch_size, steps):
+def training_batches(steps, batch_size):
+    data = problem.examples("train", 103)
+    for indices in batches(103, batch_size, steps):
         yield {name: array[indices] for name, array in data.items()}
 
 
@@ -83,10 +83,10 @@ class Adam:
             weights[key].assign(weights[key] * (1 - lr * self.decay) - lr * move)
 
 
-def train_smooth(steps, batch_size, lr, count=103, optimizer=None, skip=()):
+def train_smooth(steps, batch_size, lr, optimizer=None, skip=()):
     """The final weights, and each step's loss. `lr` may be a function of the step."""
     weights, optimizer, losses = variables(), optimizer or Adam(), []
-    for step, batch in enumerate(training_batches(steps, batch_size, count)):
+    for step, batch in enumerate(training_batches(steps, batch_size)):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(errors(weights, batch) ** 2)
         if step not in skip:
