@@ -33,10 +33,10 @@ def load(test: bool, folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
 
 def find(name: str, folder: Path | None) -> Path:
     """A file from the user's folder, or else Debian's package, or else a download."""
-    for place in (folder,) if folder else (DEBIAN,):
-        for path in (place / f"{name}.gz", place / name):
-            if path.is_file():
-                return path
+    place = folder or DEBIAN
+    for path in (place / f"{name}.gz", place / name):
+        if path.is_file():
+            return path
     if folder:
         raise UsageError(f"paths.data: {folder} has neither {name}.gz nor {name}")
     path = cache_folder("fashion-mnist", f"{name}.gz")

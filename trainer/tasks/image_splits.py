@@ -14,6 +14,7 @@ from ringleader.trainer.data.files.catalogue import IMAGE
 from ringleader.trainer.data.files.listing import find_files, walk
 from ringleader.trainer.data.files.shard import Shard
 from ringleader.trainer.data.files.splits import split_pattern
+from ringleader.trainer.data.sources.packed import MANIFEST
 from ringleader.trainer.data.sources.tar import IMAGE_FIELD, TAR, Tars
 from ringleader.trainer.data.sources.tfrecord import TFRECORD
 
@@ -54,7 +55,7 @@ def read_images(source: Path, classes: Sequence[str] | None = None) -> Data:
 
     The number of maps on each route decides the seeds of the task's own, so it is frozen.
     """
-    if (source / "pack.json").is_file():
+    if (source / MANIFEST).is_file():
         return _renumbered(Data.from_pack(source, decode=False), classes, source)
     names = _shard_names(source)
     if any(map(TFRECORD.search, names)):
