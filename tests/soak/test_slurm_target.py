@@ -23,7 +23,7 @@ def test_trainings_are_checked_first_and_queued_with_the_configs_own_limit(
         login.env |= {"CUDA_VISIBLE_DEVICES": ""}
         refused = login.ringleader(*study, "--target=los=0.5", "validate.metric=los").expect(2)
         assert "no such metric" in refused.stderr and not (tmp_path / "study").exists()
-        print(login.ringleader(*study, "--target=loss=0.5").expect(0).output)
+        login.ringleader(*study, "--target=loss=0.5").expect(0)
         again = login.ringleader(*study, "--target=loss=0.5").expect(0)
     assert "submitted" not in again.stdout
     (array,) = (tmp_path / "study").glob("trainings/*/array.sbatch")

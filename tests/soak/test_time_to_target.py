@@ -21,12 +21,14 @@ validate: {every: 0.1 epochs, metric: accuracy, mode: max, batch_size: 2500}
 TARGET, FITTED, LEFT_OUT = 0.85, (32, 128, 2048), 512
 
 
-def test_the_steps_at_a_batch_size_left_out_are_predicted_within_a_quarter(tmp_path):
+def test_the_steps_at_a_batch_size_left_out_are_predicted_within_a_quarter(
+    tmp_path, record_property
+):
     (config := tmp_path / "mlp.yaml").write_text(CONFIG)
     out, sizes = tmp_path / "study", ",".join(map(str, (*FITTED, LEFT_OUT)))
     command = ["scale", config, "--ranks", 1, "--repeats", 1, "--out", out]
     command += ["--target", f"accuracy={TARGET}", "--batch-sizes", sizes]
-    print(finish(start(*command), timeout=2400).expect(0).stdout.rpartition("run folder")[2])
+    finish(start(*command), timeout=2400).expect(0)
 
     def log_steps(size):
         runs = sorted(out.glob(f"trainings/batch-{size:06}-seed-*/metrics/validation.csv"))
@@ -39,8 +41,9 @@ def test_the_steps_at_a_batch_size_left_out_are_predicted_within_a_quarter(tmp_p
     fitted, _ = curve_fit(model, np.array(FITTED), [log_steps(size) for size in FITTED], (5, 6))
     error = np.expm1(model(LEFT_OUT, *fitted) - log_steps(LEFT_OUT))
     batches = json.loads((out / "scaling.json").read_text())["target"]["batches"]
-    (reported,) = (own["left_out_error"] for own in batches if own["batch_size"] == LEFT_OUT)
-    assert abs(reported - error) < 0.01
+    reported = {own["batch_size"]: own["left_out_error"] for own in batches}
+    record_property("left-out error by batch size", str(reported))
+    assert abs(reported[LEFT_OUT] - error) < 0.01
     assert abs(error) <= 0.25
 
 

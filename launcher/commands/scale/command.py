@@ -32,13 +32,10 @@ from ringleader.launcher.commands.scale.efficiency import Efficiency
 from ringleader.launcher.commands.scale.plan import Mode, Study, Trial, parse_sizes
 from ringleader.launcher.commands.scale.to_target import running
 from ringleader.launcher.commands.scale.to_target.design import DEFAULT_SEEDS, Design
-from ringleader.launcher.commands.scale.to_target.estimates import time_to_target
 from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, Training, Trainings
 from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
 from ringleader.launcher.target import Target
-
-_to_target = partial(typer.Option, rich_help_panel="Time to a target")
 
 
 @placed(without(ANYWHERE, "ranks", "nodes", "after"))
@@ -63,7 +60,7 @@ def scale(
     efficiency: Efficiency = None,
     score: Annotated[
         str | None,
-        _to_target(
+        typer.Option(
             "--target",
             metavar="METRIC=VALUE",
             help="Also train to this validation score, such as accuracy=0.9, at several batch "
@@ -72,7 +69,7 @@ def scale(
     ] = None,
     batch_sizes: Annotated[
         str | None,
-        _to_target(
+        typer.Option(
             metavar="128,512,2048",
             help="The global batch sizes to train at.",
             show_default="4 or 5 that span the study's",
@@ -80,7 +77,7 @@ def scale(
     ] = None,
     seeds: Annotated[
         int | None,
-        _to_target(
+        typer.Option(
             min=1, max=100, help="Trainings at each batch size.", show_default=str(DEFAULT_SEEDS)
         ),
     ] = None,
@@ -90,10 +87,10 @@ def scale(
     fresh: Fresh = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Measure how a config scales. The same command again does what is missing.
+    """Run a scaling study, to find how many GPUs to ask for.
 
-    In place of CONFIG, `-- python train.py` times the first fit of a Keras script that uses
-    RunCallback.
+    The same command again does what is missing. In place of CONFIG, `-- python train.py` times the
+    first fit of a Keras script that uses RunCallback.
     """
     if score is None and (batch_sizes is not None or seeds):
         raise UsageError("--batch-sizes and --seeds need --target, such as --target accuracy=0.9")
@@ -171,6 +168,7 @@ def _publish(study: Study, trials: list[Trial], efficiency: float | None) -> Non
     """With the study's last target, so that a command without --target drops no result."""
     if any(trial.measurement for trial in trials):
         from ringleader.launcher.commands.scale.output import publish
+        from ringleader.launcher.commands.scale.to_target.estimates import time_to_target
 
         design = Design.last_of(study)
         target = partial(time_to_target, Trainings(study, design, trials[0])) if design else None

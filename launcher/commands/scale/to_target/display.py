@@ -5,6 +5,7 @@ from collections import Counter
 from ringleader.configs.units import counted
 from ringleader.launcher.commands.scale.to_target.estimates import MISFIT, Part, candidates
 from ringleader.launcher.commands.scale.to_target.fit import CONFIDENCE
+from ringleader.launcher.commands.scale.to_target.rounding import duration, number
 from ringleader.launcher.commands.scale.to_target.trainings import State
 
 _CHOICES = ("quickest", "cheapest", "knee")
@@ -64,18 +65,6 @@ def choices_of(part: Part, point: Part) -> list[str]:
     return [name for name in _CHOICES if part[name] == point["ranks"] and not point["projected"]]
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.{2 + (value >= 1)}g}"
-
-
-def duration(hours: float) -> str:
-    if hours >= 1.5:
-        return f"{number(hours)} h"
-    return f"{number(hours * 60)} min" if hours * 60 >= 1.5 else f"{number(hours * 3600)} s"
-
-
 def _answer(found: Part) -> list[str]:
     part = found["target"]
     able = {point["ranks"]: point for point in candidates(part["points"])}
@@ -95,6 +84,10 @@ def _answer(found: Part) -> list[str]:
             f"is {named('cheapest')}. The knee, where the product of time and cost is least, is "
             f"{named('knee')}."
         ]
+        if part["quickest"] == part["cheapest"]:
+            lines = [
+                f"To reach {goal(part)}, the quickest choice and the cheapest is {named('knee')}."
+            ]
         quickest = able[part["quickest"]]
         close = [
             f"{ranks:,}"
@@ -102,7 +95,7 @@ def _answer(found: Part) -> list[str]:
             if own is not quickest and own["min_hours"] and own["min_hours"] < quickest["max_hours"]
         ]
         if close:
-            lines[0] += f" The quickest's interval overlaps that of rank count {', '.join(close)}."
+            lines[0] += f" By the intervals, a rank count of {' or '.join(close)} may be as quick."
         if part["quickest"] == max(able) == max(x["ranks"] for x in found["points"]):
             lines[0] += " More ranks than were measured may be quicker still."
     basis = f"The intervals cover the spread of {counted(part['seeds'], 'seed')}"
@@ -122,7 +115,7 @@ def _gaps(part: Part) -> list[str]:
         return sizes and f"batch size{'s' * (len(own) > 1)} {sizes}"
 
     lines = []
-    barred = "The fit leaves that out, and no rank count near such a batch size has an estimate"
+    barred = "Such a batch size is not fitted, and no rank count near it is recommended"
     if sizes := having(State.MISSED):
         lines.append(
             f"At {sizes}, not every seed reached the target within {part['length']}. {barred}; a "

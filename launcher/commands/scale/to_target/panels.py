@@ -8,9 +8,9 @@ from ringleader.launcher.commands.scale.to_target.display import (
     choices_of,
     cost_unit,
     goal,
-    number,
 )
 from ringleader.launcher.commands.scale.to_target.estimates import Part, candidates
+from ringleader.launcher.commands.scale.to_target.rounding import number
 from ringleader.launcher.commands.scale.to_target.trainings import State
 
 

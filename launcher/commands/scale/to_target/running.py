@@ -10,8 +10,8 @@ from ringleader.launcher.api.launch import launch, launch_many, needs_work
 from ringleader.launcher.ask import ask
 from ringleader.launcher.backends.registry import backend_for
 from ringleader.launcher.commands.follow import follow
-from ringleader.launcher.commands.scale.to_target.display import duration, number
-from ringleader.launcher.commands.scale.to_target.estimates import notes
+from ringleader.launcher.commands.scale.to_target.notes import notes
+from ringleader.launcher.commands.scale.to_target.rounding import duration, number
 from ringleader.launcher.commands.scale.to_target.trainings import Training, Trainings
 from ringleader.launcher.messages import say, tell
 
