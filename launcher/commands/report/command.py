@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ringleader.launcher.commands.scale.efficiency import Efficiency
+
 
 def report(
     folders: Annotated[
@@ -15,9 +17,10 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="The page to write.", show_default="report.html"),
     ] = None,
+    efficiency: Efficiency = None,
 ) -> None:
-    """Write one self-contained HTML page about runs."""
+    """Write one self-contained HTML page about runs or scaling studies."""
     # --help loads every command, and matplotlib is slow to import.
     from ringleader.launcher.commands.report.page import write_report
 
-    write_report(folders, out)
+    write_report(folders, out, efficiency)

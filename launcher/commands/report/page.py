@@ -24,10 +24,14 @@ _DEFAULT = "report.html"
 _MARK = '<meta name="generator" content="Ringleader">'
 
 
-def write_report(folders: Sequence[Path], out: Path | None) -> None:
+def write_report(
+    folders: Sequence[Path], out: Path | None, efficiency: float | None = None
+) -> None:
     target = _target(out)
     found = list(dict.fromkeys(path for folder in folders for path in _named(folder)))
-    studies = [read_study(path) for path in found if is_study(path)]
+    studies = [read_study(path, efficiency) for path in found if is_study(path)]
+    if efficiency and not studies:
+        raise UsageError("--efficiency is for scaling studies, and these folders hold none")
     statuses = ranked_statuses(RunFolder.at(path) for path in found if not is_study(path))
     statuses = [x for x in statuses if read_config(RunFolder.at(x["path"]).fit(x["fit"])).config]
     if not studies and not statuses:

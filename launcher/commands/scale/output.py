@@ -1,26 +1,45 @@
-"""A study's results as a table, scaling.json, scaling.csv and a plot."""
+"""A study's results as tables, scaling.json, scaling.csv and a plot."""
 
 import csv
 import io
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ringleader.cluster.files import write_atomically
+from ringleader.cluster.run.json_record import Record
+from ringleader.launcher.commands.scale import evidence
+from ringleader.launcher.commands.scale.efficiency import DEFAULT_EFFICIENCY
 from ringleader.launcher.commands.scale.plan import Study, Trial
-from ringleader.launcher.commands.scale.plot import draw
+from ringleader.launcher.commands.scale.presentation import tables
+from ringleader.launcher.commands.scale.presentation.findings import findings
+from ringleader.launcher.commands.scale.presentation.plot import draw
 from ringleader.launcher.commands.scale.results import Results, results
 from ringleader.launcher.commands.scale.sizes import Size
+from ringleader.launcher.commands.scale.to_target import display
 from ringleader.launcher.messages import table
-from ringleader.launcher.summary import short
+from ringleader.launcher.summary import program, short
+
+TimeToTarget = Callable[[Sequence[Size], Results], Results | None]
 
 
-def publish(study: Study, trials: Sequence[Trial]) -> str:
+class _Earlier(Record):
+    min_efficiency: float = DEFAULT_EFFICIENCY
+    script: evidence.Script | None = None
+
+
+def publish(
+    study: Study,
+    trials: Sequence[Trial],
+    efficiency: float | None = None,
+    target: TimeToTarget | None = None,
+) -> str:
     """Write the files for what has been measured so far. Returns what to print."""
-    measured = [(t.ranks, found) for t in trials if (found := t.measurement)]
-    sizes = [Size([m for n, m in measured if n == ranks]) for ranks in study.sizes]
-    found = _rounded(results(study, [size for size in sizes if size.repeats]))
+    earlier = _Earlier.read_if_whole(study.folder / "scaling.json") or _Earlier()
+    found = _gather(study, trials, target, earlier.script)
+    found["min_efficiency"] = efficiency or earlier.min_efficiency
+    found["summary"] = findings(found)
     text = io.StringIO()
     writer = csv.DictWriter(text, found["points"][0], lineterminator="\n")
     writer.writeheader()
@@ -29,58 +48,37 @@ def publish(study: Study, trials: Sequence[Trial]) -> str:
     files = {suffix: content.encode() for suffix, content in texts.items()} | draw(found)
     for suffix, content in files.items():
         write_atomically(study.folder / f"scaling.{suffix}", content)
-    words = "\n".join(textwrap.fill(line, 100) for line in found["summary"])
-    where = f"results: {short(study.folder)}/scaling.{{{','.join(files)}}}"
-    return "\n\n".join([_speed(found), _split(found), words, where])
+    shown = [tables.speed(found), tables.step(found), tables.gpus(found)]
+    shown += display.tables(found) if found["target"] else []
+    words = "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in found["summary"])
+    where = (
+        f"results: {short(study.folder)}/scaling.{{{','.join(files)}}}\n"
+        f"a page to print: {program('ringleader')} report {short(study.folder)}"
+    )
+    return "\n\n".join([*map(table, filter(None, shown)), words, where])
 
 
-def _speed(found: Results) -> str:
-    unit = "GPU" if found["device"] == "gpu" else "rank"
-    rows = [["ranks", "batch", "examples/s", "range", "speed-up", "efficiency"]]
-    rows[0] += [f"{unit}-hours/epoch", "/run", ""]
-    projected = found["projection"]["points"] if found["projection"] else []
-    for point in [*found["points"], *projected[::-1][::2][::-1]]:
-        low, high = (point.get(f"{end}_examples_per_second") for end in ("min", "max"))
-        note = "oversubscribed" * point.get("oversubscribed", 0) if low else "projection"
-        rows.append(
-            [
-                f"{point['ranks']:,}",
-                f"{point['batch_size']:,}",
-                _number(point["examples_per_second"]),
-                f"{_number(low)} to {_number(high)}" if low else "",
-                f"{point['speedup']:.2f}",
-                f"{point['efficiency']:.0%}",
-                _number(point["gpu_hours_per_epoch"]),
-                _number(point["gpu_hours_per_run"]),
-                note,
-            ]
-        )
-    return table(rows)
-
-
-def _split(found: Results) -> str:
-    rows = [["ranks", "step ms", "input", "compute", "all-reduce", "update", "slowest rank"]]
-    rows[0] += ["peak MB", "latency ms", "bus GB/s"]
-    for point in found["points"]:
-        parts = ("step", "input", "compute", "allreduce", "update")
-        memory = f"{point['peak_host_mb']:,.0f}"
-        memory += f", GPU {point['peak_gpu_mb']:,.0f}" if point["peak_gpu_mb"] else ""
-        own = [row for row in found["all_reduce"] if row["ranks"] == point["ranks"]]
-        rows.append(
-            [
-                f"{point['ranks']:,}",
-                *(f"{point[f'{name}_ms']:.1f}" for name in parts),
-                f"{point['slowest_rank']} (+{point['slowest_factor'] - 1:.0%})" if own else "",
-                memory,
-                _number(own[0]["latency_ms"]) if own else "",
-                _number(max(row["bus_gb_per_second"] for row in own)) if own else "",
-            ]
-        )
-    return table(rows)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def _gather(
+    study: Study,
+    trials: Sequence[Trial],
+    target: TimeToTarget | None,
+    script: evidence.Script | None,
+) -> Results:
+    ordered = sorted(trials, key=lambda trial: (trial.ranks, trial.repeat))
+    measured = [(trial, one) for trial in ordered if (one := trial.measurement)]
+    sizes = [Size([one for t, one in measured if t.ranks == ranks]) for ranks in study.sizes]
+    sizes = [size for size in sizes if size.repeats]
+    found = results(study, sizes)
+    found["target"] = target(sizes, found) if target else None
+    jobs = [evidence.timed_job(t.job.folder, t.repeat, one, study.steps) for t, one in measured]
+    # A command line is rendered anew, so the first is kept: outside its allocation it would differ.
+    if not script or script.ranks != sizes[-1].ranks:
+        script = evidence.script(measured[-1][0])
+    return dict(_rounded(found)) | {
+        "setup": evidence.setup(study.loaded.config, [one for _, one in measured]).model_dump(),
+        "jobs": [job.model_dump() for job in jobs],
+        "script": script and script.model_dump(),
+    }
 
 
 def _rounded(value: Any) -> Any:

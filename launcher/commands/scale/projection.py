@@ -41,10 +41,11 @@ def fitted_sizes(sizes: Sequence[Size]) -> list[Size]:
 
 
 def fit(sizes: Sequence[Size]) -> Projection | None:
-    """None without a size of several ranks."""
-    largest = sizes[-1]
-    if largest.ranks == 1:
+    """None without a size of several ranks, or for a script, whose exchange is not timed."""
+    largest, first = sizes[-1], sizes[-1].first
+    if largest.ranks == 1 or not largest.is_split:
         return None
+    assert first.gradient_bytes is not None and first.messages is not None
     # A ring is as slow as its slowest link, so one host's say nothing about several.
     alike = [s for s in sizes if s.ranks == 1 or (s.nodes > 1) == (largest.nodes > 1)]
     samples = [
@@ -59,7 +60,6 @@ def fit(sizes: Sequence[Size]) -> Projection | None:
     else:
         per_example = (largest.part("input") + largest.part("compute")) / shares[0][0][1]
         fixed = largest.work - per_example * shares[0][0][1]
-    first = largest.first
     model = Projection(
         overhead, latency, per_byte, fixed, per_example, first.gradient_bytes, first.messages
     )

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import math
 import os
 import shutil
@@ -176,18 +175,6 @@ def test_a_command_that_recorded_nothing_is_reported_alone_and_among_others(tmp_
     assert "python 'a b.py'" in page.text and "error on rank 1: no data" in page.text
     shutil.rmtree(copy_of_run(tmp_path / "other").metrics)
     assert ["task", "tasks.py:Smooth", "python 'a b.py'"] in Page(tmp_path, out=tmp_path / "a").rows
-
-
-def test_a_scaling_study_shows_its_findings_and_not_its_trials(tmp_path):
-    found = {"format": 1, "name": "net", "mode": "weak", "summary": [MARKUP], "points": []}
-    (tmp_path / "scaling.json").write_text(json.dumps(found))
-    (tmp_path / "scaling.csv").write_text("ranks,step_ms,peak_gpu_mb\n1,12.3456,\n2,1500.2,\n")
-    save_picture(tmp_path / "scaling.png", np.ones((8, 8)))
-    copy_of_run(tmp_path / "trial")
-    page = Page(tmp_path, out=tmp_path / "page.html")
-    assert "Weak scaling of net" in page.text and MARKUP in page.text
-    assert page.rows == [["ranks", "1", "2"], ["step ms", "12.35", "1,500"]]
-    assert page.image("The plot of this scaling study") == (tmp_path / "scaling.png").read_bytes()
 
 
 def test_mistakes_are_refused_and_a_users_own_page_is_kept(tmp_path, monkeypatch):

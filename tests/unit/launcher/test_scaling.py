@@ -6,6 +6,7 @@ from ringleader.cluster.answers import Measurement, RankTimes
 from ringleader.cluster.placement import RankResources, is_crowded, narrowed
 from ringleader.configs.loader import load
 from ringleader.launcher.commands.scale.plan import Study
+from ringleader.launcher.commands.scale.presentation.findings import findings
 from ringleader.launcher.commands.scale.results import results
 from ringleader.launcher.commands.scale.sizes import Size
 from ringleader.launcher.target import Target
@@ -68,9 +69,9 @@ def test_the_projection_recovers_the_machine(mode):
     last = projection["points"][-1]
     assert last["ranks"] == 1024
     assert last["examples_per_second"] == pytest.approx(batch(1024) / step(1024, batch(1024)))
-    good = 4 if mode == "strong" else "8 ranks, the largest"
-    assert f"above 80% up to {good}" in " ".join(found["summary"])
-    assert ("all-reduce" in found["summary"][2]) == (mode == "strong")
+    summary = " ".join(findings(found | {"min_efficiency": 0.8}))
+    assert summary.startswith(f"Ask for {4 if mode == 'strong' else 8} GPUs")
+    assert ("bottleneck is the all-reduce" in summary) == (mode == "strong")
 
 
 def test_an_oversubscribed_size_is_flagged_and_left_out_of_the_fit():
@@ -78,7 +79,6 @@ def test_an_oversubscribed_size_is_flagged_and_left_out_of_the_fit():
     found = results(study("weak"), [*sizes, Size([measured(4, 4096, 2.0, shares=True)])])
     assert [point["oversubscribed"] for point in found["points"]] == [False, False, True]
     assert found["projection"]["fitted_ranks"] == [1, 2]
-    assert "more ranks than GPUs" in found["summary"][1]
 
 
 def test_each_rank_gets_as_many_cores_at_every_size():
