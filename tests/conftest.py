@@ -56,6 +56,17 @@ def pytest_collection_modifyitems(config, items):
         items.sort(key=lambda item: _place(_group(item)))
 
 
+def pytest_terminal_summary(terminalreporter):
+    """The manual's figures, which tests pass to `record_property` as plain types, for xdist."""
+    ended = [x for kind in ("passed", "failed") for x in terminalreporter.stats.get(kind, [])]
+    if reports := [report for report in ended if report.user_properties]:
+        terminalreporter.section("measured figures")
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        terminalreporter.line(f"{report.nodeid} ({report.outcome})")
+        for name, value in report.user_properties:
+            terminalreporter.line(f"    {name}: {value}")
+
+
 def _group(item):
     """What one worker takes whole: a file with its fixtures, or all that shares the cluster."""
     path = Path(os.path.relpath(item.path, TESTS))

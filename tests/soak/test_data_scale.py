@@ -30,11 +30,12 @@ def costs():
             write_shards(Path(folder), count // 10_000)
             done = finish(start(FIXTURES / "footprint.py", folder, program=sys.executable))
         found[count] = json.loads(done.expect(0).stdout)
-        print(count, found[count])
     return found
 
 
-def test_memory_stays_flat_from_100_000_to_1_000_000_records(costs):
+def test_memory_stays_flat_from_100_000_to_1_000_000_records(costs, record_property):
+    for count, cost in costs.items():
+        record_property(f"{count:,} records", cost)
     assert costs[100_000]["read"] == costs[1_000_000]["read"] == 120_000
     # The added records take 470 MB, and their places in the shuffle 3.6 MB.
     assert costs[1_000_000]["peak_mb"] - costs[100_000]["peak_mb"] < 15

@@ -14,9 +14,10 @@ def train(tmp_path, objects, *overrides):
     return run
 
 
-def test_small_towers_learn_the_outcome_for_unseen_objects(tmp_path):
+def test_small_towers_learn_the_outcome_for_unseen_objects(tmp_path, record_property):
     small = ("params.tower=small", "params.size=32", "params.hidden=32", "train.optimizer.lr=3e-3")
     run = train(tmp_path, 16, *small, "params.workers=1")
+    record_property("validation", run.rows("validation")[-1])
     assert run.rows("validation")[-1]["accuracy"] >= 0.9
 
 

@@ -2,7 +2,7 @@
 
 No periodic checkpoint is due, except for the faults that need a save to strike.
 
-CAMPAIGN_SEED and CAMPAIGN_RUNS choose another campaign; `-s` shows each fault and the counts.
+CAMPAIGN_SEED and CAMPAIGN_RUNS choose another campaign; `-s` shows each fault.
 """
 
 import os
@@ -70,7 +70,7 @@ def saved_step(run):
 class Campaign:
     def __init__(self, config, disk, cluster, strikes, seed):
         self.config, self.disk, self.cluster, self.strikes = config, disk, cluster, strikes
-        self.seed, self.redone = seed, Counter()
+        self.seed, self.most_redone, self.longest = seed, Counter(), 0.0
         self.random = random.Random(seed)
         self.counts = Counter()
 
@@ -106,7 +106,8 @@ class Campaign:
         assert not begun or begun[0] == before + 1, "it did not go on from the saved step"
         if fault not in BEYOND_RESCUE:
             assert redone <= MOST_REDONE, result.output
-            self.redone[redone] += 1
+        self.most_redone[fault] = max(self.most_redone[fault], redone)
+        self.longest = max(self.longest, seconds)
         self.counts.update([fault, *["(in start-up)"] * early])
         self.counts["(rank 0 at fault)"] += rank == 0 and not isinstance(expected, int)
         self.counts["(saved by rank 1)"] += saved_step(run) > max([before, *run.steps()])
@@ -189,7 +190,9 @@ class Campaign:
 
 @pytest.mark.parametrize("seed", range(SEED, SEED + RUNS))
 @pytest.mark.parametrize("small_disk", ["64m"], indirect=True)
-def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk, seed):
+def test_no_fault_loses_work_misleads_or_leaves_a_process(
+    tmp_path, small_disk, seed, record_property
+):
     slurm_cluster.require()
     config = write_config(
         tmp_path,
@@ -226,7 +229,6 @@ def test_no_fault_loses_work_misleads_or_leaves_a_process(tmp_path, small_disk, 
         for fault in ("Ctrl-C", *faults):
             campaign.suffer(run, fault)
         assert complete(run) == unbroken
-    print(*(f"{count:4}  {name}" for name, count in sorted(campaign.counts.items())), sep="\n")
-    print(
-        *(f"{count:4}  with {n} redone" for n, count in sorted(campaign.redone.items())), sep="\n"
-    )
+    record_property("faults", dict(sorted(campaign.counts.items())))
+    record_property("most steps redone", dict(campaign.most_redone.most_common()))
+    record_property("most seconds from a fault to the job's end", round(campaign.longest, 1))

@@ -31,7 +31,7 @@ def accuracy(run):
     return max(row["accuracy"] for row in run.rows("validation"))
 
 
-def test_halving_finds_one_of_the_best_three_for_a_third_of_the_steps(tmp_path):
+def test_halving_finds_one_of_the_best_three_for_a_third_of_the_steps(tmp_path, record_property):
     grid, full = list(product(RATES, WIDTHS, DROPOUTS)), {}
     for rate in RATES:
         series, points = Series(tmp_path / f"full-{rate}", 1), [x for x in grid if x[0] == rate]
@@ -60,12 +60,13 @@ def test_halving_finds_one_of_the_best_three_for_a_third_of_the_steps(tmp_path):
     attempts = [attempt for run in found.values() for attempt in run.record()["attempts"]]
     steps = sum(attempt["step"] - attempt["first_step"] for attempt in attempts)
     ranking = sorted(grid, key=lambda point: -accuracy(full[point]))
-    for point, run in found.items():
-        place = ranking.index(point) + 1
-        print(point, run.steps()[-1], f"{accuracy(run):.4f} {accuracy(full[point]):.4f}", place)
-    print(f"{steps} of {len(grid) * STEPS} steps")
+    chosen = next(iter(found))
+    record_property("share of the steps", steps / (len(grid) * STEPS))
+    record_property("place of the chosen", ranking.index(chosen) + 1)
+    record_property("accuracy of the chosen", accuracy(full[chosen]))
+    record_property("best accuracy", accuracy(full[ranking[0]]))
     assert steps <= len(grid) * STEPS / 3
-    assert next(iter(found)) in ranking[:3]
+    assert chosen in ranking[:3]
 
     survivors = [point for point, run in found.items() if run.rows("test")]
     assert survivors == list(found)[:3]

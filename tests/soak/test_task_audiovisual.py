@@ -30,19 +30,24 @@ def assert_started_from(run, alignment):
     assert np.corrcoef(*kernels)[0, 1] > 0.5
 
 
-def test_alignment_is_learned(alignment):
+def test_alignment_is_learned(alignment, record_property):
+    record_property("test", alignment.rows("test")[-1])
     assert alignment.rows("test")[-1]["accuracy"] >= 0.9
 
 
-def test_actions_are_learned_from_the_alignment_run(alignment, tmp_path):
+def test_actions_are_learned_from_the_alignment_run(alignment, tmp_path, record_property):
     # With the same seed, a fresh stem would resemble the alignment run's too.
     run = train(tmp_path, "audiovisual-action-small", f"init_from={alignment}", "seed=1")
+    record_property("test", run.rows("test")[-1])
     assert_started_from(run, alignment)
     assert run.rows("test")[-1]["accuracy"] >= 0.9
 
 
-def test_separation_is_learned_from_the_alignment_run_with_a_discriminator(alignment, tmp_path):
+def test_separation_is_learned_from_the_alignment_run_with_a_discriminator(
+    alignment, tmp_path, record_property
+):
     run = train(tmp_path, "audiovisual-separation-small", f"init_from={alignment}")
+    record_property("test", run.rows("test")[-1])
     assert "loaded: backbone/* (" in run.said
     assert run.rows("test")[-1]["sdr_gain"] >= 3
     rows = run.rows("train")

@@ -12,7 +12,7 @@ from tests.rigs.shipped import add_briefly
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("capsules") / "run")
-    print(ringleader("run", "capsules-small", "-n", 2, "--run-dir", run).expect(0).output)
+    ringleader("run", "capsules-small", "-n", 2, "--run-dir", run).expect(0)
     return run
 
 
@@ -42,20 +42,22 @@ def runs(tmp_path_factory, small):
     return series.run()
 
 
-def test_the_small_config_reaches_its_accuracy(small):
+def test_the_small_config_reaches_its_accuracy(small, record_property):
     [test] = small.rows("test")
+    record_property("test", test)
     assert 0.85 <= test["accuracy"] < test["top_2"] < test["top_5"]
 
 
-def test_it_finds_objects_in_overlaid_images(small):
+def test_it_finds_objects_in_overlaid_images(small, record_property):
     [scores] = small.rows("overlaid")
+    record_property("overlaid", scores)
     chance = 2 / 10
     assert min(scores["accuracy"], scores["objects_precision"]) > 2 * chance
 
 
-def test_fine_tuning_learns_new_classes_from_the_chosen_layers(small, runs):
+def test_fine_tuning_learns_new_classes_from_the_chosen_layers(small, runs, record_property):
     tuned, before = runs["tuned"], small.tensors()
-    print(tuned.said)
+    record_property("test", tuned.rows("test")[0])
     after = tuned.tensors()
     same = {key for key in before.keys() & after.keys() if np.array_equal(before[key], after[key])}
     assert same == {"model/model/convolution/kernel", "model/model/convolution/bias"}

@@ -13,10 +13,11 @@ from tests.rigs.image_sets import cutting, flat_folder, image_shard
 from tests.rigs.product import Run, ringleader
 
 
-def test_the_small_config_reaches_22_decibels_below_half_a_bit(tmp_path):
+def test_the_small_config_reaches_22_decibels_below_half_a_bit(tmp_path, record_property):
     run, out = Run(tmp_path / "run"), tmp_path / "decoded"
     ringleader("run", "compress-small", "-n", 2, "--run-dir", run).expect(0)
     [test] = run.rows("test")
+    record_property("test", test)
     assert test["psnr"] >= 22
     assert test["bpp"] < 0.5
     assert math.isfinite(test["webp_psnr_gain"]) and math.isfinite(test["webp_ms_ssim_gain"])

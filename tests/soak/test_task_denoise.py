@@ -10,9 +10,11 @@ from tests.rigs.image_sets import class_folders, flat_folder
 from tests.rigs.product import Run, ringleader
 
 
-def test_the_small_config_gains_five_decibels_on_unseen_photographs(tmp_path):
+def test_the_small_config_gains_five_decibels_on_unseen_photographs(tmp_path, record_property):
     run, out = Run(tmp_path / "run"), tmp_path / "cleaned"
     ringleader("run", "denoise-small", "-n", 2, "--run-dir", run).expect(0)
+    for split in ("test-0.05", "test", "test-0.2", "test-0.5"):
+        record_property(split, run.rows(split)[0])
     [test] = run.rows("test")
     assert test["noisy_psnr"] == pytest.approx(20.3, abs=0.3)  # 20 dB, and a little from clipping
     assert test["psnr_gain"] >= 5

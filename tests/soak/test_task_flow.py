@@ -16,7 +16,7 @@ from tests.rigs.shipped import add_briefly
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("flow") / "run")
-    print(ringleader("run", "flow-small", "-n", 2, "--run-dir", run).expect(0).output)
+    ringleader("run", "flow-small", "-n", 2, "--run-dir", run).expect(0)
     return run
 
 
@@ -65,8 +65,9 @@ def mixed(tmp_path_factory):
     return series.run()
 
 
-def test_the_small_config_halves_the_error_of_zero_flow(small):
+def test_the_small_config_halves_the_error_of_zero_flow(small, record_property):
     [test] = small.rows("test")
+    record_property("test", test)
     assert test["epe"] < test["zero_flow_epe"] / 2
 
 
@@ -77,7 +78,7 @@ def test_predict_writes_the_motion_of_a_users_frames_as_flo(small, tmp_path):
     for name, (x, y) in {"9.png": (120, 80), "10.png": (118, 81), "11.png": (119, 81)}.items():
         Image.fromarray(chelsea()[y : y + 75, x : x + 101]).save(frames / name)
     arguments = (f"paths.frames={frames}", "--split", "frames", "--out", out, "-n", 1)
-    print(ringleader("predict", small, *arguments).expect(0).output)
+    ringleader("predict", small, *arguments).expect(0)
     rows = list(csv.DictReader((out / "predictions.csv").read_text().splitlines()))
     assert [row["file"] for row in rows] == [str(frames / "9.png"), str(frames / "10.png")]
     for path, motion in zip(sorted(out.glob("*.flo")), [(2, -1), (-1, 0)], strict=True):
