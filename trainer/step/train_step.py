@@ -31,6 +31,7 @@ from ringleader.trainer.step.gradients.stage import GradientStage
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.step.update.objectives import ObjectiveState, while_frozen
 from ringleader.trainer.step.update.stage import UpdateStage
+from ringleader.trainer.step.xla import explain_refusal
 from ringleader.trainer.tracing import graph, stateful_draws
 
 # To time its parts, a step must wait for the GPU. The others are taken to last as long.
@@ -116,7 +117,11 @@ class TrainStep:
         program, began = self._programs[key], time.time()
         self._world.at_exchange = lambda: bool(self._arrived.read() > began)
         self._kept = ({}, 1.0)
-        result, kept = program.call(tensors)
+        try:
+            result, kept = program.call(tensors)
+        except tf.errors.InvalidArgumentError as error:
+            explain_refusal(error)
+            raise
         self._kept = kept or self._kept
         self._world.at_exchange = None
         news = self._news.read() if result is None else result.numpy()

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from ringleader.cluster.guard.failures import summary
+from ringleader.configs.errors import UsageError
 from ringleader.trainer.compat.tf_internals import is_deterministic
 from ringleader.trainer.step.stages import Stages
 from ringleader.trainer.tracing import graph, operation_types
@@ -66,6 +68,17 @@ class Compilations:
         if key not in self._functions:
             self._functions[key] = compiled(name, function, *arguments, milestones=milestones)
         return self._functions[key]
+
+
+def explain_refusal(error: tf.errors.OpError) -> None:
+    """Raises if the error says that XLA cannot compile a step, as train.xla: true may find."""
+    if "tf2xla conversion failed" in error.message:
+        lacking = re.search(r"No registered '(\w+)' OpKernel", error.message)
+        cause = f"it lacks the operation {lacking[1]}" if lacking else summary(error)
+        raise UsageError(
+            f"XLA cannot compile this task ({cause}); set train.xla=false, or move preprocessing "
+            "such as TextVectorization from the model into Data.map"
+        ) from None
 
 
 def is_tuned_by_each_rank(ranks: int, on_gpu: bool) -> bool:

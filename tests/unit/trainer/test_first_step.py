@@ -10,6 +10,7 @@ from tensorflow.python.eager.context import context
 
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
+from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.trainer.building.built_task import BuiltTask
 from ringleader.trainer.building.on_ranks import make_step
@@ -40,18 +41,56 @@ class Scales(Task):
             x = x * scale
         return Output(loss=tf.reduce_sum(x, 1))
 """
+TEXT_TASKS = """
+import keras
+import numpy as np
+from ringleader.trainer import Data, Output, Task
+
+def vectorizer():
+    return keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=3)
+
+class InModel(Task):
+    def build(self):
+        self.words, self.model = vectorizer(), keras.layers.Embedding(4, 1)
+
+    def data(self, split):
+        return Data.from_arrays(np.array(["a b", "b c a"] * 4)) if split == "train" else None
+
+    def loss(self, batch, training):
+        return Output(loss=self.model(self.words(batch))[:, 0, 0])
+
+class InMap(InModel):
+    def data(self, split):
+        data, words = super().data(split), vectorizer()
+        return data and data.map(lambda text, _: words(text))
+
+    def loss(self, batch, training):
+        return Output(loss=self.model(batch)[:, 0, 0])
+"""
 
 
 def first_steps(folder, count, xla):
     (task := folder / f"scales_{count}.py").write_text(TASK.format(count=count))
+    return three_steps(folder, f"{task}:Scales", xla)
+
+
+def three_steps(folder, task, xla):
     train = {"batch_size": 8, "length": 3, "xla": xla, "clip_norm": 1, "moving_average": 0.9}
-    loaded = load(str(write_config(folder, f"{task}:Scales", train=train)))
+    loaded = load(str(write_config(folder, task, train=train)))
     built, world = BuiltTask(loaded, 0, 1, 1), Alone(Heartbeat(), Started.read())
     runtime = Runtime(world, NoCollectives(world), ["here"], 1, False, {})
     step = make_step(loaded.config, built, runtime, None, print)
     for number in range(3):
         step(built.first_batch(), number, np.zeros(3))()
     return built, step
+
+
+def test_what_xla_cannot_compile_is_named_with_two_remedies_that_work(tmp_path):
+    (task := tmp_path / "texts.py").write_text(TEXT_TASKS)
+    with pytest.raises(UsageError, match=r"lacks the operation \w+\); set train\.xla=false"):
+        three_steps(tmp_path, f"{task}:InModel", True)
+    for name, xla in (("InModel", False), ("InMap", True)):
+        assert three_steps(tmp_path, f"{task}:{name}", xla)[0].task.step == 3
 
 
 def counts(built, step):
