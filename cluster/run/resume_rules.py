@@ -19,7 +19,7 @@ from ringleader.configs.amendable import as_overrides, comparable, is_amendable,
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import difference, mathematics
 from ringleader.configs.schema import Config
-from ringleader.configs.task_name import SCRIPT, TaskName, file_digest
+from ringleader.configs.task_name import BUILT_IN, SCRIPT, TaskName, file_digest
 
 
 def refuse_changes(folder: RunFolder, what: str, changes: list[str], offer: str = "") -> None:
@@ -103,12 +103,18 @@ def changed_source(folder: RunFolder, config: Config) -> list[str]:
     for name, module in run.modules.items():
         known.setdefault(task.source_of_import(name) or Path(module.path), module.sha256)
     changed = [path for path, was in known.items() if was and file_digest(path) not in (None, was)]
+    if changed and config.task in BUILT_IN:
+        return [
+            f"warning: the built-in task {config.task} has changed since this run began, as is "
+            "usual after an upgrade of Ringleader; the run's checkpoints can still be used"
+        ]
     return [f"warning: {path} has changed since this run began" for path in changed]
 
 
 def source_warning(folder: RunFolder, config: Config) -> str | None:
     lines = changed_source(folder, config)
-    return "\n".join(lines) + "; --fresh starts over" if lines else None
+    advice = "" if config.task in BUILT_IN else "; --fresh starts over"
+    return "\n".join(lines) + advice if lines else None
 
 
 def has_no_step_left(run: RunRecord, config: Config, at: Manifest) -> bool:

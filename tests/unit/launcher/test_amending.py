@@ -140,6 +140,17 @@ def test_an_edit_of_an_imported_module_is_warned_of_wherever_the_project_is(tmp_
     assert resume_rules.changed_source(folder, config) == [expected]
 
 
+def test_an_upgraded_built_in_task_is_named_without_advice_to_start_over(tmp_path):
+    folder, config = RunFolder(tmp_path), load("quickstart").config
+    digest = TaskName.parse("classify").source_digest()
+    RunRecord(mathematics={}, task_sha256=digest).write(folder.record)
+    assert resume_rules.source_warning(folder, config) is None
+    RunRecord(mathematics={}, task_sha256="0" * 64).write(folder.record)
+    warning = resume_rules.source_warning(folder, config)
+    assert "the built-in task classify has changed" in warning and "upgrade" in warning
+    assert "--fresh" not in warning
+
+
 def offered(folder, text):
     """The job of the `resume` command with which a refusal ends."""
     _, _, _, *words = shlex.split(text.splitlines()[-1])
