@@ -10,6 +10,7 @@ from ringleader.configs.errors import ApiError
 from ringleader.trainer.compat.autograph import call_converted, call_plainly
 from ringleader.trainer.compat.function_names import named_after
 
+PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 STATEFUL_DRAWS = {
     "RandomUniform",
     "RandomUniformInt",

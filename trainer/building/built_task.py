@@ -52,12 +52,12 @@ class BuiltTask:
         self._feeds: dict[str, Feed] = {}
         self._batch_size = train.batch_size
         self.own = share(train.batch_size, rank, size)
+        self.rows_at_once = min(len(self.own), train.max_micro_batch or len(self.own))
         self.task = task = make_task(loaded)
         self.feed = self._feed("train", shuffled=True)
         self.inventory = inventory = build(task, lambda: self.feed.spec(2), config)
         if config.log.rate_of:
-            rows = min(len(self.own), train.max_micro_batch or len(self.own))
-            check_rate_of(loaded, task, self.feed.spec(rows))
+            check_rate_of(loaded, task, self.feed.spec(self.rows_at_once))
         freeze(loaded, inventory)
         self.sampling = sampling.facts(self.feed)
 

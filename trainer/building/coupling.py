@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -23,11 +22,10 @@ from ringleader.trainer.step import graphs
 from ringleader.trainer.step.gradients.global_batch import trace_alone
 from ringleader.trainer.step.gradients.outputs import CheckedOutput, Ratio, Term
 from ringleader.trainer.task import WholeBatch
-from ringleader.trainer.tracing import STATEFUL_DRAWS, graph, operation_types
+from ringleader.trainer.tracing import PYTHON_CALLS, STATEFUL_DRAWS, graph, operation_types
 
 _FEWEST_ROWS, _MOST_ROWS = 4, 8
 _ROUNDING = 1e-5
-_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 _HARM = "what is trained depends on the number of ranks and on train.max_micro_batch"
 _MANUAL = "docs/global-batch.md"
 
@@ -37,14 +35,13 @@ def coupling_warnings(built: BuiltTask, seconds: float | None = None) -> tuple[l
     whole, found = built.gradients.micro_batch.whole, list[str]()
     if whole.size < 2:
         return [], ""
-    fitting = min(len(whole.own), built.gradients.max_micro_batch or whole.size)
-    few = min(whole.size, _MOST_ROWS, max(fitting, _FEWEST_ROWS))
+    few = min(whole.size, _MOST_ROWS, max(built.rows_at_once, _FEWEST_ROWS))
     try:
         with generators_kept():
             try:
                 probe = _Probe(built, few)
             except (ValueError, tf.errors.InvalidArgumentError):  # it is written for one size
-                probe = _Probe(built, fitting)
+                probe = _Probe(built, built.rows_at_once)
             found += [_fed_back(key, built) for key in probe.fed_back()[:1]]
             if probe.counts_own_rows():
                 found.append(
@@ -89,8 +86,7 @@ class _Probe:
         self._batch = built.feed.sample(rows)
         self._checked = CheckedOutput()
         self._terms: dict[str, list[tf.Tensor]] = {}
-        layers = built.inventory.layers.values()
-        self._batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
+        self._batch_norms = built.inventory.batch_norms
         with recorded_moments(self._batch_norms) as self._moments:
             self._traced = graph(self._forward).get_concrete_function(self._batch)
         self._pruned = graphs.Pruned(self._traced)
@@ -165,7 +161,7 @@ class _Probe:
         moving = graphs.written(own.get_operations(), means)
         seen = {id(raw(layer.moving_mean)) for layer, x in self._moments if x.graph is own}
         nested = any(x.graph is not own for _, x in self._moments) or {*map(id, moving)} - seen
-        return not (nested or self._built.inventory.keras_2 or _PYTHON & operation_types(own))
+        return not (nested or self._built.inventory.keras_2 or PYTHON_CALLS & operation_types(own))
 
     def _twice(self, batch: Nest, other: Nest) -> Any:
         draws = [x for x in self._pruned.operations if x.type in STATEFUL_DRAWS]

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -43,7 +42,7 @@ class Culprits:
     def __init__(self, built: BuiltTask, world: World, start: Manifest) -> None:
         self._built, self._world, self._start = built, world, start
         self._micro_batch = built.gradients.micro_batch
-        self._rows = min(len(built.own), built.gradients.max_micro_batch or len(built.own))
+        self._rows = built.rows_at_once
 
     def of_step(self, step: int) -> list[str]:
         """A collective, which changes no state. The first step is 1."""
@@ -95,8 +94,6 @@ class Culprits:
     def _is_finite(self) -> Any:
         """Of a batch, on this rank alone. Its graph has lost the assignments that loss() makes."""
         micro_batch, update = self._micro_batch, self._built.update
-        layers = self._built.inventory.layers.values()
-        batch_norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
 
         def join(features: list[tf.Tensor]) -> list[tf.Tensor]:
             more = micro_batch.whole.size - self._rows
@@ -104,7 +101,7 @@ class Culprits:
 
         def check(batch: Nest) -> tf.Tensor:
             first = -micro_batch.whole.own.start  # its rows come first in the joined batch
-            with recorded_moments(batch_norms) as moments:
+            with recorded_moments(self._built.inventory.batch_norms) as moments:
                 gradients, sums = micro_batch.gradients(batch, 0, first, update.objectives, join)
             norm = tf.linalg.global_norm([tf.cast(x, tf.float32) for x in _values(gradients)])
             # A loss scale is meant to overflow now and then.

@@ -37,6 +37,10 @@ class Inventory:
             inventory._visit(name, value)
         return inventory
 
+    @property
+    def batch_norms(self) -> list[keras.Layer]:
+        return [x for x in self.layers.values() if isinstance(x, keras.layers.BatchNormalization)]
+
     def freeze(self, names: Collection[str]) -> None:
         frozen = {id(keras_internals.raw(self.weights[name])) for name in names}
         for name in names:

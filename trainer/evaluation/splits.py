@@ -28,8 +28,7 @@ def make_splits(
     config, rule = loaded.config, loaded.config.validation
 
     def scorers(named: list[str] | None, default: str, limit: int | None) -> dict[str, Scorer]:
-        feeds = {name: feed(name, named is not None) for name in [default] if named is None}
-        feeds |= {name: feed(name, True) for name in named or ()}
+        feeds = {x: feed(x, named is not None) for x in ([default] if named is None else named)}
         return {
             name: Scorer(task, found, config, ranks, seeds, limit)
             for name, found in feeds.items()

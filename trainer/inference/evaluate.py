@@ -19,7 +19,7 @@ from ringleader.cluster.run.evaluations import (
 )
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import DamagedRecord
-from ringleader.cluster.run.records import TENSORS
+from ringleader.cluster.run.records import TENSORS, Manifest
 from ringleader.cluster.run.resume_rules import changed_source
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import Loaded
@@ -77,7 +77,10 @@ class CheckpointQueue:
             print(f"step {choice}: skipped, since the run has removed it meanwhile")
             return False
         self.checkpoint = open_chosen(self._run, self._config, choice)
-        if entry := self.results.find(self.checkpoint.manifest, self._selection.per_example):
+        return self._is_new(self.checkpoint.manifest)
+
+    def _is_new(self, manifest: Manifest) -> bool:
+        if entry := self.results.find(manifest, self._selection.per_example):
             print(f"{in_words(entry)}  (scored before)")
         return entry is None
 
@@ -88,8 +91,7 @@ class CheckpointQueue:
             if (key := (manifest.step, manifest.checksums.get(TENSORS))) in self._dealt_with:
                 continue
             self._dealt_with.add(key)
-            if entry := self.results.find(manifest, self._selection.per_example):
-                print(f"{in_words(entry)}  (scored before)")
+            if not self._is_new(manifest):
                 continue
             try:
                 self.checkpoint = CheckpointReader(self._run.checkpoint(manifest.step), averaged)

@@ -17,9 +17,7 @@ from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.inference.restoring import named_outputs
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task
-from ringleader.trainer.tracing import graph, operation_types
-
-_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+from ringleader.trainer.tracing import PYTHON_CALLS, graph, operation_types
 
 
 def model_inputs(model: keras.Model) -> Nest:
@@ -52,7 +50,7 @@ def write_saved_model(
             f"predict() cannot be traced for any batch size: {summary(error)}\n"
             "Where it needs the size, tf.shape(x)[0] works and x.shape[0] does not."
         ) from None
-    if operation_types(traced.graph) & _PYTHON:
+    if operation_types(traced.graph) & PYTHON_CALLS:
         raise ApiError(
             "a SavedModel cannot hold Python code, and this one would call tf.numpy_function or "
             "tf.py_function; write predict() with TensorFlow operations"

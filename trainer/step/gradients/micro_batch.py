@@ -35,7 +35,7 @@ class MicroBatch:
         task: Task,
         inventory: Inventory,
         whole: BatchShare,
-        weight_decay: float | None,
+        weight_decay: float,
         no_decay: Collection[str],
         seeds: RankSeeds,
         scale: tf.Variable | None,

@@ -15,7 +15,7 @@ def forget_losses(inventory: Inventory) -> None:
 
 
 def penalties(
-    inventory: Inventory, decay: float | None, no_decay: Collection[str]
+    inventory: Inventory, decay: float, no_decay: Collection[str]
 ) -> dict[str, tf.Tensor]:
     trainable = {name: weight for name, weight in inventory.weights.items() if weight.trainable}
     keras_own = [

@@ -45,7 +45,7 @@ class GradientStage:
         self._dense = dense
         self.counter = micro_batch.task.step
         self.micro_batch = micro_batch
-        self.max_micro_batch = max_micro_batch
+        self._max_micro_batch = max_micro_batch
         self._compilations = Compilations()
         self._orders: dict[Hashable, list[tuple[str, int]]] = {}
         self._features_alone: dict[tuple[Frozen, str], graphs.Pruned] = {}
@@ -59,7 +59,7 @@ class GradientStage:
     ) -> LocalGradients:
         """With `groups`, the gradients of each group are finished before the next are begun."""
         examples = rows(batch)
-        micro_batches = math.ceil(examples / (self.max_micro_batch or examples))
+        micro_batches = math.ceil(examples / (self._max_micro_batch or examples))
         passes = partial(self._passes, batch, micro_batches, objectives, xla, groups)
         with self.micro_batch.inventory.frozen(frozen := objectives[0].frozen):
             try:
