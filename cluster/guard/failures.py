@@ -76,7 +76,7 @@ def summary(error: BaseException) -> str:
         name, text = found[-1] if found else (name, text)
     if text.startswith("Graph execution error"):
         text = re.sub(r"^(Graph execution|Detected at|  File |<stack).*", "", text, flags=re.M)
-    text = re.split(r"Traceback \(most|Arguments received by|\[\[", text)[0]
+    text = re.split(r"Traceback \(most|Arguments received by|The op is created at|\[\[", text)[0]
     text = " ".join(re.sub(r"\{\{.*?\}\}", "", text).split())[:500]
     return "; ".join([f"{name}: {text}" if text else name, *getattr(error, "__notes__", ())])
 

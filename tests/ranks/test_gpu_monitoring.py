@@ -3,8 +3,10 @@
 import json
 import sys
 
+import psutil
 import pytest
 
+from ringleader.cluster.processes import is_running
 from tests.rigs import null_nvml
 from tests.rigs.null_nvml import uuid
 from tests.rigs.product import Run, finish, ringleader, start, until, write_config
@@ -87,9 +89,11 @@ def test_nvml_may_hang_or_crash_and_the_run_still_stops_and_keeps_its_figures(
     until(lambda: any(x["energy_joules"] for x in recorded(run)), "a record", process)
     (host.folder / fault).touch()
     until((host.folder / "struck").exists, "the fault", process)
+    processes = psutil.Process(process.pid).children(recursive=True)
     stop(run, process)
     status = run.status()
-    assert (status["state"], status["failure"], run.processes()) == ("stopped", None, [])
+    assert (status["state"], status["failure"]) == ("stopped", None)
+    assert not any(map(is_running, processes))
     assert status["gpus"]["energy_joules"] and not status["gpus"]["energy_complete"]
 
 

@@ -11,6 +11,7 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import AttemptRecord, RunRecord
 from ringleader.cluster.run.saved_config import config_file
 from ringleader.cluster.run.tables import Row, sample_rows
+from ringleader.configs.keys import flattened
 from ringleader.configs.loader import as_data, load
 from ringleader.configs.reading.text import read_text
 from ringleader.configs.schema import Config
@@ -161,11 +162,5 @@ def read_run(status: dict[str, Any]) -> RunPage:
     )
 
 
-def _flat(data: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for name, value in data.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{name}.")
-        else:
-            flat[f"{prefix}{name}"] = spelling.setting(value)
-    return flat
+def _flat(data: dict[str, Any]) -> dict[str, str]:
+    return {key: spelling.setting(value) for key, value in flattened(data).items()}
