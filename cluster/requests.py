@@ -178,10 +178,8 @@ class PackQuestion(Question[PackAnswer]):
     bgr: tuple[str, ...] = ()
 
 
-REQUESTS = {
-    request.kind: request
-    for request in (*RankRequest.__subclasses__(), MeasureScriptRequest, *Question.__subclasses__())
-}
+_RANK_REQUESTS = [*RankRequest.__subclasses__(), *CommandRequest.__subclasses__()]
+REQUESTS = {request.kind: request for request in (*_RANK_REQUESTS, *Question.__subclasses__())}
 
 
 class Invocation(NamedTuple):

@@ -91,7 +91,7 @@ def resume(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Resume a run from its last checkpoint, by default on the hosts or cluster it last used."""
+    """Resume a run from its last checkpoint. By default it uses the same hosts or cluster."""
     job, target = resumed_job(
         RunFolder.existing(run), overrides or [], target, start, dry_run, amendments=amend or []
     )

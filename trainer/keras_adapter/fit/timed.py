@@ -104,8 +104,8 @@ class TimedFit:
 
     def _record(self) -> None:
         tally, model, iterator = self._tally, self._model, self._iterator
-        share = tally.own_batch and (iterator.expected_steps or 0) * tally.own_batch
-        shares = self._world.all_gather(share)
+        # This takes an epoch's last batch for a full one.
+        shares = self._world.all_gather((iterator.expected_steps or 0) * (tally.own_batch or 0))
         one_exchange = len(optimizers_in({"model": model})) == 1
         messages = self._session.averager.message_bytes if one_exchange else []
         self._job.record(
