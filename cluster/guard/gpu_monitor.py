@@ -43,8 +43,10 @@ class GpuMonitor:
         """`program` is the process of a rank that may never say which GPU it takes."""
         self._socket, other_end = socket.socketpair()
         guard = os.getpid()
+        self._sampler: int | None = None
         with other_end, suppress(OSError):
-            if os.fork() == 0:
+            self._sampler = os.fork()
+            if self._sampler == 0:
                 try:
                     processes.die_with(guard)
                     _keep_only(other_end.fileno())
@@ -57,7 +59,11 @@ class GpuMonitor:
     def warning(self) -> str:
         """Empty, unless there is a new one."""
         with suppress(OSError):
-            return self._socket.recv(1 << 14).decode(errors="replace")
+            if text := self._socket.recv(1 << 14):
+                return text.decode(errors="replace")
+            # It has ended, as it does at once without NVML, and would stay a zombie.
+            if self._sampler and os.waitpid(self._sampler, os.WNOHANG)[0]:
+                self._sampler = None
         return ""
 
     def close(self) -> None:

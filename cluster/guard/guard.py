@@ -255,10 +255,10 @@ class Guard:
         self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
         if self._heartbeat.rescues:
             self._await_rescue(failure)
-        self._gpus.close()
         # From now on, the launcher or the batch script may end the ranks.
         with suppress(OSError):
             self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))
+        self._gpus.close()  # not before: that file tells other guards who failed first
         if failure.role == "victim":
             time.sleep(VICTIM_GRACE_SECONDS)
         elif self._policy.exits_after_failure and self._heartbeat.failure:

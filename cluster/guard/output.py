@@ -61,8 +61,10 @@ class RankOutput:
         self._write_log(f"{text}\n".encode(errors="replace"))
 
     def warn(self, text: str) -> None:
-        """The guard's own words, to wherever the rank's standard output goes."""
-        self._write_log(self._pass_on(f"warning: {text}\n".encode(errors="replace"), shown=True))
+        """The guard's own words, to the console too. They are no part of the rank's `tail`."""
+        line = f"warning: {text}\n".encode(errors="replace")
+        self._show(line)
+        self._write_log(line)
 
     def tail(self, lines: int = 20) -> str:
         return "".join(list(self.recent)[-lines:])[-6000:]
@@ -72,14 +74,17 @@ class RankOutput:
         unfinished, mark, failure = line.partition(FAILURE_MARK.encode())
         if mark:
             self.failure, line = failure, unfinished
-        # A closed console must not take the guard down.
-        if shown and self.to_console:
-            with suppress(OSError):
-                os.write(1, line)
+        if shown:
+            self._show(line)
         if line.startswith(PROGRESS_MARK.encode()):
             return b""
         self.recent.append(line.decode(errors="replace"))
         return line
+
+    def _show(self, line: bytes) -> None:
+        if self.to_console:
+            with suppress(OSError):  # a closed console must not take the guard down
+                os.write(1, line)
 
     def _write_log(self, content: bytes) -> None:
         if content:

@@ -32,6 +32,7 @@ def host(library, tmp_path):
 
 def train(tmp_path, ranks, variables, length=100_000):
     settings = {"params": {"validation": 0, "test": 0}, "validate": {"every": length}}
+    settings["resources"] = {"max_restarts": 0}
     config = write_config(tmp_path, train={"batch_size": 16, "length": length}, **settings)
     run, variables = Run(tmp_path / "run"), variables | {"PACE": "0.05"}
     return run, start("run", config, "-n", ranks, "--run-dir", run, env=variables)
@@ -118,3 +119,27 @@ def test_a_programs_gpu_is_found_by_its_processes_and_a_shared_one_counts_once(t
     assert [(x["ranks"], x["uuid"]) for x in gpus["devices"]] == [([0, 1], uuid(1))]
     assert gpus["energy_joules"] == max(x["energy_joules"] for x in recorded(run))
     assert gpus["energy_complete"] and gpus["warning"] is None
+
+
+def test_a_failure_is_told_without_waiting_for_nvml_and_without_the_idle_warning(tmp_path, host):
+    """Other guards judge by that record whether their rank failed first."""
+    run, process = train(tmp_path, 1, host.variables(taken="2") | {"LAST_SAVE_SECONDS": "100000"})
+    log = run.path / "logs/rank-0.log"
+    until(lambda: log.exists() and "mostly idle" in log.read_text(), "the warning", process)
+    (host.folder / "hang").touch()
+    until((host.folder / "struck").exists, "the fault", process)
+    psutil.Process(run.rank_records()[0]["pid"]).kill()
+    until(lambda: list(run.path.glob("failures/*.json")), "the failure's record")
+    finish(process).expect(1)
+    failure = run.status()["failure"]
+    assert "SIGKILL" in failure["cause"] and "mostly idle" not in json.dumps(failure)
+
+
+def test_a_host_without_nvml_keeps_no_process_beside_the_rank(tmp_path, numpy_ranks):
+    (tmp_path / "libnvidia-ml.so.1").touch()  # which hides a real one
+    run, process = train(tmp_path, 1, numpy_ranks | {"LD_LIBRARY_PATH": str(tmp_path)})
+    until(run.logged_step, "a step", process)
+    record = run.rank_records()[0]
+    guard = psutil.Process(record["guard_pid"])
+    until(lambda: [x.pid for x in guard.children()] == [record["pid"]], "one child", process)
+    stop(run, process)
