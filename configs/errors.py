@@ -1,23 +1,33 @@
-"""The errors that reach the user as one message, without a traceback."""
+"""The errors that reach the user as one message, without a traceback.
+
+Code acts on these types and on the kinds of failure in records, never on a message.
+"""
 
 import difflib
 from collections.abc import Iterable
 
 
 class UsageError(Exception):
-    """Bad config or usage. The message says what is wrong, where, and what to do; exit code 2."""
+    """Bad config or usage. The message says what is wrong, where, and what to do; exit code 2.
+
+    In a rank whose training or scoring has begun, it becomes the failure `error` instead.
+    """
 
 
 class DataError(UsageError):
-    """An example or a data file that cannot be used. Met by a job at work, it is a failure."""
+    """An example or a data file that cannot be used. In a job at work, the failure `data`."""
 
 
 class ApiError(UsageError):
-    """A script or a task has misused Ringleader's API. Only a task yet to begin is refused."""
+    """A script or a task has misused Ringleader's API.
+
+    A task gets exit code 2 until its first batch is through, and then the failure `error`. A
+    script, whose own work is out of sight, always gets that failure.
+    """
 
 
 class WorkError(Exception):
-    """Work that was rightly asked for has failed, and the message says why; exit code 1."""
+    """The launcher's own work has failed, and the message says why; exit code 1."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

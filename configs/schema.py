@@ -145,7 +145,7 @@ class Validate(Section):
     patience: Count | None = setting(
         None, "Early stopping, after this many validations without improvement."
     )
-    target: Number | None = setting(None, "Stop early once `metric` has reached this value.")
+    target: Number | None = setting(None, "Stop a task early once `metric` has reached this value.")
     batch_size: Count | None = setting(
         None, "Global, also for tests. By default `train.batch_size`."
     )
@@ -197,7 +197,8 @@ class Resources(Section):
     nodes: Count = setting(1, "Multi-node training: the node count.")
     ranks_per_node: Count | None = setting(None, "By default one for each GPU, or 1.")
     gpus_per_node: Whole | None = setting(
-        None, "Multi-GPU training. By default one for each rank, where nodes have GPUs."
+        None,
+        "Multi-GPU training. By default one for each rank, if nodes have GPUs. `0` asks for none.",
     )
     gpu_type: Text | None = setting(None, "Slurm's name, such as `a100`.")
     cpus_per_rank: Count | None = setting(

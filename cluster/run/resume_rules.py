@@ -126,6 +126,16 @@ def has_no_step_left(run: RunRecord, config: Config, at: Manifest) -> bool:
     return long_enough or ScoreHistory(at.values).ends_the_run(config.validation)
 
 
+def what_continues(config: Config, at: Manifest | None) -> str:
+    """The change that gives a finished run more steps."""
+    history = ScoreHistory(at.values if at else {})
+    if history.reached_target(config.validation):
+        return "a harder validate.target"
+    if history.out_of_patience(config.validation):
+        return "a higher validate.patience"
+    return "a longer train.length"
+
+
 def is_complete(folder: RunFolder, config: Config) -> bool:
     """Whether the run finished, and this config asks for no more."""
     run, index = RunRecord.read_if_whole(folder.record), CheckpointIndex(folder)

@@ -121,8 +121,7 @@ class Amending:
         if run and resume_rules.has_no_step_left(run, config, start):
             raise UsageError(
                 f"the run ends at step {start.step}, so the amendment would apply to no step; add "
-                "a longer train.length=... (or after early stopping a higher validate.patience), "
-                "or go back with --from STEP"
+                f"{resume_rules.what_continues(config, start)}=..., or go back with --from STEP"
             )
         examples = run.examples.get("train") if run else None
         if examples and config.train.is_spent(start.step, Fraction(start.position, examples)):

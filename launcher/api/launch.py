@@ -49,7 +49,9 @@ def launch(job: Job, backend: Backend) -> RunHandle:
     check_sources([job], backend.after)
     goes_back = job.back_to is not None and job.back_to < job.folder.checkpoint_steps()[-1]
     if not (needs_work(job) or goes_back):
-        say("this run has already finished; a longer train.length continues it")
+        newest = CheckpointIndex(job.folder).newest().manifest
+        change = resume_rules.what_continues(job.loaded.config, newest)
+        say(f"this run has already finished; {change} continues it")
         say(summary.result(job.folder))
         return RunHandle(job.folder, Outcome(Exit.FINISHED))
     backend.check(job)
