@@ -43,13 +43,14 @@ def test_trainings_end_at_the_target_resume_and_serve_a_harder_one(tmp_path, num
         return found
 
     shown = ringleader(*command, "loss=0.5", env=numpy_ranks).expect(0)
-    assert "the quickest choice" in shown.stdout
+    assert "the quickest choice" in " ".join(shown.stdout.split())
     steps_to(0.5)
     ended = runs[0].steps()[-1]
     ringleader(*command, "loss=0.4", env=numpy_ranks).expect(0)
     harder = steps_to(0.4)
     assert [x["first_step"] for x in runs[0].record()["attempts"]] == [0, saved, ended]
     assert runs[0].status()["stop_reason"] == "loss reached the target of 0.4"
+    assert "a harder validate.target" in ringleader("resume", runs[0].path).expect(0).stdout
 
     assert (
         "other examples" in ringleader(*command, "loss=1", "validate.examples=9").expect(2).stderr

@@ -23,6 +23,9 @@ def test_trainings_are_checked_first_and_queued_with_the_configs_own_limit(
         login.env |= {"CUDA_VISIBLE_DEVICES": ""}
         refused = login.ringleader(*study, "--target=los=0.5", "validate.metric=los").expect(2)
         assert "no such metric" in refused.stderr and not (tmp_path / "study").exists()
+        planned = login.ringleader(*study, "--target=loss=0.5", "--dry-run").expect(0).stdout
+        assert "the timed jobs take at most 0.00 GPU-hours and 0.25 node-hours" in planned
+        assert "by their time limits, the trainings take at most 0 GPU-hours and" in planned
         login.ringleader(*study, "--target=loss=0.5").expect(0)
         again = login.ringleader(*study, "--target=loss=0.5").expect(0)
     assert "submitted" not in again.stdout

@@ -17,10 +17,16 @@ from ringleader.launcher.commands.report import spelling
 from ringleader.launcher.commands.report.embedding import data_url
 from ringleader.launcher.commands.scale.efficiency import DEFAULT_EFFICIENCY, percent
 from ringleader.launcher.commands.scale.evidence import Script, Setup, TimedJob
-from ringleader.launcher.commands.scale.presentation import findings, plot, tables
+from ringleader.launcher.commands.scale.presentation import (
+    findings,
+    plot,
+    tables,
+    target,
+    target_plot,
+    words,
+)
 from ringleader.launcher.commands.scale.presentation.tables import Table
 from ringleader.launcher.commands.scale.results import Results
-from ringleader.launcher.commands.scale.to_target import display, panels
 from ringleader.launcher.summary import span
 
 _NODE_COUNTS = 3
@@ -78,10 +84,10 @@ def _page(saved: _Saved) -> StudyPage:
     found = saved.model_dump()
     measured = found | {"projection": None}  # a model is no evidence
     rows = {"speed": (plot.speed, measured), "step": (plot.step, found)}
-    rows |= {"target": (panels.draw, found)} if saved.target else {}
+    rows |= {"target": (target_plot.draw, found)} if saved.target else {}
     checks = [_node_counts(found), _efficiency(found), _slurm(saved.jobs), _length(saved.jobs)]
     return StudyPage(
-        findings.title(found),
+        words.title(found),
         found,
         findings.findings(found),
         [*checks, *[_utilisation(found)] * (found["device"] == "gpu")],
@@ -91,7 +97,7 @@ def _page(saved: _Saved) -> StudyPage:
             "gpus": tables.gpus(found),
             "step": tables.step(found),
         },
-        display.tables(found) if saved.target else [],
+        target.tables(found) if saved.target else [],
         {name: data_url("png", plot.strip(*row)) for name, row in rows.items()},
         findings.gpu_remarks(found),
     )
@@ -115,24 +121,24 @@ def _jobs(jobs: list[TimedJob]) -> Table:
 def _node_counts(found: Results) -> Check:
     counts = sorted({point["nodes"] for point in found["points"]})
     enough = len(counts) >= _NODE_COUNTS
-    detail = f"Measured on {findings.listed(counts, 'node')}"
+    detail = f"Measured on {words.listed(counts, 'node')}"
     detail += "." if enough else ", which is fewer than three node counts."
     return Check("At least three node counts", enough, detail)
 
 
 def _efficiency(found: Results) -> Check:
     points, minimum = found["points"], found["min_efficiency"]
-    what = f"Parallel efficiency of {findings.minimum(found)} or more"
+    what = f"Parallel efficiency of {words.minimum(found)} or more"
     if not (larger := findings.comparable(points)[1:]):
         return Check(what, None, "No two counts without oversubscription can be compared.")
     worst = min(larger, key=lambda point: point["efficiency"])
     detail = (
         f"The lowest is {percent(worst['efficiency'], minimum)}, with "
-        f"{counted(worst['ranks'], findings.unit(found))} on {counted(worst['nodes'], 'node')}."
+        f"{counted(worst['ranks'], words.unit(found))} on {counted(worst['nodes'], 'node')}."
     )
     good = list(takewhile(lambda point: point["efficiency"] >= minimum, larger))
     if good and good != larger:
-        detail += f" The minimum is met up to {counted(good[-1]['ranks'], findings.unit(found))}."
+        detail += f" The minimum is met up to {counted(good[-1]['ranks'], words.unit(found))}."
     if good == larger and len(larger) < len(points) - 1:
         return Check(what, None, f"{detail} The oversubscribed counts prove nothing.")
     return Check(what, good == larger, detail)

@@ -9,15 +9,15 @@ from typing import Any
 
 from ringleader.cluster.files import write_atomically
 from ringleader.cluster.run.json_record import Record
-from ringleader.launcher.commands.scale import evidence
+from ringleader.launcher.commands.scale import evidence, stale
 from ringleader.launcher.commands.scale.efficiency import DEFAULT_EFFICIENCY
 from ringleader.launcher.commands.scale.plan import Study, Trial
 from ringleader.launcher.commands.scale.presentation import tables
+from ringleader.launcher.commands.scale.presentation import target as to_target
 from ringleader.launcher.commands.scale.presentation.findings import findings
 from ringleader.launcher.commands.scale.presentation.plot import draw
 from ringleader.launcher.commands.scale.results import Results, results
 from ringleader.launcher.commands.scale.sizes import Size
-from ringleader.launcher.commands.scale.to_target import display
 from ringleader.launcher.messages import table
 from ringleader.launcher.summary import program, short
 
@@ -39,6 +39,7 @@ def publish(
     earlier = _Earlier.read_if_whole(study.folder / "scaling.json") or _Earlier()
     found = _gather(study, trials, target, earlier.script)
     found["min_efficiency"] = efficiency or earlier.min_efficiency
+    found |= {"task_sha256": stale.first_digest(study), "warnings": stale.warnings(study)}
     found["summary"] = findings(found)
     text = io.StringIO()
     writer = csv.DictWriter(text, found["points"][0], lineterminator="\n")
@@ -49,7 +50,7 @@ def publish(
     for suffix, content in files.items():
         write_atomically(study.folder / f"scaling.{suffix}", content)
     shown = [tables.speed(found), tables.step(found), tables.gpus(found)]
-    shown += display.tables(found) if found["target"] else []
+    shown += to_target.tables(found) if found["target"] else []
     words = "\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in found["summary"])
     where = (
         f"results: {short(study.folder)}/scaling.{{{','.join(files)}}}\n"

@@ -48,8 +48,10 @@ def fit(sizes: Sequence[Size]) -> Projection | None:
     assert first.gradient_bytes is not None and first.messages is not None
     # A ring is as slow as its slowest link, so one host's say nothing about several.
     alike = [s for s in sizes if s.ranks == 1 or (s.nodes > 1) == (largest.nodes > 1)]
+    # One count cannot tell a fixed cost from the hops', and without those any job would scale.
+    has_fixed = len({s.ranks for s in alike if s.all_reduce}) > 1
     samples = [
-        ([1, 2 * (s.ranks - 1), 2 * (s.ranks - 1) / s.ranks * size], seconds)
+        ([has_fixed, 2 * (s.ranks - 1), 2 * (s.ranks - 1) / s.ranks * size], seconds)
         for s in alike
         for size, seconds in s.all_reduce.items()
     ]

@@ -7,6 +7,7 @@ from ringleader.cluster.placement import RankResources, is_crowded, narrowed
 from ringleader.configs.loader import load
 from ringleader.launcher.commands.scale.plan import Study
 from ringleader.launcher.commands.scale.presentation.findings import findings
+from ringleader.launcher.commands.scale.projection import fit
 from ringleader.launcher.commands.scale.results import results
 from ringleader.launcher.commands.scale.sizes import Size
 from ringleader.launcher.target import Target
@@ -112,3 +113,11 @@ def test_a_dry_run_shows_the_jobs_and_their_cost(tmp_path):
 def test_bad_sizes_are_refused(tmp_path, words, message):
     result = ringleader("scale", "quickstart", *words.split(), cwd=tmp_path).expect(2)
     assert message in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_the_latency_of_a_lone_rank_count_grows_with_the_ring():
+    """As when a study begins at a full node, and has one count across nodes."""
+    hop, one = 1e-3, measured(2, 128)
+    one.all_reduce = {size: 2 * hop + size * 1e-9 for size in (4, 1 << 16, 1 << 26)}
+    model = fit([Size([one])])
+    assert (model.overhead, model.latency) == pytest.approx((0, hop))

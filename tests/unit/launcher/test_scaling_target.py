@@ -8,15 +8,24 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import optimize, stats
 
+from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.records import Manifest, RunRecord
+from ringleader.cluster.run.resume_rules import what_continues
+from ringleader.cluster.run.saved_config import write_config
 from ringleader.cluster.run.scores import ScoreHistory
 from ringleader.configs.errors import UsageError
 from ringleader.configs.identity import run_hash
 from ringleader.configs.loader import load
 from ringleader.configs.schedules import LearningRate
 from ringleader.configs.schema import Validate
+from ringleader.launcher.commands.scale.output import publish
 from ringleader.launcher.commands.scale.plan import Study
+from ringleader.launcher.commands.scale.presentation import target as display
+from ringleader.launcher.commands.scale.presentation import target_plot
+from ringleader.launcher.commands.scale.presentation.findings import findings
+from ringleader.launcher.commands.scale.results import results
 from ringleader.launcher.commands.scale.sizes import Size
-from ringleader.launcher.commands.scale.to_target import display, fit, panels, running
+from ringleader.launcher.commands.scale.to_target import fit, running
 from ringleader.launcher.commands.scale.to_target.design import Design
 from ringleader.launcher.commands.scale.to_target.estimates import estimate
 from ringleader.launcher.commands.scale.to_target.trainings import (
@@ -26,6 +35,7 @@ from ringleader.launcher.commands.scale.to_target.trainings import (
     crossing,
 )
 from ringleader.launcher.target import Target
+from tests.rigs import studies
 from tests.unit.launcher.test_scaling import measured, step
 
 BATCHES, RANKS = (64, 256, 1024, 4096), (1, 2, 4, 8, 16, 32, 64)
@@ -49,10 +59,11 @@ def study_of(by_batch, repeats=(1.0,), projected=()):
     runs = {batch: outcomes(values) for batch, values in by_batch.items()}
     part = {"metric": "top$1", "value": 0.9, "length": "9 epochs", "notes": []}
     part |= {"seeds": len(next(iter(runs.values())))} | estimate(runs, sizes, list(projected))
-    points = [{"ranks": n, "repeats": len(repeats)} for n in RANKS]
-    found = json.loads(json.dumps({"target": part, "device": "gpu", "points": points}))
+    points = [{"ranks": n, "repeats": len(repeats), "efficiency": 1} for n in RANKS]
+    found = {"target": part, "device": "gpu", "points": points, "min_efficiency": 0.8}
+    found = json.loads(json.dumps(found))
     figure = Figure(figsize=(4, 2), dpi=20)
-    panels.draw(*figure.subplots(1, 2), found)
+    target_plot.draw(*figure.subplots(1, 2), found)
     assert all(len({len(row) for row in rows}) == 1 for rows in display.tables(found))
     return found["target"], " ".join(display.sentences(found))
 
@@ -104,7 +115,7 @@ def test_a_lucky_seed_at_a_batch_size_that_fails_neither_counts_nor_is_recommend
     part, words = study_of({batch: [steps(batch)] * 2 for batch in BATCHES} | {4096: [10, state]})
     assert part["fit"]["critical_batch_size"] == pytest.approx(512, rel=0.01)
     assert [x["ranks"] for x in part["points"] if x["hours"] is None] == [32, 64]
-    assert part["quickest"] == 16 and "At batch size 4096" in words
+    assert part["quickest"] == 16 and "At batch size 4,096" in words
 
 
 def test_a_batch_size_left_out_shows_a_curve_that_turns_up_and_measured_steps_are_used():
@@ -127,6 +138,85 @@ def test_one_batch_size_speaks_only_for_itself_and_none_for_nothing():
     assert {x["ranks"]: x["steps"] for x in part["points"] if x["steps"]} == {4: pytest.approx(200)}
     part, words = study_of({64: [State.AT_ONCE], 256: [State.UNFINISHED]})
     assert part["knee"] is None and "choose a harder target" in words and "unfinished" in words
+
+
+def summary_of(by_batch, efficiencies=(1, 0.95, 0.9), shares=False):
+    """Of 1, 2 and 4 GPUs, whose batches are 100, 200 and 400."""
+    counts = zip((1, 2, 4), efficiencies, strict=True)
+    sizes = [Size([studies.measurement(n, share, shares)]) for n, share in counts]
+    found = results(studies.planned(None, [1, 2, 4]), sizes) | {"min_efficiency": 0.8}
+    part = {"metric": "loss", "value": 1, "length": "9 epochs", "notes": [], "seeds": 1}
+    runs = {batch: outcomes([value]) for batch, value in by_batch.items()}
+    return " ".join(findings(found | {"target": part | estimate(runs, sizes, [])}))
+
+
+def test_only_the_time_to_the_target_says_what_to_ask_for():
+    words = summary_of({100: 1000, 200: 1000, 400: 1000})
+    assert words.startswith("To reach loss 1, ask for 1 GPU") and words.lower().count("ask") == 1
+    assert "suggest 4 GPUs" in words and "4 GPUs would reach the target later than 1," in words
+    words = summary_of({100: 1000, 200: 500, 400: State.MISSED})
+    assert "Nothing shows that 4 GPUs would reach the target" in words
+    words = summary_of({100: 1000, 200: 500, 400: 250}, (1, 0.95, 0.75))
+    assert "is 4 GPUs (33.3 s, 0.037 GPU-hours); ask for that" in words
+    assert "Its parallel efficiency is below the minimum of 80%" in words
+
+
+def test_counts_that_cannot_be_judged_are_named_and_never_recommended():
+    words = summary_of({100: 1000, 200: 500})
+    assert "the quickest choice is 2 GPUs" in words
+    assert "This leaves out 4 GPUs" in words and "add 400 to --batch-sizes" in words
+    words = summary_of({100: 1000, 400: 250}, shares=True)
+    assert "No rank count can be recommended for reaching loss 1, since all were over" in words
+
+
+def test_the_time_axis_stays_legible_under_the_wide_interval_of_two_repeats():
+    part, _ = study_of({batch: [steps(batch)] * 2 for batch in BATCHES}, (1.0, 4.0))
+    left, right = Figure().subplots(1, 2)
+    target_plot.draw(left, right, {"target": part, "device": "gpu"})
+    low, high = right.get_xlim()
+    assert 2 <= sum(low <= tick <= high for tick in right.get_xticks()) <= 7
+
+
+def test_results_of_other_code_or_paths_are_warned_of_until_that_is_undone(tmp_path):
+    (task := tmp_path / "task.py").write_text("first = 1\n")
+    (config := tmp_path / "config.yaml").write_text("task: task.py:Own\npaths: {data: a}\n")
+
+    def first_line(*overrides):
+        source = (str(config), *overrides)
+        study = Study(load(config, overrides), source, Target(), [1], None, 1, 1, 1, tmp_path / "s")
+        (trial,) = study.trials()
+        if not trial.measurement:
+            trial.job.folder.create()
+            write_config(trial.job.folder, trial.job.loaded.config)
+            studies.measurement(1, 1).write(trial.job.folder.measurement)
+        publish(study, [trial])
+        return json.loads((study.folder / "scaling.json").read_text())["summary"][0]
+
+    assert "Warning" not in first_line()
+    assert "ran with other paths" in first_line("paths.data=b")
+    task.write_text("second = 2\n")
+    assert all("the task's code has changed" in first_line() for _ in range(2))
+    task.write_text("first = 1\n")
+    assert "Warning" not in first_line()
+    (training := RunFolder(tmp_path / "s" / "trainings" / "batch-000008-seed-0")).create()
+    RunRecord(mathematics={}, task_sha256="0" * 64).write(training.record)
+    assert "the task's code has changed" in first_line()
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("validate.target=0.8", "a harder validate.target"),
+        ("validate.patience=1", "a higher validate.patience"),
+        ("validate.target=0.95", "a longer train.length"),
+    ],
+)
+def test_a_finished_run_is_told_what_would_continue_it(setting, advice):
+    history = ScoreHistory({})
+    for number, score in enumerate([0.9, 0.7], 1):
+        history.add("accuracy", number, score)
+    at = Manifest(step=2, position=2, elapsed=1, values=history.state())
+    assert what_continues(load("quickstart", [setting]).config, at) == advice
 
 
 def test_the_crossing_is_interpolated_in_either_direction_and_past_a_nan():

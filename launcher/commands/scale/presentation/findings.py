@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ringleader.cluster.supervision.gpu_use import IDLE_UTILIZATION
 from ringleader.configs.units import counted
 from ringleader.launcher.commands.scale.efficiency import percent
+from ringleader.launcher.commands.scale.presentation import target
+from ringleader.launcher.commands.scale.presentation.words import listed, minimum, unit
 from ringleader.launcher.commands.scale.results import PARTS, Results
-from ringleader.launcher.commands.scale.to_target import display
 
 _SCALES_WELL = 0.9
 _STRAGGLES = 1.2
@@ -14,13 +15,15 @@ _WAITS = 0.2
 
 
 def findings(found: Results) -> list[str]:
-    points, target = found["points"], found.get("target")
+    points, to_target = found["points"], found.get("target")
     fair = comparable(points)
-    lines = [*(display.sentences(found) if target else ()), _answer(found, fair)]
+    lines = [*found.get("warnings", ()), *(target.sentences(found) if to_target else ())]
+    lines.append(_answer(found, fair))
     lines += found.get("notes", ())
     if fair[1:]:
+        lines += [target.objection(found, _best(found, fair)["ranks"])] if to_target else []
         lines += [_dips(found, fair), _close_calls(found, fair), _baseline(found)]
-        if found["mode"] == "weak" and not target and _best(found, fair) is not fair[0]:
+        if found["mode"] == "weak" and not to_target and _best(found, fair) is not fair[0]:
             lines.append(
                 "In weak scaling the global batch grows with the job, and a larger batch may need "
                 "more examples to reach the same score, which throughput does not show."
@@ -62,21 +65,12 @@ def gpu_remarks(found: Results) -> list[str]:
     return lines
 
 
-def title(found: Results) -> str:
-    kind = f"{found['mode']} scaling" if found["mode"] else "scaling"
-    return f"{kind.capitalize()} of {found['name']}"
-
-
-def unit(found: Results) -> str:
-    return "GPU" if found["device"] == "gpu" else "rank"
-
-
 def _answer(found: Results, fair: Sequence[Results]) -> str:
     if not fair[1:]:
         return f"Throughput cannot yet say how many {unit(found)}s to ask for: {_lack(found, fair)}"
     base, best, least = fair[0], _best(found, fair), minimum(found)
     larger = next((point for point in fair if point["ranks"] > best["ranks"]), None)
-    ask = "By throughput alone, ask for" if found.get("target") else "Ask for"
+    ask = "Throughput alone would suggest" if found.get("target") else "Ask for"
     if best is base:
         most = "no more than " * (base["ranks"] > 1)
         text = f"{ask} {most}{_job(found, base)}."
@@ -181,6 +175,8 @@ def _outlook(found: Results, fair: Sequence[Results]) -> str:
     projection = found["projection"]
     if not (fair[1:] and projection and (points := projection["points"])):
         return ""
+    if found.get("target"):  # whose table has the projection, with the steps that a batch needs
+        return ""
     best = _best(found, [*fair, *points])
     if best in points:
         text = (
@@ -213,18 +209,8 @@ def _efficiency(found: Results, point: Results) -> str:
     return percent(point["efficiency"], found["min_efficiency"])
 
 
-def minimum(found: Results) -> str:
-    return f"{found['min_efficiency'] * 100:g}%"
-
-
 def _shared(found: Results) -> str:
     return "GPU" if found["device"] == "gpu" else "core"
-
-
-def listed(numbers: Sequence[int], noun: str) -> str:
-    """For example `1, 2 and 4 nodes`."""
-    others = ", ".join(f"{number:,}" for number in numbers[:-1])
-    return f"{others} and " * bool(others) + counted(numbers[-1], noun)
 
 
 def _ranks(points: Sequence[Results]) -> str:

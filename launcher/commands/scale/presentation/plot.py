@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter, StrMethodFormatter
 
 from ringleader.configs.units import counted
-from ringleader.launcher.commands.scale.presentation.findings import minimum, title
+from ringleader.launcher.commands.scale.presentation import target_plot
+from ringleader.launcher.commands.scale.presentation.words import minimum, title
 from ringleader.launcher.commands.scale.results import PARTS, Results
-from ringleader.launcher.commands.scale.to_target import panels
 
 
 def draw(found: Results) -> dict[str, bytes]:
     """All panels in one picture, by its file's suffix."""
-    rows = [speed, step, *[panels.draw] * bool(found.get("target"))]
+    rows = [speed, step, *[target_plot.draw] * bool(found.get("target"))]
     figure = Figure(figsize=(11, 3.75 * len(rows)), layout="constrained")
     figure.suptitle(f"{title(found)} on {found['device'].upper()}s", parse_math=False)
     for row, (left, right) in zip(rows, figure.subplots(len(rows), 2), strict=True):

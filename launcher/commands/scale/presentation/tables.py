@@ -1,7 +1,7 @@
 """A study's results as rows of text, for the terminal and for the report. The first is the head."""
 
 from ringleader.launcher.commands.scale.efficiency import percent
-from ringleader.launcher.commands.scale.presentation.findings import minimum, unit
+from ringleader.launcher.commands.scale.presentation.words import minimum, thinned, unit
 from ringleader.launcher.commands.scale.results import PARTS, Results
 
 Table = list[list[str]]
@@ -11,7 +11,7 @@ def speed(found: Results) -> Table:
     rows = [["ranks", "nodes", "batch", "examples/s", "range", "speed-up", "efficiency"]]
     rows[0] += [f"{unit(found)}-hours/epoch", "/run", ""]
     projected = found["projection"]["points"] if found["projection"] else []
-    for point in [*found["points"], *projected[::-1][::2][::-1]]:
+    for point in [*found["points"], *thinned(projected)]:
         low, high = (number(point.get(f"{end}_examples_per_second")) for end in ("min", "max"))
         rows.append(
             [

@@ -143,9 +143,8 @@ class _Steps:
 
 def candidates(points: Sequence[Part]) -> list[Part]:
     """The counts that may be recommended: measured ones, within the batch sizes that trained."""
-    measured = [point for point in points if not point["projected"]]
-    fair = [point for point in measured if not point["oversubscribed"]] or measured
-    return [point for point in fair if point["hours"] and not point["extrapolated"]]
+    doubts = ("projected", "oversubscribed", "extrapolated")
+    return [point for point in points if point["hours"] and not any(point[x] for x in doubts)]
 
 
 def _choices(points: Sequence[Part]) -> Part:

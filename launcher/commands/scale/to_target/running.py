@@ -8,7 +8,7 @@ from ringleader.cluster.requests import CheckQuestion
 from ringleader.configs.units import counted
 from ringleader.launcher.api.launch import launch, launch_many, needs_work
 from ringleader.launcher.ask import ask
-from ringleader.launcher.backends.registry import backend_for
+from ringleader.launcher.backends.registry import backend_for, scheduler_for
 from ringleader.launcher.commands.follow import follow
 from ringleader.launcher.commands.scale.to_target.notes import notes
 from ringleader.launcher.commands.scale.to_target.rounding import duration, number
@@ -30,7 +30,11 @@ def cost(trainings: Trainings, due: Sequence[Training], timed: bool) -> list[str
     first = design.batch_sizes[0]
     every = f"every {trainings.validation_interval(first)} at batch size {first}"
     extra = f"start-up and validation ({every}) come on top"
-    return [*lines, bound(trainings, due, timed), extra, *notes(trainings)]
+    lines += [bound(trainings, due, timed), extra]
+    if trainings.target.queued:
+        quote = scheduler_for(trainings.target).quote(replace(due[0].job, fresh=True), len(due))
+        lines.append(f"by their time limits, the trainings take {quote.cost}")
+    return [*lines, *notes(trainings)]
 
 
 def bound(trainings: Trainings, due: Sequence[Training], timed: bool) -> str:

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ringleader.configs.units import counted
-from ringleader.launcher.commands.scale.to_target.display import (
+from ringleader.launcher.commands.scale.presentation.target import (
     choices_of,
     cost_unit,
     goal,
@@ -38,7 +38,7 @@ def _steps(axes: Axes, part: Part) -> None:
     sizes = [own["batch_size"] for own in part["batches"]]
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.set_xticks([], minor=True)
-    axes.legend(loc="lower left")
+    axes.legend(fontsize="small")
 
 
 def _trade_off(axes: Axes, found: Part) -> None:
@@ -58,6 +58,10 @@ def _trade_off(axes: Axes, found: Part) -> None:
         axes.annotate(label, place, (0, 7), textcoords="offset points", ha="center", size="small")
     _logarithmic(axes)
     axes.margins(0.2)
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        if high > 30 * low:  # as with two repeats, whose interval is wide
+            axis.set_major_locator(LogLocator(numticks=6))
 
 
 def _logarithmic(axes: Axes) -> None:

@@ -3,6 +3,8 @@
 from collections import Counter
 
 from ringleader.configs.units import counted
+from ringleader.launcher.commands.scale.presentation.tables import without_empty_columns
+from ringleader.launcher.commands.scale.presentation.words import listed, minimum, thinned, unit
 from ringleader.launcher.commands.scale.to_target.estimates import MISFIT, Part, candidates
 from ringleader.launcher.commands.scale.to_target.fit import CONFIDENCE
 from ringleader.launcher.commands.scale.to_target.rounding import duration, number
@@ -20,7 +22,7 @@ _STATES = {
 
 def sentences(found: Part) -> list[str]:
     part = found["target"]
-    return [*_answer(found), *_gaps(part), *_model(part), *part["notes"]]
+    return [*_answer(found), *_unjudged(found), *_gaps(part), *_model(part), *part["notes"]]
 
 
 def tables(found: Part) -> list[list[list[str]]]:
@@ -42,7 +44,7 @@ def tables(found: Part) -> list[list[list[str]]]:
         ["ranks", "batch", "steps", "time to target", _INTERVAL, cost_unit(found), _INTERVAL, ""]
     ]
     projected = [point for point in part["points"] if point["projected"] and point["hours"]]
-    for own in [*(x for x in part["points"] if not x["projected"]), *projected[::-1][::2][::-1]]:
+    for own in [*(x for x in part["points"] if not x["projected"]), *thinned(projected)]:
         marks = choices_of(part, own)
         marks += [name for name in ("oversubscribed", "projected", "extrapolated") if own[name]]
         low, high = own["min_hours"], own["max_hours"]
@@ -58,23 +60,40 @@ def tables(found: Part) -> list[list[list[str]]]:
                 ", ".join(marks),
             ]
         )
-    return [counts, batches] if any(own["hours"] for own in part["points"]) else [batches]
+    shown = [counts, batches] if any(own["hours"] for own in part["points"]) else [batches]
+    return list(map(without_empty_columns, shown))
 
 
 def choices_of(part: Part, point: Part) -> list[str]:
     return [name for name in _CHOICES if part[name] == point["ranks"] and not point["projected"]]
 
 
+def objection(found: Part, ranks: int) -> str:
+    """To the count that throughput suggests, if the trainings speak against it."""
+    part = found["target"]
+    hours = {own["ranks"]: own["hours"] for own in candidates(part["points"])}
+    if hours and ranks not in hours:
+        return f"Nothing shows that {counted(ranks, unit(found))} would reach the target."
+    if hours and ranks > part["quickest"]:
+        return (
+            f"But {counted(ranks, unit(found))} would reach the target later than "
+            f"{part['quickest']:,}, since the larger batch needs more examples."
+        )
+    return ""
+
+
 def _answer(found: Part) -> list[str]:
     part = found["target"]
     able = {point["ranks"]: point for point in candidates(part["points"])}
     if not able:
-        return [f"No rank count can be recommended for reaching {goal(part)}."]
+        crowded = all(own["oversubscribed"] for own in part["points"] if not own["projected"])
+        why = ", since all were oversubscribed" * crowded
+        return [f"No rank count can be recommended for reaching {goal(part)}{why}."]
 
     def named(choice: str) -> str:
         own = able[part[choice]]
         spent = f"{duration(own['hours'])}, {number(own['gpu_hours'])} {cost_unit(found)}"
-        return f"{counted(own['ranks'], 'rank')} ({spent})"
+        return f"{counted(own['ranks'], unit(found))} ({spent})"
 
     if len(able) == 1:
         lines = [f"Only one rank count can be judged for reaching {goal(part)}: {named('knee')}."]
@@ -82,12 +101,16 @@ def _answer(found: Part) -> list[str]:
         lines = [
             f"To reach {goal(part)}, the quickest choice is {named('quickest')}, and the cheapest "
             f"is {named('cheapest')}. The knee, where the product of time and cost is least, is "
-            f"{named('knee')}."
+            f"{named('knee')}; ask for that unless only time or only cost matters."
         ]
         if part["quickest"] == part["cheapest"]:
             lines = [
-                f"To reach {goal(part)}, the quickest choice and the cheapest is {named('knee')}."
+                f"To reach {goal(part)}, ask for {named('knee')}: it is the quickest choice and "
+                "the cheapest."
             ]
+        (knee,) = (own for own in found["points"] if own["ranks"] == part["knee"])
+        if knee["efficiency"] < found["min_efficiency"]:
+            lines[0] += f" Its parallel efficiency is below the minimum of {minimum(found)}."
         quickest = able[part["quickest"]]
         close = [
             f"{ranks:,}"
@@ -108,10 +131,29 @@ def _answer(found: Part) -> list[str]:
     return [*lines, f"Times leave out start-up, validation and saves. {basis}."]
 
 
+def _unjudged(found: Part) -> list[str]:
+    """Without this, "the quickest" would seem to be of all the counts that were timed."""
+    part = found["target"]
+    trained = [own["batch_size"] for own in part["batches"]]
+    outside = [
+        own
+        for own in part["points"]
+        if not (own["projected"] or own["oversubscribed"])
+        and not trained[0] <= own["batch_size"] <= trained[-1]
+    ]
+    if not outside:
+        return []
+    return [
+        f"This leaves out {listed([own['ranks'] for own in outside], unit(found))}, where the "
+        "batch size lies outside those that were trained; add "
+        f"{','.join(str(own['batch_size']) for own in outside)} to --batch-sizes."
+    ]
+
+
 def _gaps(part: Part) -> list[str]:
     def having(*states: State) -> str:
         own = [x for x in part["batches"] if any(run["state"] in states for run in x["runs"])]
-        sizes = ", ".join(str(x["batch_size"]) for x in own)
+        sizes = ", ".join(f"{x['batch_size']:,}" for x in own)
         return sizes and f"batch size{'s' * (len(own) > 1)} {sizes}"
 
     lines = []
@@ -179,7 +221,7 @@ def goal(part: Part) -> str:
 
 
 def cost_unit(found: Part) -> str:
-    return "GPU-hours" if found["device"] == "gpu" else "rank-hours"
+    return f"{unit(found)}-hours"
 
 
 def _range(own: Part, name: str) -> str:
