@@ -139,7 +139,7 @@ def test_a_host_without_nvml_keeps_no_process_beside_the_rank(tmp_path, numpy_ra
     (tmp_path / "libnvidia-ml.so.1").touch()  # which hides a real one
     run, process = train(tmp_path, 1, numpy_ranks | {"LD_LIBRARY_PATH": str(tmp_path)})
     until(run.logged_step, "a step", process)
-    record = run.rank_records()[0]
+    record = until(run.rank_records, "the rank's record", process)[0]
     guard = psutil.Process(record["guard_pid"])
     until(lambda: [x.pid for x in guard.children()] == [record["pid"]], "one child", process)
     stop(run, process)
