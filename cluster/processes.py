@@ -12,11 +12,11 @@ _SET_PARENT_DEATH_SIGNAL, _GET_PARENT_DEATH_SIGNAL = 1, 2
 _SET_CHILD_SUBREAPER = 36
 
 
-def die_with(parent: int, how: int = signal.SIGKILL) -> None:
-    """Have the kernel signal this process when the thread that started it ends."""
-    _prctl(_SET_PARENT_DEATH_SIGNAL, how)
+def die_with(parent: int) -> None:
+    """Have the kernel kill this process when the thread that started it ends."""
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     if os.getppid() != parent:
-        os.kill(os.getpid(), how)
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def dies_with_parent() -> bool:

@@ -15,35 +15,29 @@ import psutil
 
 from ringleader.cluster import cgroups, processes, protocol
 from ringleader.cluster.guard import diagnosis
+from ringleader.cluster.guard.aftermath import Aftermath
 from ringleader.cluster.guard.connections import open_deposit
-from ringleader.cluster.guard.gpu_monitor import GpuMonitor
+from ringleader.cluster.guard.gpu.monitor import GpuMonitor
 from ringleader.cluster.guard.heartbeat import Heartbeat
-from ringleader.cluster.guard.output import RankOutput
+from ringleader.cluster.guard.output import TICK_SECONDS, RankOutput
 from ringleader.cluster.guard.policy import RankPolicy
+from ringleader.cluster.guard.record_file import RecordFile
 from ringleader.cluster.guard.watchdog import Watchdog
 from ringleader.cluster.placement import Started
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.history import note_beginning, read_launch
+from ringleader.cluster.run.history import note_beginning
 from ringleader.cluster.run.records import Failure, RankRecord
-from ringleader.cluster.run.rescue import RescueBoard, bound, veto
+from ringleader.cluster.run.rescue import bound
 from ringleader.cluster.run.stop_requests import read_request
-from ringleader.cluster.supervision.verdict import describe, outcome_of
-from ringleader.cluster.terminal import printable
 from ringleader.configs.schema import WatchdogSettings
 
-TICK_SECONDS = 0.1
 # Between looks for a stop request, each of which is work for a shared file system's server.
 REQUEST_SECONDS = 1.0
-# Once one guard exits, mpirun or srun kills the rest. A victim's guard therefore lingers, so
-# that the others can record what they saw.
-VICTIM_GRACE_SECONDS = 4.0
 SHUTDOWN_SECONDS = 10.0
 ORPHAN_SECONDS = 20.0
 # A dying mpirun closes the launcher's tether too, a moment before its guards get a new parent.
 STARTER_EXIT_SECONDS = 1.0
-# The record is overwritten in place, in room taken at the start, so it survives a full disk.
-_RECORD_BYTES = 16384
 _STDERR = 2
 
 
@@ -78,9 +72,8 @@ class Guard:
         self._folder = folder
         self._started = started
         self._heartbeat = Heartbeat.create()
-        self._deposit = open_deposit(self._heartbeat)
+        self._deposit = open_deposit(self._heartbeat)  # held only to keep it open
         self._watchdog = Watchdog(self._heartbeat, limits)
-        self._board = RescueBoard(folder.rescue_board(started.launch))
         self._rescue_seconds = bound(limits)
         self._output = RankOutput(folder.log(started.rank), started.rank == 0, policy.shows_errors)
         self._oom_kills = cgroups.oom_kills()
@@ -114,7 +107,7 @@ class Guard:
                 return self._fail(ending)
             self._record.exit, self._record.ended = ending, time.time()
             self._record.stop_reason = self._heartbeat.stop_reason or None
-            self._write_record(padded=False)
+            self._file.write(last=True)
             # mpirun answers any other code with a page of warnings. The launcher reads records.
             return 0 if self._started.by_launcher else ending
         finally:
@@ -200,7 +193,7 @@ class Guard:
             number = self._signals.pop(0)
             if number == signal.SIGTERM and self._record.terminated is None:
                 self._record.terminated, self._heartbeat.terminated = time.time(), True
-                self._write_record()
+                self._file.write()
             reason = f"{number.name} to rank {self._started.rank}"
             self._heartbeat.ask_to_stop(protocol.STOP_SIGNALS[number], reason)
 
@@ -241,85 +234,24 @@ class Guard:
         return self._output.tail(200)
 
     def _fail(self, failure: Failure) -> int:
-        rank, launch = self._started.rank, self._started.launch
-        failure.rank = rank if failure.rank is None else failure.rank
+        failure.rank = self._started.rank if failure.rank is None else failure.rank
         failure.host, failure.library = self._record.host, self._heartbeat.library
         self._policy.complete(failure, self._heartbeat, self._output.tail())
         failure.cause = self._explain(failure.cause, failure.details)
-        self._record.failure, self._record.ended = failure, time.time()
-        alarm = self._board.read().alarm and not self._heartbeat.raised_alarm
-        self._record.after_another = alarm or bool(self._folder.failure_records(launch))
-        self._record.links_down = sorted(self._links - diagnosis.links_up())
-        self._write_record(padded=False)
-        role = "brought down" if failure.role == "victim" else "ended"
-        self._output.note(f"{failure.details.rstrip()}\n{role}: {failure.cause}".lstrip())
-        if self._heartbeat.rescues:
-            self._await_rescue(failure)
-        # From now on, the launcher or the batch script may end the ranks.
-        with suppress(OSError):
-            self._folder.rank_record(launch, rank).rename(self._folder.failure_record(launch, rank))
-        self._gpus.close()  # not before: that file tells other guards who failed first
-        if failure.role == "victim":
-            time.sleep(VICTIM_GRACE_SECONDS)
-        elif self._policy.exits_after_failure and self._heartbeat.failure:
-            self._let_exit()
-        if not self._started.by_launcher:
-            self._announce(failure)
+        aftermath = Aftermath(
+            failure, self._folder, self._started, self._child, self._heartbeat, self._output
+        )
+        aftermath.publish(self._file, self._links, self._rescue_seconds)
+        self._gpus.close()  # not before: the record tells other guards who failed first
+        aftermath.linger(self._policy.exits_after_failure)
         return Exit.USAGE if failure.is_refusal else Exit.FAILED
-
-    def _await_rescue(self, failure: Failure) -> None:
-        """The starter leaves the other ranks alone as long as this process lives."""
-        board = self._board
-        if reason := veto(failure):
-            board.refuse(reason)
-
-        def pause(seconds: float) -> None:
-            if not processes.is_running(self._child):
-                board.drop_out(self._started.rank, "the rank that was saving it died")
-            self._output.pump(seconds, [])
-
-        pause(0)
-        self._heartbeat.alarmed = True
-        board.raise_alarm()
-        board.wait(self._started.size, self._rescue_seconds, pause)
-
-    def _let_exit(self) -> None:
-        """A program that has reported a failure may still have files to close."""
-        deadline = time.monotonic() + VICTIM_GRACE_SECONDS
-        self._output.to_console = False  # the verdict holds the traceback
-        with suppress(psutil.Error):
-            while time.monotonic() < deadline and self._child.status() != psutil.STATUS_ZOMBIE:
-                self._output.pump(TICK_SECONDS, [])
-
-    def _announce(self, own: Failure) -> None:
-        """With no launcher to do it, the first guard to get here prints the verdict."""
-        try:
-            (self._folder.launches / self._started.launch / "announced").touch(exist_ok=False)
-        except FileExistsError:
-            time.sleep(0.5)  # let that one finish
-            return
-        except OSError:
-            pass
-        failure = outcome_of(self._folder, read_launch(self._folder, self._started.launch)).failure
-        failure = failure or own
-        print(printable(describe(failure)), file=sys.stderr, flush=True)
 
     def _open_record(self) -> None:
         path = self._folder.rank_record(self._started.launch, self._started.rank)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._record_file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-        self._write_record()
+        self._file = RecordFile(path, self._record, self._heartbeat)
         if self._started.rank == 0 and not self._started.by_launcher:
             note_beginning(self._folder, self._started.launch)
         self._output.note(
             f"--- {time.strftime('%Y-%m-%d %H:%M:%S')}: rank {self._started.rank} of "
             f"{self._started.size} on {self._record.host}, process {self._child.pid}"
         )
-
-    def _write_record(self, padded: bool = True) -> None:
-        self._record.step, self._record.timesheet = self._heartbeat.step, self._heartbeat.booked()
-        text = f"{self._record.model_dump_json(indent=1)}\n".encode()
-        with suppress(OSError):
-            os.pwrite(self._record_file, text.ljust(_RECORD_BYTES), 0)
-            if not padded:
-                os.ftruncate(self._record_file, len(text))

@@ -10,6 +10,7 @@ from pathlib import Path
 from ringleader.cluster.protocol import FAILURE_MARK, PROGRESS_MARK
 from ringleader.cluster.write_queue import WAIT_SECONDS, WriteQueue
 
+TICK_SECONDS = 0.1  # the longest that a guard waits for output before it looks at its rank
 _MAX_LINE = 1 << 16
 
 

@@ -17,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from ringleader.cluster import protocol
-from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
+from ringleader.cluster.guard.aftermath import VICTIM_GRACE_SECONDS
 from ringleader.cluster.run import rescue
 from ringleader.cluster.run.history import note_beginning, read_launch, read_launches
 from ringleader.cluster.run.records import Failure, JobRecord, LaunchRecord, RankRecord

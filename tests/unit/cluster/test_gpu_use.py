@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from ringleader.cluster.guard.gpu.tally import GpuTally
 from ringleader.cluster.guard.gpu_samples import ENOUGH_SECONDS, Sample
-from ringleader.cluster.guard.gpu_tally import GpuTally
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.run.ownership import discard_if_unused
 from ringleader.cluster.run.records import GpuRecord, RankGpus

@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from ringleader.cluster import protocol
-from ringleader.cluster.guard.guard import VICTIM_GRACE_SECONDS
+from ringleader.cluster.guard.aftermath import VICTIM_GRACE_SECONDS
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.loader import resolved_text
 from ringleader.launcher import outage, slurm_variables

@@ -12,7 +12,7 @@ gpu_use.TRAINING_SECONDS = 1.0
 if "ringleader.trainer" in sys.orig_argv:
     runpy.run_path(str(Path(__file__).parents[2] / "numpy_rank/sitecustomize.py"))
 
-    from ringleader.cluster.guard import gpu_monitor
+    from ringleader.cluster.guard.gpu import monitor
     from ringleader.cluster.requests import Kind
     from ringleader.trainer import entry
 
@@ -21,5 +21,5 @@ if "ringleader.trainer" in sys.orig_argv:
         return train(request, loaded, folder, world)
 
     entry.WORK[Kind.TRAIN] = _train
-    gpu_monitor.SAVE_SECONDS = gpu_monitor.LOOK_SECONDS = gpu_monitor.SEARCH_SECONDS = 0.5
-    gpu_monitor.LAST_SAVE_SECONDS = float(os.environ.get("LAST_SAVE_SECONDS", 60))
+    monitor.SAVE_SECONDS = monitor.LOOK_SECONDS = monitor.SEARCH_SECONDS = 0.5
+    monitor.LAST_SAVE_SECONDS = float(os.environ.get("LAST_SAVE_SECONDS", 60))

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 import psutil
 
 from ringleader.cluster import processes, protocol
+from ringleader.cluster.guard.gpu.tally import GpuTally
 from ringleader.cluster.guard.gpu_samples import SAMPLE_SECONDS
-from ringleader.cluster.guard.gpu_tally import GpuTally
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.placement import Started
 from ringleader.cluster.run.folder import RunFolder
@@ -25,7 +25,7 @@ from ringleader.cluster.run.records import GpuRecord, RankGpus
 from ringleader.cluster.supervision import gpu_use
 
 if TYPE_CHECKING:
-    from ringleader.cluster.guard.nvml import Device
+    from ringleader.cluster.guard.gpu.nvml import Device
 
 # A killed job loses no more than this. A young launch saves more often.
 SAVE_SECONDS = 30.0
@@ -131,7 +131,7 @@ class _Sampler:
         is_due = self._program and time.monotonic() >= self._next_search
         if self._is_named or not (taken or is_due):
             return
-        from ringleader.cluster.guard import nvml
+        from ringleader.cluster.guard.gpu import nvml
 
         nvml.start()
         if taken:
