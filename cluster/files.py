@@ -1,4 +1,4 @@
-"""Files that processes share: written whole or not at all, locked, and cached."""
+"""Files that processes share: written whole or not at all, locked, cached, and measured."""
 
 import errno
 import fcntl
@@ -93,3 +93,21 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """All but folders. A link is one of them, and is not followed."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+        return
+    for parent, folders, files in os.walk(path):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (Path(parent, name) for name in (*files, *links))
+
+
+def bytes_in(path: Path) -> int:
+    total = 0
+    for file in files_under(path):
+        with suppress(OSError):  # a live run has just removed it
+            total += file.lstat().st_size
+    return total

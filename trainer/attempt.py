@@ -22,7 +22,9 @@ from ringleader.trainer.control.stopping import StopVote
 from ringleader.trainer.control.tolerance import Probe, Tolerance
 from ringleader.trainer.controller import Controller
 from ringleader.trainer.tracking.recent_rows import missing_rows
-from ringleader.trainer.tracking.timing import Speedometer, Stragglers, Timesheet
+from ringleader.trainer.tracking.stragglers import Stragglers
+from ringleader.trainer.tracking.timesheet import Timesheet
+from ringleader.trainer.tracking.timing import Speedometer
 from ringleader.trainer.tracking.tolerated_list import write_tolerated
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.window import LogWindow

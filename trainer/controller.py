@@ -34,7 +34,8 @@ from ringleader.trainer.distributed.world import World
 from ringleader.trainer.step.report import Report
 from ringleader.trainer.tracking.means import COUNTED
 from ringleader.trainer.tracking.recent_rows import Entry, RecentRows
-from ringleader.trainer.tracking.timing import Speedometer, Stragglers, rate_column
+from ringleader.trainer.tracking.stragglers import Stragglers
+from ringleader.trainer.tracking.timing import Speedometer, rate_column
 from ringleader.trainer.tracking.tracker import Tracker
 from ringleader.trainer.tracking.window import LogWindow
 

@@ -176,6 +176,6 @@ def set_aside(folder: RunFolder) -> Path | None:
     return place
 
 
-def in_words(entry: CheckpointScores) -> str:
+def scores_line(entry: CheckpointScores) -> str:
     scores = ", ".join(f"{name} {value:.6g}" for name, value in entry.scores.items())
     return f"step {entry.step}: {scores}"

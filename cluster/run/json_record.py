@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import PydanticSerializationError
@@ -64,6 +64,11 @@ class Record(BaseModel):
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.text())
+
+
+def restored_number(value: Any) -> Any:
+    """For a number among a record's untyped values, where one that is not finite is text."""
+    return float(value) if value in ("NaN", "Infinity", "-Infinity") else value
 
 
 def _damaged(path: Path, error: Exception) -> DamagedRecord:

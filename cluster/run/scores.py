@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ringleader.cluster.run.json_record import restored_number
 from ringleader.configs.schema import Validate
 
 # The places that are remembered however low keep_best is, since a resume may raise it.
@@ -57,7 +58,7 @@ class ScoreHistory:
         }
         for step, row in saved.get("scores", ()):  # release 0.1.0 kept them all
             for metric, value in row.items():
-                self.add(metric, step, float(value))
+                self.add(metric, step, restored_number(value))
 
     def add(self, metric: str, step: int, value: float, extra: bool = False) -> None:
         series = self._series.setdefault(metric, _MetricScores(_Score(value, step, 0, True)))
@@ -107,4 +108,4 @@ class ScoreHistory:
 
 def _read(saved: list[Any]) -> _Score:
     value, *rest = saved
-    return _Score(float(value), *rest)  # JSON holds a NaN as text
+    return _Score(restored_number(value), *rest)

@@ -103,7 +103,7 @@ def evaluate(
     results.expect(describe_data(config, split))
     if is_there and (entries := _all_scored(results, run, config, selection)):
         for entry in entries:
-            say(f"{evaluations.in_words(entry)}  (scored before)")
+            say(f"{evaluations.scores_line(entry)}  (scored before)")
         say("there is nothing new to score; --reset scores again")
         code = Exit.FINISHED
     else:

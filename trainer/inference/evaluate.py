@@ -14,8 +14,8 @@ from ringleader.cluster.run.evaluations import (
     EvaluationResults,
     Selection,
     describe_data,
-    in_words,
     scored_limit,
+    scores_line,
 )
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.json_record import DamagedRecord
@@ -81,7 +81,7 @@ class CheckpointQueue:
 
     def _is_new(self, manifest: Manifest) -> bool:
         if entry := self.results.find(manifest, self._selection.per_example):
-            print(f"{in_words(entry)}  (scored before)")
+            print(f"{scores_line(entry)}  (scored before)")
         return entry is None
 
     def _open_among_all(self, every: int) -> bool:
@@ -195,4 +195,4 @@ def _score(
             per_example=per_example,
         )
         queue.results.add(entry, draft if per_example else None)
-    print(in_words(entry))
+    print(scores_line(entry))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ringleader.cluster.run.folder import RunFolder
+from ringleader.cluster.run.json_record import restored_number
 from ringleader.cluster.run.tables import Row, last_row
 
 _KEY = "rows"  # among a rescued manifest's values
@@ -32,8 +33,5 @@ def missing_rows(folder: RunFolder, values: Mapping[str, Any]) -> Iterator[Entry
     ends = {split: last_row(folder.table(split)) for split in {x.split for x in entries}}
     for entry in entries:
         if not (end := ends[entry.split]) or entry.position["step"] > end["step"]:
-            # JSON holds a number that is not finite as text.
-            scores = {
-                name: float(x) if isinstance(x, str) else x for name, x in entry.scores.items()
-            }
+            scores = {name: restored_number(x) for name, x in entry.scores.items()}
             yield entry._replace(scores=scores)

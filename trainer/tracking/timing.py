@@ -1,59 +1,15 @@
-"""Throughput, where a rank's time goes, and which rank keeps the others waiting."""
+"""The clock of the training steps, and their throughput."""
 
-import statistics
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from ringleader.cluster.guard.heartbeat import Heartbeat
-from ringleader.cluster.run.records import WORK
 from ringleader.trainer.tracking.input_wait import InputWait
+from ringleader.trainer.tracking.timesheet import Timesheet
 
-SLOW_FACTOR = 1.5
-SLOW_SECONDS = 0.005  # a step; less than this is noise
-SLOW_WINDOWS = 3
 _COMPARE_SECONDS = 1.0
-
-
-class Timesheet:
-    """Books an attempt's time as each piece of work ends, in the page that outlives the rank.
-
-    Work that never ends is never booked.
-    """
-
-    def __init__(self, heartbeat: Heartbeat, now: Callable[[], float] = time.monotonic) -> None:
-        self._heartbeat = heartbeat
-        self._now = now
-        self._since = now()
-        self._stepped = False
-        heartbeat.timesheet[:] = [0.0] * len(WORK)
-
-    def step(self, input_seconds: float) -> None:
-        """The first step counts as compiling, and so does any other that had to."""
-        compiled = self._heartbeat.compiled or not self._stepped
-        self._heartbeat.compiled, self._stepped = False, True
-        self._book("input", input_seconds)
-        self._book("compile" if compiled else "training", self._lap() - input_seconds)
-
-    @contextmanager
-    def pause(self, purpose: str) -> Iterator[None]:
-        """Summaries and profiles count as saving."""
-        before = self._lap()
-        if self._stepped:  # the device has caught up
-            self._book("training", before)
-        try:
-            yield
-        finally:
-            self._book(purpose if purpose in WORK else "saving", self._lap())
-
-    def _lap(self) -> float:
-        then, self._since = self._since, self._now()
-        return self._since - then
-
-    def _book(self, work: str, seconds: float) -> None:
-        self._heartbeat.timesheet[WORK.index(work)] += seconds
 
 
 class Stopwatch:
@@ -177,26 +133,3 @@ class Speedometer:
         before, self._busy = self._busy, spent["input"] + spent["compute"]
         each, extra = divmod(self._batch_size, ranks)
         return (self._busy - before) / steps * each / max(each + (rank < extra), 1)
-
-
-class Stragglers:
-    """Names, once, a rank whose own work takes longer than the others' in window after window."""
-
-    def __init__(self, hosts: Sequence[str]) -> None:
-        self._hosts = hosts
-        self._windows: Counter[int] = Counter()
-        self._named: set[int] = set()
-
-    def warnings(self, busy: list[float]) -> Iterator[str]:
-        """`busy` is by rank."""
-        usual = statistics.median_low(busy or [0.0])
-        for rank, own in enumerate(busy):
-            slow = own > usual * SLOW_FACTOR and own - usual > SLOW_SECONDS
-            self._windows[rank] = self._windows[rank] + 1 if slow else 0
-            if self._windows[rank] == SLOW_WINDOWS and rank not in self._named:
-                self._named.add(rank)
-                yield (
-                    f"rank {rank} on {self._hosts[rank]} is a straggler: it takes "
-                    f"{own * 1e3:.0f} ms a step where the others take {usual * 1e3:.0f} ms, and "
-                    "they wait for it"
-                )

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from ringleader.cluster.files import bytes_in
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.run import checkpoints, ownership
 from ringleader.cluster.run.folder import RunFolder, steps_among
@@ -16,7 +17,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.launcher.api import control
 from ringleader.launcher.commands.clean import needs, surplus
 from ringleader.launcher.commands.clean.surplus import Item
-from ringleader.launcher.commands.runs import bytes_in, find_runs
+from ringleader.launcher.commands.listing import find_runs
 from ringleader.launcher.console import show
 from ringleader.launcher.messages import table, tell
 from ringleader.launcher.summary import short

@@ -14,7 +14,7 @@ from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import expand_path, user_defaults
 from ringleader.configs.schema import Config
 from ringleader.launcher.api import control
-from ringleader.launcher.commands.runs import find_runs
+from ringleader.launcher.commands.listing import find_runs
 from ringleader.launcher.summary import short
 
 

@@ -9,6 +9,7 @@ from functools import cache, partial
 from itertools import count, islice, takewhile
 from pathlib import Path
 
+from ringleader.cluster.files import files_under
 from ringleader.cluster.run import checkpoints, ownership
 from ringleader.cluster.run.checkpoint_index import CheckpointIndex
 from ringleader.cluster.run.folder import RunFolder, steps_among
@@ -16,7 +17,6 @@ from ringleader.cluster.run.history import read_jobs
 from ringleader.cluster.run.records import MANIFEST, TENSORS, Manifest, RunRecord
 from ringleader.cluster.run.saved_config import read_config
 from ringleader.launcher.commands.clean import needs
-from ringleader.launcher.commands.runs import files_under
 from ringleader.launcher.jobs import snapshot
 from ringleader.launcher.jobs.project import CONTENTS
 

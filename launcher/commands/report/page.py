@@ -13,10 +13,10 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.ownership import refuse_unless_ours
 from ringleader.cluster.run.saved_config import read_config
 from ringleader.configs.errors import UsageError
+from ringleader.launcher.commands.listing import find_folders, ranked_statuses
 from ringleader.launcher.commands.report import comparison, curves, spelling
 from ringleader.launcher.commands.report.run import read_run
 from ringleader.launcher.commands.report.study import is_study, read_study
-from ringleader.launcher.commands.runs import find_folders, ranked_statuses
 from ringleader.launcher.messages import say
 from ringleader.launcher.summary import short, span
 

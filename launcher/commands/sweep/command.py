@@ -11,8 +11,8 @@ from ringleader.cluster.protocol import Exit
 from ringleader.configs.units import counted
 from ringleader.launcher.api.source_run import check_sources
 from ringleader.launcher.commands import completion
+from ringleader.launcher.commands.listing import ranked_statuses, runs_table
 from ringleader.launcher.commands.options import ANYWHERE, ConfigName, DryRun, Fresh, placed
-from ringleader.launcher.commands.runs import ranked_statuses, runs_table
 from ringleader.launcher.commands.sweep.grid import MAX_POINTS, Point, make_points
 from ringleader.launcher.commands.sweep.halving import halve
 from ringleader.launcher.commands.sweep.running import (

@@ -18,7 +18,7 @@ from ringleader.cluster.run.folder import RunFolder
 from ringleader.configs.errors import UsageError, WorkError
 from ringleader.launcher.api import control
 from ringleader.launcher.backends.polling import sharing_answers
-from ringleader.launcher.commands.runs import find_folders
+from ringleader.launcher.commands.listing import find_folders
 from ringleader.launcher.commands.sync.mirror import Mirror
 from ringleader.launcher.commands.sync.source import LIVE, SourceRun, read_sources
 from ringleader.launcher.commands.sync.tracker import TrackerClient, without_password

@@ -20,7 +20,8 @@ from ringleader.cluster.supervision.verdict import judge
 from ringleader.configs.schema import Resources
 from ringleader.launcher.commands.report.attempts import read_attempts
 from ringleader.launcher.summary import status_text
-from ringleader.trainer.tracking.timing import Speedometer, Timesheet
+from ringleader.trainer.tracking.timesheet import Timesheet
+from ringleader.trainer.tracking.timing import Speedometer
 from tests.rigs.records import Records, timesheet
 
 HOUR = 3600.0

@@ -11,7 +11,8 @@ from ringleader.cluster.run.records import Module, RunRecord
 from ringleader.cluster.run.table_writing import Table
 from ringleader.configs.errors import UsageError
 from ringleader.launcher.commands import means
-from ringleader.launcher.commands.runs import ranked_statuses, runs
+from ringleader.launcher.commands.listing import ranked_statuses
+from ringleader.launcher.commands.runs import runs
 from tests.rigs.records import Records
 from tests.rigs.saved_runs import make_run, save_checkpoint
 

@@ -18,7 +18,8 @@ from ringleader.trainer.control.progress import TrainingProgress
 from ringleader.trainer.control.stopping import StopVote
 from ringleader.trainer.tracking.console import ConsoleTracker
 from ringleader.trainer.tracking.run_record import RunRecorder
-from ringleader.trainer.tracking.timing import Speedometer, Stragglers, Throughput
+from ringleader.trainer.tracking.stragglers import Stragglers
+from ringleader.trainer.tracking.timing import Speedometer, Throughput
 from ringleader.trainer.tracking.writers import Writers
 from tests.rigs.numpy_training import NumpyState
 

@@ -1,4 +1,4 @@
-from ringleader.trainer.tracking.timing import Stragglers
+from ringleader.trainer.tracking.stragglers import Stragglers
 
 
 def test_a_slow_rank_is_named_once_after_three_windows_in_a_row():
