@@ -44,6 +44,12 @@ def make_splits(
         if rule.metric not in means and not rule.metric.startswith(tuple(whole)):
             hint = suggestion(rule.metric, [*means, *whole])
             raise loaded.document.error(("validate", "metric"), f"no such metric; {hint}")
+        if rule.target is not None and tracked.checked.depends_on_batch_size(rule.metric):
+            raise loaded.document.error(
+                ("validate", "target"),
+                f"{rule.metric} depends on a WholeBatch, so one value means another thing at each "
+                "batch size; set validate.metric to a per-example metric or a WholeSet",
+            )
     elif rule.patience:
         raise loaded.document.error(
             ("validate", "patience"), "early stopping needs validation, but nothing is validated"

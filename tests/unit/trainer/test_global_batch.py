@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ringleader.configs.errors import ApiError
+from ringleader.configs.errors import ApiError, UsageError
 from ringleader.configs.loader import load
 from ringleader.trainer import Data, Output, Task, WholeBatch
 from ringleader.trainer.building import built_task
@@ -224,3 +224,14 @@ def test_after_step_runs_only_for_an_update_that_was_made(built, monkeypatch, on
         fusion = update.Fusion(False, True)
         model.update(ones, tf.constant(loss), tf.constant([0.25]), objectives, fusion)
         assert model.task.state == state
+
+
+def test_a_score_that_changes_with_the_batch_size_cannot_be_a_target(built):
+    def loss(_, z, __):
+        return {"own": squares(z), "contrast": WholeBatch(partial(divided, 8), z)}
+
+    settings = ("validate.every=1", "validate.splits=[train]", "validate.target=1")
+    built(loss, *settings, "validate.metric=own")
+    for metric in ("contrast", "loss"):
+        with pytest.raises(UsageError, match=f"{metric} depends on a WholeBatch"):
+            built(loss, *settings, f"validate.metric={metric}")

@@ -41,6 +41,10 @@ class CheckedOutput:
         named = (self.terms | self.metrics).items()
         return {name: value for name, value in named if isinstance(value, WholeBatch)}
 
+    def depends_on_batch_size(self, name: str) -> bool:
+        parts = {name, *self.terms} if name == "loss" else {name}
+        return not parts.isdisjoint(self.whole_batches)
+
     def ratios(self) -> dict[str, Ratio]:
         """All that each example has a share of. The loss is among them if its terms count alike."""
         found, terms = self.terms | self.metrics, list(self.terms.values())
