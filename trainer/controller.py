@@ -27,7 +27,7 @@ from ringleader.trainer.claim import Claim
 from ringleader.trainer.control.early_stopping import EarlyStopping
 from ringleader.trainer.control.periodic import ActionSchedule, PeriodicAction
 from ringleader.trainer.control.progress import TrainingProgress
-from ringleader.trainer.control.stopping import StopVote
+from ringleader.trainer.control.stopping import Ballot, StopVote
 from ringleader.trainer.control.tolerance import Tolerance
 from ringleader.trainer.distributed.checks import non_finite_failure
 from ringleader.trainer.distributed.world import World
@@ -83,7 +83,7 @@ class Controller:
         """This rank's vote, and rank 0's clock, to be summed along with the next gradients."""
         with self.gate:
             clock = self.speedometer.stopwatch.elapsed if self.world.rank == 0 else 0.0
-        return np.array([*self.stop.ballot(), clock])
+        return np.array(Ballot(*self.stop.ballot())._replace(clock=clock))
 
     def count(self, ballots: np.ndarray) -> None:
         self.stop.count(ballots[:-1])

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.supervision.budget import USED_UP
@@ -11,6 +12,14 @@ from ringleader.trainer.distributed.world import World
 
 class Interrupted(BaseException):
     """The ranks agreed to stop in the middle of some work. `except Exception` lets it by."""
+
+
+class Ballot(NamedTuple):
+    """What a rank sends along with a step's gradients, to be summed: its vote, and a clock."""
+
+    on_purpose: float
+    interrupted: float
+    clock: float = 0.0
 
 
 class StopVote:

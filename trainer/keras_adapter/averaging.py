@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import keras
 import tensorflow as tf
 
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.compat.keras_internals import optimized_variables
 from ringleader.trainer.distributed.exchange import Exchange, Gradient
 from ringleader.trainer.keras_adapter.sparse import Lookups, keep_updates_identical, only_adds
@@ -151,9 +152,7 @@ class Averager:
             with self.already_averaged():
                 return apply(means, given)
 
-        object.__setattr__(
-            optimizer, "apply", tf.autograph.experimental.do_not_convert(averaged_apply)
-        )
+        object.__setattr__(optimizer, "apply", unconverted(averaged_apply))
 
     @contextmanager
     def already_averaged(self) -> Iterator[None]:

@@ -13,11 +13,10 @@ import keras
 import numpy as np
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.control.stopping import Ballot
 from ringleader.trainer.keras_adapter.checks.agreement import Note
 from ringleader.trainer.keras_adapter.checks.fingerprint import fingerprint
 from ringleader.trainer.keras_adapter.session import Session
-
-_BALLOT = 3  # numbers
 
 Shapes = tuple[tuple[int | None, ...], ...]  # of a batch's leaves
 
@@ -60,7 +59,7 @@ class _Read(NamedTuple):
 
 def no_forecast(ranks: int) -> np.ndarray:
     """A forecast has each rank's examples, and a ballot. A zero for examples asks to meet."""
-    return np.zeros(ranks + _BALLOT, np.float32)
+    return np.zeros(ranks + len(Ballot._fields), np.float32)
 
 
 class Voter(Protocol):

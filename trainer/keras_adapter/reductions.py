@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.trainer.compat import keras_losses
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.keras_adapter.checks.coupling import coupling
 from ringleader.trainer.keras_adapter.checks.graphs import is_from_batch, spoils_mean
 from ringleader.trainer.keras_adapter.session import Session
@@ -182,7 +183,7 @@ def _replaced(owner: Any, name: str, replacement: Plain) -> Iterator[None]:
     def replaced(*args: Any, **kwargs: Any) -> Any:
         return replacement(plain, *args, **kwargs)
 
-    setattr(owner, name, tf.autograph.experimental.do_not_convert(replaced))
+    setattr(owner, name, unconverted(replaced))
     try:
         yield
     finally:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.compat.tf_data import PipelineFacts
 from ringleader.trainer.compat.tf_internals import is_deterministic
 from ringleader.trainer.keras_adapter.checks.agreement import Agreement, CallSite
@@ -125,7 +126,7 @@ def _sampled(agreement: Agreement, dataset: Any, key: Hashable, site: CallSite) 
         return tf.reshape(following, []), element
 
     # A stateful function would bar iterator checkpoints, and a stateless `map` is made parallel.
-    return dataset.scan(np.int64(0), tf.autograph.experimental.do_not_convert(tap))
+    return dataset.scan(np.int64(0), unconverted(tap))
 
 
 def _complaint(site: CallSite) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.distributed.collectives import Collectives
 from ringleader.trainer.keras_adapter.checks.graphs import is_from_batch, unchanged
 
@@ -109,7 +110,7 @@ def keep_updates_identical() -> None:
         finally:
             _updating.reset(token)
 
-    kind.apply = tf.autograph.experimental.do_not_convert(marked_apply)
+    kind.apply = unconverted(marked_apply)
     kind.assign_add, kind.assign_sub = _densely(kind.assign_add), _densely(kind.assign_sub)
     tf.register_tensor_conversion_function(tf.IndexedSlices, _to_tensor, priority=0)
 

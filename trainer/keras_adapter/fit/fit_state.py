@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ringleader.cluster.run.json_record import restored_number
 from ringleader.trainer.checkpoint.snapshot import MODEL
 from ringleader.trainer.compat.keras_fit import COUNTERS, MonitorCallback
 from ringleader.trainer.distributed.world import World
@@ -171,7 +172,4 @@ def _plain(value: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """A manifest spells NaN and the infinities as text."""
-    if value in ("NaN", "Infinity", "-Infinity"):
-        return float(value)
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if isinstance(value, np.generic) else restored_number(value)

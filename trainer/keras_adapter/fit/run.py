@@ -1,22 +1,15 @@
 """Tells a run's Controller what happens inside Keras's `fit`. Every rank makes the same calls."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
 
-from ringleader.cluster.run.folder import RunFolder
-from ringleader.cluster.run.ownership import refuse_if_foreign
 from ringleader.cluster.run.tables import POSITION_COLUMNS, Row
-from ringleader.configs.command import name_of
 from ringleader.configs.errors import ApiError, suggestion
-from ringleader.configs.identity import folder_name
-from ringleader.configs.schema import Config
 from ringleader.trainer.attempt import begin_attempt
 from ringleader.trainer.claim import Claim, claim_run
 from ringleader.trainer.compat.keras_fit import set_initial_epoch
@@ -29,6 +22,7 @@ from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
 from ringleader.trainer.keras_adapter.fit.fit_state import EpochPosition, FitState, Phase
 from ringleader.trainer.keras_adapter.fit.guard import FitGuard, StopExit
 from ringleader.trainer.keras_adapter.fit.last_step import LastStep, recall_logs
+from ringleader.trainer.keras_adapter.fit.location import locate
 from ringleader.trainer.keras_adapter.fit.logs import Logs, is_finite
 from ringleader.trainer.keras_adapter.fit.rescue.commit import Kept
 from ringleader.trainer.keras_adapter.fit.rescue.packing import Arrays
@@ -61,7 +55,7 @@ class FitRun:
         self._monitor, self._epochs = settings.monitor, epochs
         self._last_step: LastStep | None = None
         world, runtime = session.world, session.runtime
-        config, self._root, folder = _locate(session, settings.run_dir)
+        config, self._root, folder = locate(session, settings.run_dir)
         self._guard = cleanup.enter_context(FitGuard(world, {self._root, folder}))
         cleanup.callback(set_initial_epoch, model, None)
 
@@ -298,22 +292,6 @@ class FitRun:
         how = self.controller.end(complete=False)
         self._session.world.barrier()  # a rank that exits early gets rank 0 killed in mid-save
         raise StopExit(int(how))
-
-
-def _locate(session: Session, run_dir: str | None) -> tuple[Config, RunFolder, RunFolder]:
-    """The script's config and run folder, and this `fit`'s folder, which for the first is that."""
-    config, world = session.loaded.config, session.world
-    if session.folder is None:
-        name, command = world.broadcast((name_of(sys.orig_argv), sys.orig_argv))
-        config = config.model_copy(update={"name": name, "command": command})
-    elif run_dir and RunFolder.at(run_dir) != session.folder:
-        session.warn(f"the run folder is the launcher's, not {run_dir}; --run-dir chooses it")
-    path = Path(run_dir or session.loaded.runs / folder_name(config))
-    root = world.broadcast(session.folder or RunFolder.at(path))
-    folder = root.fit(session.finished_fits[root] + 1)
-    refuse_if_foreign(folder)
-    folder.create()
-    return config, root, folder
 
 
 def _abandon(claim: Claim, error: BaseException | None) -> None:

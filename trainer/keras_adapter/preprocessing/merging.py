@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.compat.keras_preprocessing import TokenCounts, quantile_summary
 
 
@@ -82,7 +83,7 @@ def _counting_dataset(dataset: Any) -> tuple[Any, Callable[[], int]]:
         total.assign_add(tf.size(tf.nest.flatten(parts)[0], tf.int64))
         return parts if type(dataset.element_spec) is tuple else parts[0]
 
-    return dataset.map(tf.autograph.experimental.do_not_convert(count)), lambda: int(total.numpy())
+    return dataset.map(unconverted(count)), lambda: int(total.numpy())
 
 
 def _counting_iterator(batches: Iterable[Any], sizes: dict[int, int]) -> Iterator[Any]:
