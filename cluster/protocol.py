@@ -40,10 +40,12 @@ FAILURE_MARK = "\x1dringleader-failure: "
 SHARE_GPUS = "RINGLEADER_SHARE_GPUS"
 # Set by the guard: the file behind its rank's Heartbeat.
 HEARTBEAT = "RINGLEADER_PULSE"
+# For a script in a scaling study, that file follows this mark and the warm-up and timed steps, as
+# in "steps-to-time=10,50:/proc/...". So no other job inherits them, and a Ringleader that is too
+# old to time the script fails in `init`, before it can train in earnest.
+MEASURE_MARK = "steps-to-time="
 # Set for a user's own command: its run folder.
 RUN_DIR = "RINGLEADER_RUN_DIR"
-# Set for a script in a scaling study: its warm-up steps and timed steps, as in "10,50".
-MEASURE = "RINGLEADER_MEASURE"
 # With a name of `paths` after it, in capitals: where the command finds that, staged or not.
 PATH_PREFIX = "RINGLEADER_PATH_"
 # Added to a rank's arguments: do nothing but remove the job's staged data from this node.

@@ -35,7 +35,6 @@ class Heartbeat(ctypes.Structure):
         ("alarmed", ctypes.c_bool),  # from the guard: the launch has failed
         ("terminated", ctypes.c_bool),  # from the guard: it has had SIGTERM
         ("deposit", ctypes.c_uint64),  # the inode of a socket that the rank has inherited
-        ("gpu", GpuSamples),
         ("_phase", ctypes.c_char * 64),
         ("_library", ctypes.c_char * 16),
         ("_stop", ctypes.c_int),
@@ -45,6 +44,8 @@ class Heartbeat(ctypes.Structure):
         ("_unheard", ctypes.c_int * _MAX_UNHEARD),
         ("_reported", ctypes.c_bool),
         ("_report", ctypes.c_char * _MAX_REPORT),
+        # A script's environment may hold an earlier release, so new fields go at the end.
+        ("gpu", GpuSamples),
     )
     beats: int
     step: int
@@ -79,7 +80,7 @@ class Heartbeat(ctypes.Structure):
         """The guard's heartbeat, or one that nobody reads if there is no guard."""
         if protocol.HEARTBEAT not in os.environ:
             return cls()
-        with open(os.environ[protocol.HEARTBEAT], "r+b") as file:
+        with open(os.environ[protocol.HEARTBEAT].rpartition(":")[2], "r+b") as file:
             return cls.from_buffer(mmap.mmap(file.fileno(), ctypes.sizeof(cls)))
 
     def beat(self, phase: str, patient: bool = False, library: Library | None = None) -> None:

@@ -43,7 +43,8 @@ def become_command(
     heartbeat: Heartbeat,
 ) -> NoReturn:
     if isinstance(request, MeasureScriptRequest):
-        os.environ[protocol.MEASURE] = f"{request.warmup},{request.steps}"
+        steps = f"{protocol.MEASURE_MARK}{request.warmup},{request.steps}"
+        os.environ[protocol.HEARTBEAT] = f"{steps}:{os.environ[protocol.HEARTBEAT]}"
         # The script takes its cores, once it can ask the other ranks for theirs.
         threads = min(placement.threads, config.resources.cpus_per_rank or placement.threads)
         placement = replace(placement, threads=threads)

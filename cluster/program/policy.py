@@ -15,7 +15,7 @@ import psutil
 from ringleader.cluster.guard.heartbeat import Heartbeat
 from ringleader.cluster.guard.policy import RankPolicy
 from ringleader.cluster.program.advice import with_advice
-from ringleader.cluster.protocol import Exit
+from ringleader.cluster.protocol import MEASURE_MARK, Exit
 from ringleader.cluster.run.folder import RunFolder
 from ringleader.cluster.run.records import Failure
 
@@ -25,7 +25,7 @@ _SELDOM_CAUGHT = {signal.SIGVTALRM, signal.SIGXCPU}
 
 NEEDS_CALLBACK = (
     "`scale` times a Keras script that calls trainer.distribute(model), and then "
-    "model.fit(..., callbacks=[trainer.RunCallback()])"
+    "model.fit(..., callbacks=[trainer.RunCallback()]), and no custom training loop"
 )
 
 
@@ -112,7 +112,18 @@ class MeasuredScriptPolicy(ProgramPolicy):
     def complete(self, failure: Failure, heartbeat: Heartbeat, tail: str) -> None:
         if self._ended_early:
             failure.kind, failure.cause = "config", f"the script ran no fit; {NEEDS_CALLBACK}"
+        elif self._is_too_old(f"{failure.cause}\n{failure.details}\n{tail}"):
+            failure.kind, failure.details = "config", ""
+            failure.cause = (
+                "the Ringleader in the script's environment is too old for `scale`; upgrade it to "
+                "the version that started this job"
+            )
         super().complete(failure, heartbeat, tail)
+
+    def _is_too_old(self, output: str) -> bool:
+        """An earlier release fails in `init`, on the job's config or on its heartbeat."""
+        unknown_key = rf"{re.escape(str(self._folder.config))}:\d+: unknown key"
+        return bool(re.search(f"{unknown_key}|No such file or directory: '{MEASURE_MARK}", output))
 
 
 def _heard_signals(process: psutil.Process) -> set[int]:

@@ -41,6 +41,11 @@ def resumed_job(
     target, directory = _as_before(folder, target)
     target = _still_waiting(folder, target)
     path = usable_config(folder, tell)
+    if _is_timed_job(folder) and load(path).config.command:
+        raise UsageError(
+            f"{folder.path} is a job of a scaling study, and a resume would run the whole script; "
+            "repeat the `ringleader scale` command, which does only what is missing"
+        )
     chooses = (start is not None or amendments) and not dry_run
     if chooses:
         control.refuse_if_active(folder)
@@ -54,6 +59,10 @@ def resumed_job(
     job = _job(folder, path, [*amending.overrides, *amendments, *target.overrides()], dry_run)
     request = job.request if amend_at is None else TrainRequest(amend_at=amend_at)
     return replace(job, request=request, directory=directory, back_to=step), target
+
+
+def _is_timed_job(folder: RunFolder) -> bool:
+    return folder.path.match("jobs/ranks-*") and (folder.path.parents[1] / "study.json").is_file()
 
 
 def _job(folder: RunFolder, path: Path, overrides: list[str], dry_run: bool) -> Job:

@@ -10,7 +10,10 @@ def test_a_script_is_timed_across_its_epochs_and_its_results_are_left_alone(tmp_
     project = make_project(tmp_path)
     (project / "job.sh").write_text("python train.py\necho scored > results/scores\n")
     command = ("scale", "--ranks", "1,2", *BRIEF, "--mode", "strong", "--", "bash", "job.sh")
-    ringleader(*command, cwd=project).expect(0)
+    told = ringleader(*command, cwd=project).expect(0).stderr
+    assert told.index("written or deleted in every job") < told.index("job 1 of 2")
+    refused = ringleader("resume", "study/jobs/ranks-0001-repeat-1", cwd=project).expect(2)
+    assert "is a job of a scaling study" in refused.stderr
 
     assert results_in(project) == RESULTS
     assert not list(project.rglob("checkpoints"))

@@ -24,6 +24,8 @@ def cluster(tmp_path_factory):
     [
         ("plain", 2, 2, "the script's first fit has no RunCallback"),
         ("undistributed", 1, 2, "has not been given to trainer.distribute"),
+        ("older", 2, 2, "the Ringleader in the script's environment is too old"),
+        ("tape", 2, 2, "the script trains outside fit"),
         ("idle", 2, 2, "the script ran no fit"),
         ("asleep", 1, 2, "has not come to a fit within watchdog.startup_timeout"),
         ("once", 2, 2, "the input of fit ends for good after 3 steps"),
@@ -38,6 +40,19 @@ def test_a_script_that_cannot_be_timed_says_why_and_writes_nothing(
     result = ringleader("scale", "--ranks", ranks, *BRIEF, *limit, *SCRIPT, way, cwd=project)
     assert message in result.expect(code).output
     assert results_in(project) == RESULTS and not list(project.rglob("measurement.json"))
+
+
+def test_a_run_that_is_started_from_a_timed_job_is_an_ordinary_one(tmp_path, monkeypatch):
+    project = make_project(tmp_path)
+    (project / "job.sh").write_text("env | grep -e =2,6 -e =steps > seen")
+    (project / "idle.py").write_text("'RunCallback'")
+    ringleader(
+        "scale", "--ranks", 1, *BRIEF, "--", "bash", "job.sh", "idle.py", cwd=project
+    ).expect(2)
+    for line in (project / "seen").read_text().splitlines():
+        monkeypatch.setenv(*line.split("=", 1))
+    ringleader("run", "-n", 1, *SCRIPT, cwd=project).expect(0)
+    assert results_in(project)["model.keras"] != RESULTS["model.keras"]
 
 
 def test_a_stop_during_the_timed_steps_does_not_return_to_the_script(tmp_path):

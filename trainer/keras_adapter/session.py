@@ -105,14 +105,15 @@ def begin() -> Session | None:
     if folder:
         turn_on_xla_cache()
     config, started, heartbeat = loaded.config, Started.read(), Heartbeat.attach()
-    steps = os.environ.get(protocol.MEASURE)
+    steps = os.environ.get(protocol.HEARTBEAT, "").rpartition(":")[0]
     if started.size == 1 and not (steps or any(name in os.environ for name in _STARTER_SIGNS)):
         _session = Session(plain_runtime(Alone(heartbeat, started)), loaded, folder)
     else:
         world = World(heartbeat, started, config)
         job = None
         if folder and steps:
-            job = MeasuringJob(world, config, folder, *map(int, steps.split(",")))
+            warmup, timed = map(int, steps.removeprefix(protocol.MEASURE_MARK).split(","))
+            job = MeasuringJob(world, config, folder, warmup, timed)
         _session = Session(start_runtime(world, config.train), loaded, folder)
         _session.measuring = job
         atexit.register(_session.end)

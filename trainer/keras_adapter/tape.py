@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.autograph import unconverted
 from ringleader.trainer.keras_adapter.lockstep import Lockstep
 from ringleader.trainer.keras_adapter.replication import broadcast_state, separate_seeds, state_of
 from ringleader.trainer.keras_adapter.session import current
@@ -38,7 +39,7 @@ def broadcast(*objects: Any) -> None:
         separate_seeds(session, named)
 
 
-@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+@unconverted
 def average_gradients(gradients: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
     """Each variable's mean gradient over the ranks. None stays None, and sparse stays sparse.
 
@@ -59,12 +60,16 @@ def average_gradients(gradients: Sequence[Any], variables: Sequence[Any]) -> lis
         raise ApiError(
             f"trainer.average_gradients: {len(gradients)} gradients for {len(variables)} variables"
         )
+    if current().measuring:
+        from ringleader.trainer.keras_adapter.fit.timed import refuse_own_loop
+
+        refuse_own_loop(current())
     with tf.init_scope():
         current().compare_once()
     return list(map(with_arithmetic, current().averager.gradients(gradients, variables)))
 
 
-@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+@unconverted
 def average(value: Any) -> Any:
     """The mean over the ranks of a number or tensor, or of each in a list, tuple or dict."""
     tensors = [tf.convert_to_tensor(leaf) for leaf in keras.tree.flatten(value)]

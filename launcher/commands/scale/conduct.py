@@ -13,7 +13,7 @@ from ringleader.launcher.api import control
 from ringleader.launcher.api.launch import launch
 from ringleader.launcher.backends.registry import backend_for, scheduler_for
 from ringleader.launcher.commands.follow import follow, run_job
-from ringleader.launcher.commands.scale import stale
+from ringleader.launcher.commands.scale import scripts, stale
 from ringleader.launcher.commands.scale.plan import Study, Trial
 from ringleader.launcher.commands.scale.to_target import running
 from ringleader.launcher.commands.scale.to_target.design import Design
@@ -34,15 +34,17 @@ def run_study(
     trainings = Trainings(study, design, trials[0]) if design else None
     due = [trial for trial in trials if fresh or trial.measurement is None]
     to_train = (trainings.runs if fresh else trainings.unfinished()) if trainings else []
-    cost = running.cost(trainings, to_train, timed=not fresh) if trainings else []
+    notices = running.cost(trainings, to_train, timed=not fresh) if trainings else []
+    if study.of_script and due:
+        notices += scripts.BEFORE_JOBS.splitlines()
     for warning in () if fresh else stale.warnings(study):
         tell(warning)
     if dry_run:
-        _show(study, due, cost)
+        _show(study, due, notices)
         if trainings and to_train:
             say(running.render(trainings, to_train))
         return Exit.FINISHED
-    for line in cost:
+    for line in notices:
         tell(line)
     waiting = [trial for trial in due if not control.is_active(trial.job.folder)]
     idle = [run for run in to_train if not control.is_active(run.job.folder)]

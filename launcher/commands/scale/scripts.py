@@ -17,6 +17,11 @@ _SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 # By this factor batches may differ and count as the same: a division rounds, or lengths vary.
 _ALIKE = 1.1
 
+BEFORE_JOBS = (
+    "Every job runs the command up to the script's first fit, times its steps, and ends there.\n"
+    "Whatever is written or deleted before that fit is written or deleted in every job."
+)
+
 
 class Mode(StrEnum):
     WEAK = "weak"
@@ -37,7 +42,7 @@ def refuse_without_callback(command: Sequence[str]) -> None:
     if "RunCallback" not in source.python + source.shell:
         raise UsageError(
             f"neither the command nor the files that it imports name RunCallback; {NEEDS_CALLBACK}"
-            ". If an installed package does that, import RunCallback in the script too"
+            ". If an installed package calls fit, import RunCallback in the script too"
         )
 
 

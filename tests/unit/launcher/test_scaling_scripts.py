@@ -2,6 +2,9 @@
 
 import pytest
 
+from ringleader.cluster.guard.heartbeat import Heartbeat
+from ringleader.cluster.program.policy import MeasuredScriptPolicy
+from ringleader.cluster.run.records import Failure
 from ringleader.configs.errors import UsageError
 from ringleader.configs.loader import load
 from ringleader.launcher.cli.command_line import rewrite
@@ -67,6 +70,15 @@ def test_a_changed_file_makes_other_terms_once_something_is_measured(project, na
         study().refuse_other_terms()
     with pytest.raises(UsageError, match="has changed during the study"):
         first.record_terms()
+
+
+def test_a_release_that_cannot_read_the_jobs_config_is_called_too_old():
+    folder = begun()[1]
+    for path, old in ((folder.config, True), ("own/config.yaml", False)):
+        failure = Failure(kind="exit", cause="it exited with code 1")
+        tail = f"UsageError: {path}:72: unknown key tolerate; choose from allreduce"
+        MeasuredScriptPolicy(folder, 1, 1).complete(failure, Heartbeat(), tail)
+        assert ("too old for `scale`" in failure.cause) == old
 
 
 def test_other_arguments_make_other_terms():

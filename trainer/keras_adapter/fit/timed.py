@@ -20,7 +20,7 @@ import numpy as np
 from ringleader.cluster.guard.failures import RunFailure, as_failure
 from ringleader.cluster.program.policy import NEEDS_CALLBACK
 from ringleader.cluster.protocol import Exit
-from ringleader.trainer.control.stopping import StopVote
+from ringleader.trainer.control.stopping import Ballot, StopVote
 from ringleader.trainer.keras_adapter.fit.arguments import acts_between_steps
 from ringleader.trainer.keras_adapter.fit.callback import MARK
 from ringleader.trainer.keras_adapter.fit.epochs import JointIterator
@@ -74,7 +74,7 @@ class TimedFit:
             )
 
     def ballot(self) -> np.ndarray:
-        return np.array([*self._stop.ballot(), 0.0])  # a run also sends its clock
+        return np.array(Ballot(*self._stop.ballot()))
 
     def count(self, ballots: np.ndarray) -> None:
         self._stop.count(ballots[:-1])
@@ -139,6 +139,13 @@ def refuse_plain_fits(session: Session) -> None:
         return fit(model, *args, **kwargs)
 
     keras.Model.fit = checked
+
+
+def refuse_own_loop(session: Session) -> None:
+    """Outside the timed `fit`, nothing would end it before it has written its results."""
+    if not session.world.heartbeat.watched:
+        with never_returning(session):
+            raise RunFailure("config", f"the script trains outside fit; {NEEDS_CALLBACK}")
 
 
 def refusal(fault: str) -> RunFailure:
