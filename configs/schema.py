@@ -141,7 +141,9 @@ class Validate(Section):
         Duration.parse("1 epoch"), "Also at the end. `null` trains without validation."
     )
     metric: Text = setting("loss", "The metric that picks the best checkpoint.")
-    mode: Annotated[Literal["min", "max"], AnyCase] = setting("min", "Or `max`.")
+    mode: Annotated[Literal["min", "max"], AnyCase] = setting(
+        "min", "Set `max` if a higher `metric` is better, as for accuracy."
+    )
     patience: Count | None = setting(
         None, "Early stopping, after this many validations without improvement."
     )

@@ -17,7 +17,7 @@ from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.data.order import share, training_positions
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.collectives import Collectives
-from ringleader.trainer.evaluation.splits import make_splits
+from ringleader.trainer.evaluation.splits import make_splits, mode_warnings
 from ringleader.trainer.step.gradients.batch_norm import synchronised_layers
 from ringleader.trainer.step.gradients.global_batch import BatchShare
 from ringleader.trainer.step.gradients.micro_batch import MicroBatch
@@ -87,6 +87,7 @@ class BuiltTask:
         )
         self.gradients = GradientStage(micro_batch, train.max_micro_batch, self.accumulates)
 
+        self._validation = config.validation
         self.scoring_seeds = RankSeeds(inventory, config.seed, rank, training=False)
         self.splits = make_splits(
             scored or loaded, task, self._scored_feed, size, self.scoring_seeds
@@ -104,12 +105,14 @@ class BuiltTask:
 
     @property
     def warnings(self) -> list[str]:
-        return [
+        keras_2 = [
             f"{key} is a Keras 2 (tf_keras) object, and tasks are for Keras 3: its weights train "
             "and are saved, but its regularizers, add_loss, seeds, train.precision and "
             "train.sync_batch_norm do not apply; build it with `import keras`"
             for key in self.inventory.keras_2[:1]
-        ] + sampling.training_warnings(self.feed, self.splits, self._batch_size)
+        ]
+        sampled = sampling.training_warnings(self.feed, self.splits, self._batch_size)
+        return keras_2 + sampled + mode_warnings(self._validation)
 
     def fingerprints(self) -> Fingerprints:
         return fingerprints(self.inventory, self._feeds.values())

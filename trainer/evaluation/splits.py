@@ -1,14 +1,21 @@
 """Which splits training scores, and on how many of their examples."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ringleader.configs.errors import suggestion
 from ringleader.configs.loader import Loaded
+from ringleader.configs.schema import Validate
 from ringleader.trainer.data.feed import Feed
 from ringleader.trainer.evaluation.scoring import Scorer
 from ringleader.trainer.step.seeds import RankSeeds
 from ringleader.trainer.task import Task
+
+_HIGHER_IS_BETTER = re.compile(
+    r"(.*[\W_])?(acc|accuracy|auc|f1|precision|recall|m?iou|psnr|ssim|bleu)([\W_]?\d+)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -58,3 +65,13 @@ def make_splits(
         problem = "nothing is validated; give the task a validation split, or set validate.splits"
         raise loaded.document.error(("validate", "target"), problem)
     return splits
+
+
+def mode_warnings(rule: Validate) -> list[str]:
+    """Keras infers the mode from a metric's name. Ours is `min` whatever the name."""
+    if rule.every and rule.mode == "min" and _HIGHER_IS_BETTER.fullmatch(rule.metric):
+        return [
+            f"validate.mode is min, so the lowest {rule.metric} counts as the best, for early "
+            "stopping and the best checkpoint; if higher is better, set validate.mode=max"
+        ]
+    return []
