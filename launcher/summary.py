@@ -49,7 +49,7 @@ def announce(folder: RunFolder, outcome: Outcome, trains: bool = True) -> None:
         kept = _newest_checkpoint(folder)
         say(f"stopped ({outcome.stop_reason or 'as asked'}){kept}")
         if trains:
-            say(f"to go on: {program('ringleader')} resume {short(folder.path)}")
+            say(f"to resume: {program('ringleader')} resume {short(folder.path)}")
     elif trains:
         say(f"\n{result(folder)}")
 

@@ -160,7 +160,7 @@ def _take(
     recovery.clear_lease(folder, console.warn)
     lease = Lease(folder, world.launch)
     if (rescued := adopt(folder, console.warn)) is not None:
-        console.say(f"adopted step {rescued}, which a surviving rank had saved")
+        console.say(f"found the emergency checkpoint of step {rescued}")
     resume_rules.refuse_other_mathematics(folder, config, amend_at)
     if reached is None and (warning := resume_rules.source_warning(folder, config)):
         console.say(warning)

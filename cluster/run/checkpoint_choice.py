@@ -23,7 +23,7 @@ def choose_step(folder: RunFolder, rule: Validate, choice: str, or_earlier: bool
             refuse_if_none_whole(folder, index.newest())
             raise UsageError(f"no checkpoint of {folder.path} has a validation score")
         for problem in found.damaged.values():
-            logging.getLogger("ringleader").warning(f"warning: {problem}, so it is passed over")
+            logging.getLogger("ringleader").warning(f"warning: {problem}, so it is skipped")
         return found.manifest.step
     if choice.isdecimal() and len(choice) <= _SHOWN:
         earlier = [step for step in steps if step <= int(choice)]

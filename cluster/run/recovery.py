@@ -86,7 +86,7 @@ def refuse_if_none_whole(folder: RunFolder, found: Search) -> None:
 
 def damage(folder: RunFolder, found: Search) -> list[str]:
     """What `status` warns of. `found` is the search for the newest."""
-    problems = [f"{x}, so it is passed over" for x in found.damaged.values() if found.manifest]
+    problems = [f"{x}, so it is skipped" for x in found.damaged.values() if found.manifest]
     if not RunRecord.read_if_whole(folder.record) and (folder.record.exists() or found.manifest):
         problems.append(_record_problem(folder))
     return problems

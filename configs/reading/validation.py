@@ -13,6 +13,19 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _SHOWN = 20
 
+# What other trainers call a setting, where its spelling would not lead to ours.
+_OTHER_NAMES = {
+    r"(num_|max_|num_train_)?(epochs|steps)": "train.length",
+    r"learning_rate": "train.optimizer.lr",
+    r"(lr_)?scheduler": "train.schedule",
+    r"(use_)?ema(_decay|_momentum)?": "train.moving_average",
+    r".*accum.*": "train.max_micro_batch",
+    r".*clip.*|max_grad_norm": "train.clip_norm",
+    r"amp|fp16|bf16": "train.precision",
+    r"early_?stop.*": "validate.patience",
+    r"monitor": "validate.metric",
+}
+
 
 def validate(model: type[Model], document: Document, key: Key = (), data: Any = None) -> Model:
     """Check the whole document, or `data`, which stands at `key` in it."""
@@ -55,10 +68,14 @@ def _right_key(model: type[BaseModel], base: Key, location: Key) -> str:
     word, section = str(location[-1]), model
     for part in location[:-1]:
         section = _fields(section).get(str(part)) or section
-    for key in _keys(model, base, ()):
+    keys = _keys(model, base, ())
+    for key in keys:
         if key[-1] == word or dotted(key) == word:
             nested = " (as nested keys)" if "." in word else ""
             return f"did you mean {dotted(key)}{nested}?"
+    for pattern, ours in _OTHER_NAMES.items():
+        if re.fullmatch(pattern, word.lower()) and ours in map(dotted, keys):
+            return f"did you mean {ours}?"
     return suggestion(word, _fields(section))
 
 

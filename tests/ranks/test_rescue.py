@@ -93,7 +93,7 @@ def test_without_rank_0_another_rank_leaves_the_step_for_the_next_rank_0(
     assert (run.steps(), rescued.name) == ([7], "step-000000010")
     assert run.status()["step"] == FAULT_STEP
     result = trainings.assert_ends_unbroken(run, FAULT_STEP)
-    assert f"adopted step {FAULT_STEP}" in result.stdout
+    assert f"emergency checkpoint of step {FAULT_STEP}" in result.stdout
     assert run.status()["steps_redone"] == 0
 
 

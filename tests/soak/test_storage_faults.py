@@ -79,7 +79,7 @@ def test_export_and_evaluate_need_only_a_whole_checkpoint(tmp_path):
         path.write_bytes(b"")
     task = f"task={FIXTURES}/tasks.py:Smooth"
     exported = ringleader("export", run, task).expect(0)
-    assert "exported step 8" in exported.stdout and "passed over" in exported.stderr
+    assert "exported step 8" in exported.stdout and "so it is skipped" in exported.stderr
     (expected,) = (row["loss"] for row in run.rows("validation") if row["step"] == 8)
     scored = ringleader("evaluate", run, task, "--split", "validation").expect(0).stdout
     assert f"step 8: loss {expected:.4f}"[:-1] in scored

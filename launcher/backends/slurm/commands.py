@@ -222,7 +222,8 @@ def _refusal(done: Done) -> UsageError:
     return UsageError(
         "sbatch refused the job:\n"
         + "".join(f"  {line}\n" for line in lines)
-        + "--dry-run shows what was asked for, and `sinfo` what the cluster has."
+        + "--dry-run shows what was asked for, and `sinfo` what the cluster has. "
+        "To train without Slurm, use `ringleader run`."
     )
 
 

@@ -79,7 +79,7 @@ def _trouble(folder: RunFolder) -> str | None:
     if not (kept := _kept_steps(folder)):
         return "the run has no other checkpoint"
     if folder.rescues():
-        return "a rescued state waits to be adopted"
+        return "the next resume needs the run's emergency checkpoint"
     if read_config(folder).config is None:
         return "the run's config cannot be read"
     for step in kept:

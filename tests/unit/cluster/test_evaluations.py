@@ -154,7 +154,7 @@ def test_a_damaged_checkpoint_is_reported_and_left_where_it_is(run, capsys, capl
     assert work_off(agenda(run, every=1)) == [10, 20, 30, 40]
     assert "warning: step 50 is skipped" in capsys.readouterr().out
     assert work_off(agenda(run)) == [] and "step 40" in capsys.readouterr().out
-    assert "is cut short or overwritten, so it is passed over" in caplog.text
+    assert "is cut short or overwritten, so it is skipped" in caplog.text
     with pytest.raises(UsageError, match="does not match its checksum"):
         work_off(agenda(run, checkpoint="50"))
 
