@@ -36,6 +36,15 @@ def run_job(job: Job, target: Target, dry_run: bool = False) -> Exit:
     return Exit.FINISHED
 
 
+def run_in_turn(job: Job, target: Target) -> Exit:
+    """One of several jobs. STOPPED if the user asked to stop, however this job then ended."""
+    try:
+        (code,), signalled = follow([launch(job, backend_for(target))], target)
+    except KeyboardInterrupt:
+        return Exit.STOPPED
+    return Exit.STOPPED if signalled else code
+
+
 def follow(
     handles: Sequence[RunHandle],
     target: Target,

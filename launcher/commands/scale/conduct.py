@@ -10,9 +10,8 @@ from ringleader.cluster.run.records import Failure
 from ringleader.cluster.supervision.verdict import describe
 from ringleader.configs.units import counted
 from ringleader.launcher.api import control
-from ringleader.launcher.api.launch import launch
 from ringleader.launcher.backends.registry import backend_for, scheduler_for
-from ringleader.launcher.commands.follow import follow, run_job
+from ringleader.launcher.commands.follow import run_in_turn, run_job
 from ringleader.launcher.commands.scale import scripts, stale
 from ringleader.launcher.commands.scale.plan import Study, Trial
 from ringleader.launcher.commands.scale.to_target import running
@@ -132,15 +131,10 @@ def _in_turn(study: Study, due: list[Trial]) -> Exit:
             continue
         tell(f"job {number} of {len(due)}: {_label(trial)}")
         try:
-            handle = launch(trial.job, backend_for(trial.target))
-            (code,), signalled = follow([handle], trial.target)
-        except KeyboardInterrupt:
-            return Exit.STOPPED
+            code = run_in_turn(trial.job, trial.target)
         finally:
             if trial.job.folder.path.exists():
                 study.record_terms()
-        if signalled:
-            return Exit.STOPPED
         if code == Exit.FAILED:  # another size may yet work, as when this one lacks memory
             failed.add(trial.ranks)
         elif code != Exit.FINISHED:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from ringleader.cluster.protocol import Exit
 from ringleader.cluster.requests import CheckQuestion
 from ringleader.configs.units import counted
-from ringleader.launcher.api.launch import launch, launch_many, needs_work
+from ringleader.launcher.api.launch import launch_many, needs_work
 from ringleader.launcher.ask import ask
 from ringleader.launcher.backends.registry import backend_for, scheduler_for
-from ringleader.launcher.commands.follow import follow
+from ringleader.launcher.commands.follow import run_in_turn
 from ringleader.launcher.commands.scale.to_target.notes import notes
 from ringleader.launcher.commands.scale.to_target.rounding import duration, number
 from ringleader.launcher.commands.scale.to_target.trainings import Training, Trainings
@@ -88,13 +88,7 @@ def in_turn(trainings: Trainings, due: Sequence[Training]) -> Exit:
         if run.batch_size in failed:
             continue
         tell(f"\ntraining {place} of {len(due)}: {run.label}")
-        try:
-            handle = launch(run.job, backend_for(trainings.target))
-            (code,), signalled = follow([handle], trainings.target)
-        except KeyboardInterrupt:
-            return Exit.STOPPED
-        if signalled:
-            return Exit.STOPPED
+        code = run_in_turn(run.job, trainings.target)
         if code not in (Exit.FINISHED, Exit.FAILED):
             return code
         if not run.is_over():  # to diverge is a result, and no failure
