@@ -16,7 +16,7 @@ from ringleader.launcher.commands.scale import scripts, stale
 from ringleader.launcher.commands.scale.plan import Study, Trial
 from ringleader.launcher.commands.scale.to_target import running
 from ringleader.launcher.commands.scale.to_target.design import Design
-from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, Training, Trainings
+from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, TargetRun, Trainings
 from ringleader.launcher.messages import say, table, tell
 from ringleader.launcher.summary import short
 
@@ -150,7 +150,7 @@ def _submit(study: Study, waiting: list[Trial]) -> None:
         run_job(trial.job, trial.target)
 
 
-def _wait(due: list[Trial], to_train: list[Training]) -> Exit:
+def _wait(due: list[Trial], to_train: list[TargetRun]) -> Exit:
     try:
         for trial in due:
             _wait_for(trial.job.folder)
@@ -178,7 +178,7 @@ def _tell_of_failure(trial: Trial) -> None:
         tell(f"{_label(trial)}: {_why_it_ended(trial.job.folder, 'a measurement')}")
 
 
-def _tell_if_unfinished(run: Training) -> None:
+def _tell_if_unfinished(run: TargetRun) -> None:
     if run.job.folder.is_run() and not run.is_over():
         tell(f"{run.label}: {_why_it_ended(run.job.folder, 'a result')}")
 

@@ -78,7 +78,7 @@ def test_what_cannot_be_amended_gets_a_command_for_a_new_run(folder):
         ([RATE], [], "the amendment would apply to no step; add a longer train.length"),
         ([RATE, LONGER], [], f"{LONGER} --amend {RATE}"),
         (["train.optimizer.weight_decay=null"], [LONGER], "0 turns the decay off"),
-        (["train.clipnorm=1"], [LONGER], "did you mean clip_norm?"),
+        (["train.clipnorm=1"], [LONGER], "did you mean train.clip_norm?"),
         (["train.clip_norm=1"], [LONGER, RATE], "train.optimizer.lr: was 0.01, now 0.5"),
     ],
 )

@@ -29,8 +29,8 @@ from ringleader.launcher.commands.scale.to_target import fit, running
 from ringleader.launcher.commands.scale.to_target.design import Design
 from ringleader.launcher.commands.scale.to_target.estimates import estimate
 from ringleader.launcher.commands.scale.to_target.trainings import (
-    Outcome,
-    State,
+    Crossing,
+    Reach,
     Trainings,
     crossing,
 )
@@ -48,7 +48,7 @@ def steps(batch):
 def outcomes(values):
     """A number is the steps of a seed that has reached the target."""
     return [
-        (Outcome(x) if isinstance(x, State) else Outcome(State.REACHED, x, 50))._asdict()
+        (Crossing(x) if isinstance(x, Reach) else Crossing(Reach.REACHED, x, 50))._asdict()
         for x in values
     ]
 
@@ -110,7 +110,7 @@ def test_one_seed_gives_no_interval():
     assert {x["min_hours"] for x in part["points"]} == {None} and "uncertainty is unknown" in words
 
 
-@pytest.mark.parametrize("state", [State.MISSED, State.DIVERGED])
+@pytest.mark.parametrize("state", [Reach.MISSED, Reach.DIVERGED])
 def test_a_lucky_seed_at_a_batch_size_that_fails_neither_counts_nor_is_recommended(state):
     part, words = study_of({batch: [steps(batch)] * 2 for batch in BATCHES} | {4096: [10, state]})
     assert part["fit"]["critical_batch_size"] == pytest.approx(512, rel=0.01)
@@ -136,7 +136,7 @@ def test_one_batch_size_speaks_only_for_itself_and_none_for_nothing():
     part, words = study_of({256: [100, 400]})
     assert "Validations lie up to 50% of the steps" in words
     assert {x["ranks"]: x["steps"] for x in part["points"] if x["steps"]} == {4: pytest.approx(200)}
-    part, words = study_of({64: [State.AT_ONCE], 256: [State.UNFINISHED]})
+    part, words = study_of({64: [Reach.AT_ONCE], 256: [Reach.UNFINISHED]})
     assert part["knee"] is None and "choose a harder target" in words and "unfinished" in words
 
 
@@ -154,7 +154,7 @@ def test_only_the_time_to_the_target_says_what_to_ask_for():
     words = summary_of({100: 1000, 200: 1000, 400: 1000})
     assert words.startswith("To reach loss 1, ask for 1 GPU") and words.lower().count("ask") == 1
     assert "suggest 4 GPUs" in words and "4 GPUs would reach the target later than 1," in words
-    words = summary_of({100: 1000, 200: 500, 400: State.MISSED})
+    words = summary_of({100: 1000, 200: 500, 400: Reach.MISSED})
     assert "Nothing shows that 4 GPUs would reach the target" in words
     words = summary_of({100: 1000, 200: 500, 400: 250}, (1, 0.95, 0.75))
     assert "is 4 GPUs (33.3 s, 0.037 GPU-hours); ask for that" in words

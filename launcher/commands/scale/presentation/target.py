@@ -8,15 +8,15 @@ from ringleader.launcher.commands.scale.presentation.words import listed, minimu
 from ringleader.launcher.commands.scale.to_target.estimates import MISFIT, Part, candidates
 from ringleader.launcher.commands.scale.to_target.fit import CONFIDENCE
 from ringleader.launcher.commands.scale.to_target.rounding import duration, number
-from ringleader.launcher.commands.scale.to_target.trainings import State
+from ringleader.launcher.commands.scale.to_target.trainings import Reach
 
 _CHOICES = ("quickest", "cheapest", "knee")
 _INTERVAL = f"{CONFIDENCE:.0%} interval"
 _STATES = {
-    State.AT_ONCE: "met it at the first validation",
-    State.MISSED: "never reached it",
-    State.DIVERGED: "diverged",
-    State.UNFINISHED: "unfinished",
+    Reach.AT_ONCE: "met it at the first validation",
+    Reach.MISSED: "never reached it",
+    Reach.DIVERGED: "diverged",
+    Reach.UNFINISHED: "unfinished",
 }
 
 
@@ -151,21 +151,21 @@ def _unjudged(found: Part) -> list[str]:
 
 
 def _gaps(part: Part) -> list[str]:
-    def having(*states: State) -> str:
+    def having(*states: Reach) -> str:
         own = [x for x in part["batches"] if any(run["state"] in states for run in x["runs"])]
         sizes = ", ".join(f"{x['batch_size']:,}" for x in own)
         return sizes and f"batch size{'s' * (len(own) > 1)} {sizes}"
 
     lines = []
     barred = "Such a batch size is not fitted, and no rank count near it is recommended"
-    if sizes := having(State.MISSED):
+    if sizes := having(Reach.MISSED):
         lines.append(
             f"At {sizes}, not every seed reached the target within {part['length']}. {barred}; a "
             "longer train.length continues those runs."
         )
-    if sizes := having(State.DIVERGED):
+    if sizes := having(Reach.DIVERGED):
         lines.append(f"At {sizes}, training diverged. {barred}.")
-    if sizes := having(State.AT_ONCE):
+    if sizes := having(Reach.AT_ONCE):
         lines.append(
             f"At {sizes}, the first validation already met the target, so the steps to it are "
             "unknown; choose a harder target, and check that validate.mode is right."
@@ -176,7 +176,7 @@ def _gaps(part: Part) -> list[str]:
             f"Validations lie up to {coarsest:.0%} of the steps to the target apart, so those "
             "are rough; choose a harder target, or start over with a shorter train.length."
         )
-    if sizes := having(State.UNFINISHED):
+    if sizes := having(Reach.UNFINISHED):
         lines.append(f"The trainings at {sizes} are unfinished, and not counted yet.")
     return lines
 

@@ -11,7 +11,7 @@ from ringleader.launcher.commands.scale.presentation.target import (
 )
 from ringleader.launcher.commands.scale.to_target.estimates import Part, candidates
 from ringleader.launcher.commands.scale.to_target.rounding import number
-from ringleader.launcher.commands.scale.to_target.trainings import State
+from ringleader.launcher.commands.scale.to_target.trainings import Reach
 
 
 def draw(left: Axes, right: Axes, found: Part) -> None:
@@ -30,7 +30,7 @@ def _steps(axes: Axes, part: Part) -> None:
     if part["fit"]:
         line = [(own["batch_size"], own["fitted_steps"]) for own in part["batches"] if own["steps"]]
         axes.plot(*zip(*line, strict=True), "--", color="tab:orange", label="fit")
-    if failed := {size for size, run in runs if run["state"] in (State.MISSED, State.DIVERGED)}:
+    if failed := {size for size, run in runs if run["state"] in (Reach.MISSED, Reach.DIVERGED)}:
         top = axes.get_xaxis_transform()
         marks = sorted(failed), [0.96] * len(failed)
         axes.plot(*marks, "x", color="tab:red", transform=top, label="not reached")

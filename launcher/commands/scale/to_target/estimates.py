@@ -10,7 +10,7 @@ from ringleader.launcher.commands.scale.sizes import Size
 from ringleader.launcher.commands.scale.to_target import fit
 from ringleader.launcher.commands.scale.to_target.fit import Array
 from ringleader.launcher.commands.scale.to_target.notes import notes
-from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, State, Trainings
+from ringleader.launcher.commands.scale.to_target.trainings import FOLDER, Reach, Trainings
 
 Part = dict[str, Any]
 
@@ -60,8 +60,8 @@ class _Steps:
     def __init__(self, runs: dict[int, list[Part]]) -> None:
         self._runs = runs
         states = {size: {run["state"] for run in own} for size, own in runs.items()}
-        self._good = [size for size in runs if states[size] == {State.REACHED}]
-        self._failed = [size for size in runs if states[size] & {State.MISSED, State.DIVERGED}]
+        self._good = [size for size in runs if states[size] == {Reach.REACHED}]
+        self._failed = [size for size in runs if states[size] & {Reach.MISSED, Reach.DIVERGED}]
         self._sizes = np.array(self._good, float)
         self._curve, self._source = None, None
         self._has_spread = len(next(iter(runs.values()))) > 1

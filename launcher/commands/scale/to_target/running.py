@@ -12,11 +12,11 @@ from ringleader.launcher.backends.registry import backend_for, scheduler_for
 from ringleader.launcher.commands.follow import run_in_turn
 from ringleader.launcher.commands.scale.to_target.notes import notes
 from ringleader.launcher.commands.scale.to_target.rounding import duration, number
-from ringleader.launcher.commands.scale.to_target.trainings import Training, Trainings
+from ringleader.launcher.commands.scale.to_target.trainings import TargetRun, Trainings
 from ringleader.launcher.messages import say, tell
 
 
-def cost(trainings: Trainings, due: Sequence[Training], timed: bool) -> list[str]:
+def cost(trainings: Trainings, due: Sequence[TargetRun], timed: bool) -> list[str]:
     """What will be trained, the most that it costs, and what the settings mean for it."""
     design, ranks = trainings.design, trainings.smallest.ranks
     sizes = ", ".join(map(str, design.batch_sizes))
@@ -37,7 +37,7 @@ def cost(trainings: Trainings, due: Sequence[Training], timed: bool) -> list[str
     return [*lines, *notes(trainings)]
 
 
-def bound(trainings: Trainings, due: Sequence[Training], timed: bool) -> str:
+def bound(trainings: Trainings, due: Sequence[TargetRun], timed: bool) -> str:
     """If no run reaches the target. `timed`: use the step time, if that has been measured."""
     train, ranks = trainings.study.loaded.config.train, trainings.smallest.ranks
     measured = trainings.smallest.measurement if timed else None
@@ -54,7 +54,7 @@ def bound(trainings: Trainings, due: Sequence[Training], timed: bool) -> str:
     return text
 
 
-def check(trainings: Trainings, due: Sequence[Training], fresh: bool) -> None:
+def check(trainings: Trainings, due: Sequence[TargetRun], fresh: bool) -> None:
     """An unknown metric or a missing split must show before the timed jobs take their turn."""
     for run in () if fresh else due:
         needs_work(run.job)
@@ -68,12 +68,12 @@ def check(trainings: Trainings, due: Sequence[Training], fresh: bool) -> None:
         ask(CheckQuestion(largest.source, trainings.smallest.ranks, partial=True))
 
 
-def render(trainings: Trainings, due: Sequence[Training]) -> str:
+def render(trainings: Trainings, due: Sequence[TargetRun]) -> str:
     limit = len(due) if trainings.target.queued else None
     return backend_for(trainings.target).render(*(x.job for x in due), limit=limit).rstrip("\n")
 
 
-def submit(trainings: Trainings, due: Sequence[Training]) -> None:
+def submit(trainings: Trainings, due: Sequence[TargetRun]) -> None:
     """As one job array. Nothing in them is timed, so they may run side by side."""
     trainings.design.record(trainings.study)
     if due:
@@ -81,7 +81,7 @@ def submit(trainings: Trainings, due: Sequence[Training]) -> None:
         list(launch_many((run.job for run in due), backend_for(trainings.target), len(due)))
 
 
-def in_turn(trainings: Trainings, due: Sequence[Training]) -> Exit:
+def in_turn(trainings: Trainings, due: Sequence[TargetRun]) -> Exit:
     trainings.design.record(trainings.study)
     failed: set[int] = set()
     for place, run in enumerate(due, 1):

@@ -32,7 +32,7 @@ _VALIDATIONS = 100  # over train.length, at the config's own batch size
 _PLACEMENT = ("nodes", "ranks_per_node", "gpus_per_node", "cpus_per_rank")
 
 
-class State(StrEnum):
+class Reach(StrEnum):
     REACHED = auto()
     AT_ONCE = auto()  # at the first validation, so nobody knows when
     MISSED = auto()
@@ -40,13 +40,13 @@ class State(StrEnum):
     UNFINISHED = auto()
 
 
-class Outcome(NamedTuple):
-    state: State
+class Crossing(NamedTuple):
+    state: Reach
     steps: float | None = None
     resolution: float | None = None  # the steps between the two validations around it
 
 
-def crossing(rows: Sequence[Row], rule: Validate) -> Outcome | None:
+def crossing(rows: Sequence[Row], rule: Validate) -> Crossing | None:
     """Where the line through the validation scores first meets the target."""
     before: tuple[float, float] | None = None
     for row in rows:
@@ -55,15 +55,15 @@ def crossing(rows: Sequence[Row], rule: Validate) -> Outcome | None:
             continue
         if rule.target is not None and meets_target(rule, score):
             if before is None:
-                return Outcome(State.AT_ONCE)
+                return Crossing(Reach.AT_ONCE)
             share = (rule.target - before[1]) / (score - before[1])
-            return Outcome(State.REACHED, before[0] + share * (step - before[0]), step - before[0])
+            return Crossing(Reach.REACHED, before[0] + share * (step - before[0]), step - before[0])
         before = step, score
     return None
 
 
 @dataclass(frozen=True)
-class Training:
+class TargetRun:
     batch_size: int
     seed: int
     job: Job
@@ -74,20 +74,20 @@ class Training:
         return f"batch size {self.batch_size}, seed {self.seed}"
 
     def is_over(self) -> bool:
-        return self.outcome().state != State.UNFINISHED
+        return self.outcome().state != Reach.UNFINISHED
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Crossing:
         folder, config = self.job.folder, self.job.loaded.config
         if not folder.is_run():
-            return Outcome(State.UNFINISHED)
+            return Crossing(Reach.UNFINISHED)
         rows = read_rows(folder.table(table_of(self.split)))
         if crossed := crossing(rows, config.validation):
             return crossed
         if resume_rules.is_complete(folder, config):
-            return Outcome(State.MISSED)
+            return Crossing(Reach.MISSED)
         failure = control.status(folder, sparing=True)["failure"]
         diverged = failure and failure["kind"] == "non_finite"
-        return Outcome(State.DIVERGED if diverged else State.UNFINISHED)
+        return Crossing(Reach.DIVERGED if diverged else Reach.UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -101,13 +101,13 @@ class Trainings:
         return replace(self.smallest.target, exclusive=False)
 
     @cached_property
-    def runs(self) -> list[Training]:
+    def runs(self) -> list[TargetRun]:
         """Seed by seed, so that a study that is cut short has seen every batch size."""
         first = self.study.loaded.config.seed
         seeds = [(first + number) % 2**32 for number in range(self.design.seeds)]
         return [self._training(size, seed) for seed in seeds for size in self.design.batch_sizes]
 
-    def unfinished(self) -> list[Training]:
+    def unfinished(self) -> list[TargetRun]:
         return [run for run in self.runs if not run.is_over()]
 
     @property
@@ -132,7 +132,7 @@ class Trainings:
             amount = Fraction(max(round(amount * config.train.batch_size / batch_size), 1))
         return Duration(amount, length.unit)
 
-    def _training(self, batch_size: int, seed: int) -> Training:
+    def _training(self, batch_size: int, seed: int) -> TargetRun:
         design, study = self.design, self.study
         settings: dict[str, object] = {
             "name": f"{study.loaded.config.name}-to-target",
@@ -156,4 +156,4 @@ class Trainings:
         folder = RunFolder(study.folder / FOLDER / f"batch-{batch_size:06}-seed-{seed}")
         job = Job(load(source[0], source[1:]), source, folder)
         job.loaded.check_ranks(self.smallest.ranks)
-        return Training(batch_size, seed, job, design.split)
+        return TargetRun(batch_size, seed, job, design.split)
