@@ -1,4 +1,4 @@
-"""`resume --amend` as a user types it. The ranks train Smooth with Adam, in NumPy."""
+"""`resume --amend` as a user types it. The ranks train Smooth with Adam."""
 
 import base64
 import json
@@ -52,7 +52,8 @@ def original(tmp_path_factory, numpy_ranks):
     folder = tmp_path_factory.mktemp("amend")
     train = {"batch_size": 16, "length": 16, "optimizer": {"lr": 0.01}}
     every = {"log": {"every": 2}, "validate": {"every": 4}, "checkpoint": {"keep_every": 4}}
-    config, run = write_config(folder, train=train, **every), Run(folder / "run")
+    config = write_config(folder, "faults.py:FaultySmooth", train=train, **every)
+    run = Run(folder / "run")
     ringleader("run", config, "-n", 2, "--run-dir", run, env=numpy_ranks).expect(0)
     ringleader("resume", run, "--from", 8, *AMEND, env=numpy_ranks).expect(0)
     return config, run

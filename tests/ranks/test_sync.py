@@ -39,7 +39,7 @@ def _isolated(tmp_path_factory):
 def stages(tmp_path_factory, numpy_ranks):
     """One run's folder, as it stood after each command."""
     root = tmp_path_factory.mktemp("stages")
-    config, run = write_config(root, **SETTINGS), root / "run"
+    config, run = write_config(root, "faults.py:FaultySmooth", **SETTINGS), root / "run"
     begin = ("run", config, "--run-dir", run, "-n", 1)
     commands = {
         "failed": ((*begin, "resources.max_restarts=0"), {"FAULT": "SIGKILL 0"}, 1),
@@ -386,7 +386,8 @@ def test_watch_follows_a_live_run_and_keeps_a_second_sync_off(
 ):
     hold, run = tmp_path / "hold", Run(tmp_path / "live")
     hold.touch()
-    config = write_config(tmp_path, **SETTINGS | {"log": {"every": 2, "pictures": 12}})
+    settings = SETTINGS | {"log": {"every": 2, "pictures": 12}}
+    config = write_config(tmp_path, "faults.py:Pausing", **settings)
     job = start("run", config, "--run-dir", run, "-n", 1, env=numpy_ranks | {"HOLD": str(hold)})
 
     def between_rounds(_):

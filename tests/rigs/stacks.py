@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rigs.product import CHECKOUT, Run, ringleader
+from tests.rigs.product import CHECKOUT, Run, finish, ringleader, start
 
 _STOCK = {"HOROVOD_WITH_TENSORFLOW": "1", "HOROVOD_WITH_MPI": "1", "HOROVOD_WITHOUT_GLOO": "1"}
 
@@ -60,7 +60,8 @@ class Venv:
         """Some of this checkout's tests, on the Ringleader that is installed here."""
         self.pip("pytest", "hypothesis")
         command = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp", folder, *arguments)
-        ringleader(*command, program=self.python, cwd=CHECKOUT, env=env).expect(0)
+        suite = start(*command, program=self.python, cwd=CHECKOUT, env=env)
+        finish(suite, timeout=3600).expect(0)  # hundreds of tests, each with its own limit
 
 
 def copy_checkout(folder):
