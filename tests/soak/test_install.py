@@ -114,7 +114,7 @@ def test_an_ordinary_user_trains_in_a_folder_of_their_own(home, route, request):
     assert str(environment) in script and str(CHECKOUT) not in script
     call("bash", "-n", input=script)
     at_a_site = ringleader("submit", "quickstart", "--site", "csc", "--account", "a", "--dry-run")
-    assert "--gres=gpu:v100:4" in at_a_site
+    assert "--gres=gpu:gh200:4" in at_a_site
 
     ringleader("report", run)
     assert "validation, best" in (project / "report.html").read_text("utf-8")
