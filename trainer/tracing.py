@@ -60,9 +60,11 @@ class Compilable(_Graph):
             return super()._traced(method, arguments)
 
 
-def graph(function: Callable[..., Any], xla: bool = False) -> Any:
+def graph(function: Callable[..., Any], xla: bool = False, **attributes: bool) -> Any:
     """A tf.function of the trainer's own code, which AutoGraph would only make slower to trace."""
-    traced = tf.function(function, autograph=False, jit_compile=xla or None)
+    traced = tf.function(
+        function, autograph=False, jit_compile=xla or None, experimental_attributes=attributes
+    )
     return Compilable(traced) if xla else _Graph(traced)
 
 

@@ -1,9 +1,4 @@
-"""A way round oneDNN's slowest kernel.
-
-For a float32 batch of one, TensorFlow hands oneDNN a convolution's weights in a layout for which
-some processors have only the reference kernel. That is hundreds of times slower, and whole images
-are scored one at a time. So the one example is convolved as a batch of two.
-"""
+"""Ways round TensorFlow's poor choices among oneDNN's kernels."""
 
 from functools import wraps
 from typing import Any
@@ -11,8 +6,23 @@ from typing import Any
 import tensorflow as tf
 
 
+def apart_from_loops() -> dict[str, bool]:
+    """Attributes with which, on a CPU, a function is not inlined into the loop that calls it.
+
+    A max pool's gradient gets oneDNN's kernel only if TensorFlow's rewrite has met the pool first.
+    In a loop's cyclic graph, that order depends on addresses in memory. The kernel that would run
+    in its place gives a 3-D pool's whole gradient to every value within 1e-5 of the maximum.
+    """
+    return {} if tf.config.list_logical_devices("GPU") else {"_noinline": True}
+
+
 def avoid_reference_kernel() -> None:
-    """Keras's layers, tf.nn and the gradient of a transposed convolution all call this function."""
+    """Convolve a float32 batch of one as a batch of two.
+
+    For one example, TensorFlow hands oneDNN the weights in a layout for which some processors have
+    only the reference kernel. That is hundreds of times slower, and whole images are scored one at
+    a time. Keras's layers, tf.nn and a transposed convolution's gradient all call this function.
+    """
     try:
         from tensorflow.python.ops import gen_nn_ops
         from tensorflow.python.util._pywrap_util_port import IsMklEnabled

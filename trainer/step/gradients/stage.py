@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from ringleader.configs.errors import ApiError
+from ringleader.trainer.compat.onednn import apart_from_loops
 from ringleader.trainer.data.sources.source import Nest
 from ringleader.trainer.distributed.exchange import Gradient
 from ringleader.trainer.step import graphs
@@ -92,7 +93,9 @@ class GradientStage:
                 gradients = {key: tf.convert_to_tensor(x) for key, x in gradients.items()}
             return gradients, sums
 
-        run: Callable[..., _Result] = graph(compute) if accumulates else compute
+        run: Callable[..., _Result] = compute
+        if accumulates:
+            run = graph(compute, **apart_from_loops())
         if xla:
             milestones = partial(_milestones, groups) if groups and not accumulates else None
             run = partial(self._compiled, (tuple(objectives), accumulates), compute, milestones)
