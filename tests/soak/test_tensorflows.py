@@ -26,6 +26,7 @@ VERSION_BOUND = [
     ),
     *(f"tests/unit/trainer/data/test_{name}.py" for name in ("maps", "precomputed")),
     *(f"tests/unit/trainer/test_{name}.py" for name in ("state", "warm_start", "export", "dropin")),
+    "tests/unit/trainer/test_onednn.py::test_every_trace_of_an_accumulated_max_pool_has_the_true_gradient",
     *(f"tests/ranks/test_{name}.py" for name in ("equivalence", "existing_scripts", "release")),
     *(f"tests/ranks/test_horovod_{name}.py" for name in ("keras", "keras_2")),
 ]
